@@ -1,0 +1,2 @@
+add_subdirectory(cpu)
+plancha_module(backends plancha_cpu)

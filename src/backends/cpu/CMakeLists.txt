@@ -1,0 +1,1 @@
+plancha_module(cpu plancha_plan PkgConfig::hwy)

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+
+#include "backends/device.h"
+
+namespace plancha {
+
+struct DeviceOptions {
+  int threads = 0;   // of the CPU back end; 0 for every usable core
+  std::string tier;  // one of DeviceDescription::tiers; empty for the best
+};
+
+struct OpenedDevice {
+  std::unique_ptr<Device> device;
+  std::string reason;  // why "auto" fell back to the CPU, if it did
+};
+
+/// The Vulkan devices, then the CPU.
+std::vector<DeviceDescription> list_devices();
+
+/// Takes "auto", "cpu", "vulkan" or "vulkan:N". A named device that is absent is an error.
+OpenedDevice open_device(std::string_view name, const DeviceOptions& options = {});
+
+}  // namespace plancha

@@ -1,0 +1,124 @@
+#include "base/os.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <limits>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace plancha {
+namespace {
+
+[[noreturn]] void fail_on(const std::filesystem::path& path, const char* action, int code = errno) {
+  const ErrorKind kind = code == ENOENT   ? ErrorKind::kNotFound
+                         : code == ENOMEM ? ErrorKind::kOutOfMemory
+                                          : ErrorKind::kIo;
+  fail(kind, "cannot {} {}: {}", action, path.string(), std::strerror(code));
+}
+
+// The number after `key` in a kernel table, or the file's first number if there is no key.
+std::optional<int64_t> read_number(const char* path, std::string_view key = {}) {
+  std::ifstream file(path);
+  for (std::string word; !key.empty() && file >> word && word != key;) {
+  }
+  int64_t number = 0;
+  return file >> number ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value && *value ? std::optional<std::string>(value) : std::nullopt;
+}
+
+std::filesystem::path user_cache_folder() {
+  return environment("XDG_CACHE_HOME").value_or(environment("HOME").value_or(".") + "/.cache");
+}
+
+int usable_cores() {
+  cpu_set_t allowed;
+  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  int64_t quota = 0, period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0)
+    cores = int(std::min<int64_t>(cores, ceil_div(quota, period)));
+  return std::max(cores, 1);
+}
+
+int64_t available_memory() {
+  int64_t bytes = std::numeric_limits<int64_t>::max();
+  if (const auto kibibytes = read_number("/proc/meminfo", "MemAvailable:")) bytes = *kibibytes * 1024;
+  if (const auto limit = read_number("/sys/fs/cgroup/memory.max"))
+    bytes = std::min(bytes, *limit - read_number("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    bytes = std::min(
+        bytes, int64_t(limit.rlim_cur) - read_number("/proc/self/status", "VmSize:").value_or(0) * 1024);
+  return std::max<int64_t>(bytes, 0);
+}
+
+void* library_function(const char* library, const char* name) {
+  void* handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  return handle ? dlsym(handle, name) : nullptr;
+}
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a FIFO must not hang
+  if (descriptor < 0) fail_on(path, "open");
+  struct stat status {};
+  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  const size_t size = regular ? status.st_size : 0;
+  void* address = size ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
+  const int code = errno;
+  close(descriptor);
+  if (!regular) fail(ErrorKind::kBadFile, "{} is not a regular file", path.string());
+  if (address == MAP_FAILED) fail_on(path, "map", code);
+  bytes_ = {static_cast<const std::byte*>(address), size};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::evict(std::span<const std::byte> part) const {
+  const size_t lead = (part.data() - bytes_.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, MADV_DONTNEED);
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+  static std::atomic<int> serial = 0;
+  partial_ = fmt::format("{}.{}-{}.partial", path_.string(), getpid(), serial++);
+  descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) fail_on(path_, "create");
+}
+
+AtomicFile::~AtomicFile() {
+  close(descriptor_);
+  unlink(partial_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_on(path_, "write");
+    bytes = bytes.subspan(std::max<ssize_t>(written, 0));
+  }
+}
+
+void AtomicFile::commit() {
+  if (fsync(descriptor_) != 0 || rename(partial_.c_str(), path_.c_str()) != 0) fail_on(path_, "write");
+}
+
+}  // namespace plancha

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+// Every call into the operating system goes through here, so that a port is one file.
+namespace plancha {
+
+/// Empty if the variable is unset or blank.
+std::optional<std::string> environment(const char* name);
+
+/// $XDG_CACHE_HOME, or ~/.cache.
+std::filesystem::path user_cache_folder();
+
+/// Cores that this process may use, within its affinity mask and its cgroup's quota.
+int usable_cores();
+
+/// Bytes that this process can still take, within its cgroup's and its address space's limits.
+int64_t available_memory();
+
+/// A function of a shared library, which then stays loaded. Null if either is missing.
+void* library_function(const char* library, const char* name);
+
+/// A whole file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+  std::string_view text() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
+  /// Takes a part's pages out of this process's resident memory. They are read again if touched.
+  void evict(std::span<const std::byte> part) const;
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+/// A file that appears at its path whole, on commit, or not at all.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void commit();
+
+ private:
+  std::filesystem::path path_, partial_;
+  int descriptor_;
+};
+
+}  // namespace plancha

@@ -1,0 +1,1 @@
+plancha_module(checkpoint plancha_base nlohmann_json::nlohmann_json CURL::libcurl)

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+// How weights are stored in files, and the one form that every quantised format unpacks to.
+namespace plancha {
+
+// clang-format off
+enum class Format {
+  kF32, kF16, kBF16,
+  kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1,
+  kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K,
+  kIQ4_NL, kIQ4_XS,
+};
+// clang-format on
+constexpr int kFormatCount = int(Format::kIQ4_XS) + 1;
+
+struct FormatInfo {
+  std::string_view name;
+  int gguf_type;
+  int file_block_weights, file_block_bytes;
+  int bits;  // of a code, or of a float
+  // The rest describes a quantised format's Blocks.
+  int zero;        // level(code) = code - zero, unless there is a codebook
+  bool codebook;   // level(code) = kCodebook[code]
+  bool offset;     // false: Block::offset is 0
+  bool two_level;  // true: eight Blocks share scale and offset. False: sub_scale and sub_offset are 1
+  int group;       // weights that share a sub_scale: 16, or 32 if a Block's two are equal
+
+  bool quantised() const { return bits <= 8; }
+};
+
+const FormatInfo& info(Format format);
+
+constexpr int kBlockWeights = 32;
+constexpr std::array<int8_t, 16> kCodebook = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                              1,    13,   25,  38,  53,  69,  89,  113};
+
+/// 32 consecutive weights of a row, without loss. With h = i / 16,
+/// weight[i] = scale * sub_scale[h] * level(codes[i]) + offset * sub_offset[h].
+struct Block {
+  std::array<uint8_t, kBlockWeights> codes;  // below 2^bits
+  uint16_t scale, offset;                    // f16
+  std::array<int8_t, 2> sub_scale;
+  std::array<uint8_t, 2> sub_offset;
+};
+
+/// `weights` is a multiple of file_block_weights.
+int64_t stored_bytes(Format format, int64_t weights);
+
+/// Quantised formats only. `blocks` covers whole file blocks; `data` need not be aligned.
+void unpack(Format format, const std::byte* data, std::span<Block> blocks);
+
+/// Any format. `weights` covers whole file blocks; `data` need not be aligned.
+void dequantise(Format format, const std::byte* data, std::span<float> weights);
+
+}  // namespace plancha

@@ -1,0 +1,1 @@
+plancha_module(plan plancha_checkpoint)
