@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "plancha/chat.h"
+#include "text/chat/reply_parser.h"
+
+namespace plancha {
+
+namespace jinja {
+class Template;
+}
+
+/// All that the engine needs to answer a conversation.
+struct ChatPrompt {
+  std::string text;    // to be tokenized without adding special tokens
+  std::string schema;  // the JSON schema that the generated text must follow, or empty
+  ReplyFormat format;  // for each reply's ReplyParser
+};
+
+/// A model's Jinja chat template. Cheap to copy, and safe from several threads.
+class ChatTemplate {
+ public:
+  /// special_tokens maps "bos_token" and the like to their text.
+  ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
+
+  /// What transformers' apply_chat_template gives for the same messages, tools and variables.
+  std::string render(const Conversation& conversation, bool add_generation_prompt) const;
+
+  /// Checks a conversation, brings OpenAI's shapes to those that templates expect, and applies tool_choice:
+  /// a forced call is opened in the prompt and finished under a schema. `schema` is the caller's own.
+  ChatPrompt prepare(const Conversation& conversation, std::string_view schema = {}) const;
+
+ private:
+  std::shared_ptr<const jinja::Template> program_;
+  std::map<std::string, std::string> special_tokens_;
+  ReplyFormat format_;
+};
+
+}  // namespace plancha
