@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+
+#include "checkpoint/config.h"
+#include "checkpoint/gguf_vocabulary.h"
+#include "checkpoint/tensor.h"
+
+namespace plancha {
+
+using Tensors = std::map<std::string, Tensor, std::less<>>;
+
+/// A model's files under Hugging Face's names, whatever the container. Cheap to move; tensors are mapped.
+/// One made in memory needs only `name`, `config` and `tensors`.
+struct Checkpoint {
+  std::string name;  // as the user gave it
+  Config config;
+  /// generation_config.json, or a GGUF file's end tokens and sampling defaults under its keys.
+  std::optional<Config> generation;
+  /// As the file names them, with or without the base model's prefix. Integer buffers such as
+  /// position_ids are left out. A GGUF file may add "rope_freqs.weight", [head_dim / 2], by which each
+  /// RoPE frequency is divided; its Q and K rows are back in Hugging Face's order.
+  Tensors tensors;
+  std::shared_ptr<const GgufVocabulary> vocabulary;  // of a GGUF file that has one
+  std::filesystem::path folder;                      // of the side files; empty for GGUF
+
+  /// A side file, such as "tokenizer.json" or "1_Pooling/config.json"; empty if there is none.
+  /// A name that would leave the folder is an error.
+  std::optional<std::filesystem::path> find_file(std::string_view relative) const;
+  std::optional<std::string> read_file(std::string_view relative) const;
+  std::optional<Config> read_config(std::string_view relative) const;
+  /// The weights in a subfolder, such as a sentence-transformers module's "2_Dense".
+  Tensors read_tensors(std::string_view subfolder) const;
+};
+
+/// Called as a download advances, on the opening thread. It may throw to stop the download.
+using DownloadProgress = std::function<void(std::string_view file, int64_t done, int64_t total)>;
+
+struct OpenOptions {
+  bool weights = true;  // false: `tensors` may be empty, and safetensors files are not downloaded
+  std::string revision = "main";
+  DownloadProgress progress;
+};
+
+/// `model` is a folder, a .gguf file, a Hub id, or "id:QUANT" for a GGUF file on the Hub.
+Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options = {});
+
+}  // namespace plancha

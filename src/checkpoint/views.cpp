@@ -1,0 +1,143 @@
+#include "checkpoint/views.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "checkpoint/quantise.h"
+
+namespace plancha {
+namespace {
+
+class Slice : public RowSource {
+ public:
+  Slice(Tensor whole, int64_t offset) : whole_(std::move(whole)), offset_(offset) {}
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    return whole_.source->read(offset_ + first, count, scratch);
+  }
+  void evict(int64_t first, int64_t count) const override { whole_.source->evict(offset_ + first, count); }
+
+ private:
+  Tensor whole_;
+  int64_t offset_;
+};
+
+class Reordered : public RowSource {
+ public:
+  Reordered(Tensor original, std::function<int64_t(int64_t)> source_row)
+      : original_(std::move(original)), source_row_(std::move(source_row)) {}
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    const int64_t bytes = original_.row_bytes();
+    scratch.resize(count * bytes);
+    std::vector<std::byte> row;
+    for (int64_t i = 0; i < count; ++i)
+      std::copy_n(original_.source->read(source_row_(first + i), 1, row), bytes, &scratch[i * bytes]);
+    return scratch.data();
+  }
+  // Rows move only a short way, so the same range frees about the same pages.
+  void evict(int64_t first, int64_t count) const override { original_.source->evict(first, count); }
+
+ private:
+  Tensor original_;
+  std::function<int64_t(int64_t)> source_row_;
+};
+
+class Transposed : public RowSource {
+ public:
+  explicit Transposed(Tensor original) : original_(std::move(original)) {}
+  const Tensor& original() const { return original_; }
+
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    const int64_t length = original_.rows(), block = info(original_.format).file_block_weights;
+    const int64_t lead = first % block, span = (lead + count + block - 1) / block * block;
+    const int64_t bytes = stored_bytes(format(), 1);
+    scratch.resize(count * length * bytes);
+    std::vector<std::byte> row;
+    std::vector<float> floats(block > 1 ? span : 0);
+    for (int64_t column = 0; column < length; ++column) {
+      const std::byte* from =
+          original_.source->read(column, 1, row) + stored_bytes(original_.format, first - lead);
+      if (block > 1) {
+        dequantise(original_.format, from, floats);
+        from = std::as_bytes(std::span(floats).subspan(lead)).data();
+      }
+      std::byte* to = scratch.data() + column * bytes;
+      bytes == 2 ? scatter<2>(from, count, to, length) : scatter<4>(from, count, to, length);
+    }
+    return scratch.data();
+  }
+  // Every read touches all the original's rows, so only the last frees them.
+  void evict(int64_t first, int64_t count) const override {
+    if (first + count == original_.columns()) original_.source->evict(0, original_.rows());
+  }
+  Format format() const { return info(original_.format).quantised() ? Format::kF32 : original_.format; }
+
+ private:
+  template <int kBytes>
+  static void scatter(const std::byte* from, int64_t count, std::byte* to, int64_t stride) {
+    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * stride * kBytes, from + i * kBytes, kBytes);
+  }
+
+  Tensor original_;
+};
+
+class Converted : public RowSource {
+ public:
+  Converted(Tensor original, Format format) : original_(std::move(original)), format_(format) {}
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    std::vector<std::byte> rows;
+    const std::byte* from = original_.source->read(first, count, rows);
+    std::vector<float> floats(original_.columns());
+    const int64_t bytes = stored_bytes(format_, original_.columns());
+    scratch.resize(count * bytes);
+    for (int64_t i = 0; i < count; ++i) {
+      dequantise(original_.format, from + i * original_.row_bytes(), floats);
+      quantise(format_, floats, scratch.data() + i * bytes);
+    }
+    return scratch.data();
+  }
+  void evict(int64_t first, int64_t count) const override { original_.source->evict(first, count); }
+
+ private:
+  Tensor original_;
+  Format format_;
+};
+
+}  // namespace
+
+Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count) {
+  const size_t rank = tensor.shape.size();
+  if (rank < 1 || rank > 2 || first < 0 || count < 0 || count > tensor.shape[0] - first)
+    fail(ErrorKind::kBadFile, "tensor {} has no {} rows from row {}", tensor.name, count, first);
+  if (rank == 1) {
+    const std::vector<float> values = tensor.to_floats();
+    return make_tensor(tensor.name, {count}, std::span(values).subspan(first, count));
+  }
+  return {tensor.name, tensor.format, {count, tensor.columns()}, std::make_shared<Slice>(tensor, first)};
+}
+
+Tensor reorder_rows(const Tensor& tensor, std::function<int64_t(int64_t)> source_row) {
+  return {tensor.name, tensor.format, tensor.shape,
+          std::make_shared<Reordered>(tensor, std::move(source_row))};
+}
+
+Tensor transpose(const Tensor& tensor) {
+  if (tensor.shape.size() != 2) fail(ErrorKind::kBadFile, "tensor {} is not a matrix", tensor.name);
+  if (const auto* view = dynamic_cast<const Transposed*>(tensor.source.get())) {
+    Tensor original = view->original();
+    original.name = tensor.name;
+    return original;
+  }
+  const auto view = std::make_shared<Transposed>(tensor);
+  return {tensor.name, view->format(), {tensor.shape[1], tensor.shape[0]}, view};
+}
+
+Tensor convert(const Tensor& tensor, Format format) {
+  if (format == tensor.format) return tensor;
+  if (tensor.columns() % info(format).file_block_weights != 0)
+    fail(ErrorKind::kInvalidArgument, "tensor {} has rows of {}, which {} cannot store", tensor.name,
+         tensor.columns(), info(format).name);
+  return {tensor.name, format, tensor.shape, std::make_shared<Converted>(tensor, format)};
+}
+
+}  // namespace plancha
