@@ -1,0 +1,78 @@
+# Set-up shared by ./run, ./check and .ci/run. Every step does nothing when it is already done.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export PLANCHA_BUILD=${PLANCHA_BUILD:-$root/build}
+conda=$(command -v micromamba mamba conda | head -n 1 || true)
+
+# apt_install PACKAGE...: elsewhere than on Debian and its relatives, CMake names what is missing.
+apt_install() {
+  command -v apt-get >/dev/null || return 0
+  local installed package missing=() sudo=()
+  installed=$(dpkg-query -W -f '${db:Status-Status}=${Package} ' "$@" 2>/dev/null || true)
+  for package; do
+    [[ " $installed" == *" installed=$package "* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "Installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+  local prefix=$1
+  shift
+  [[ $(cat "$prefix/.packages" 2>/dev/null) == "$*" ]] && return
+  rm -rf "$prefix"
+  "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+  echo "$*" >"$prefix/.packages"
+}
+
+# install_build_packages EXTRA...
+install_build_packages() {
+  apt_install ca-certificates $(<"$root/cmake/debian-packages.txt") "$@"
+}
+
+# configure FOLDER OPTION...
+configure() {
+  local folder=$1
+  shift
+  cmake -S "$root" -B "$folder" -G Ninja --log-level=NOTICE "$@"
+}
+
+install_test_packages() {
+  install_build_packages libgmock-dev python3-venv git default-jdk-headless libjna-java
+}
+
+# Sets $python: PLANCHA_PYTHON, or an environment in the build folder that has the oracles.
+set_up_python() {
+  python=${PLANCHA_PYTHON:-$PLANCHA_BUILD/python/bin/python}
+  [[ -n ${PLANCHA_PYTHON:-} ]] && return
+  local prefix=$PLANCHA_BUILD/python requirements=$root/tests/python/requirements.txt
+  cmp -s "$requirements" "$prefix/.requirements" && return
+  if [[ -n $conda ]]; then
+    # PyPI's torch would bring 4 GB of CUDA libraries.
+    conda_install "$prefix" python=3.12 pip pytorch-cpu
+  else
+    python3 -m venv "$prefix"
+  fi
+  "$python" -m pip install --quiet --root-user-action=ignore --requirement "$requirements"
+  cp "$requirements" "$prefix/.requirements"
+}
+
+# Points Vulkan at the software driver, unless PLANCHA_TEST_DEVICE names the devices to test.
+set_up_lavapipe() {
+  [[ -n ${PLANCHA_TEST_DEVICE:-} ]] && return
+  local prefix=/usr
+  if [[ -n $conda ]]; then
+    # Debian 12's lavapipe has no cooperative matrices.
+    prefix=$PLANCHA_BUILD/lavapipe
+    conda_install "$prefix" mesa-lavapipe vulkan-validation-layers
+    export VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d
+  else
+    apt_install mesa-vulkan-drivers vulkan-validationlayers
+  fi
+  VK_ICD_FILENAMES=$(echo "$prefix"/share/vulkan/icd.d/lvp_icd*.json)
+  export VK_ICD_FILENAMES ALLOW_CPU_VULKAN=1 PLANCHA_TEST_DEVICE=cpu,vulkan
+}
