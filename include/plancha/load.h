@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plancha/types.h"
+
+// How a model is loaded. Wherever one is named, it is a Hub id, a folder, a .gguf file or repo:QUANT.
+namespace plancha {
+
+/// The head on top of a model.
+enum class Task {
+  kAuto,  // the one that the checkpoint was saved with
+  kCausalLM,
+  kSeq2SeqLM,
+  kFeatureExtraction,
+  kSequenceClassification,
+  kTokenClassification,
+  kQuestionAnswering,
+  kMaskedLM,
+};
+
+/// "auto", "causal-lm", "seq2seq-lm", "feature-extraction", "sequence-classification",
+/// "token-classification", "question-answering" or "masked-lm".
+std::string_view task_name(Task task);
+Task parse_task(std::string_view name);
+
+struct LoadOptions {
+  std::string device = "auto";    // "cpu", "vulkan[:N]", or a comma-separated list to split the layers over
+  std::string dtype = "auto";     // or "float32"
+  std::string quantize;           // "q8_0", "q4_0" or "q4_k_m"
+  std::optional<int> gpu_layers;  // by default as many as fit
+  int threads = 0;                // of the CPU back end; 0 for every usable core
+  std::string tier;               // one of DeviceInfo::tiers; empty for the best
+  int context = 0;                // most tokens in a sequence; 0 for the model's own limit
+  int64_t cache_bytes = 0;        // most memory for keys and values; 0 for what the device has
+  int max_sequences = 64;         // generated at once; the rest wait
+  int max_queue = 0;              // sequences that may wait before a request fails as kBusy; 0 for any number
+  std::string draft;              // a small model with the same vocabulary, for speculative decoding
+  bool prompt_lookup = true;      // speculative decoding from repeats in the sequence itself
+  ProgressCallback progress;
+};
+
+struct ModelInfo {
+  std::string name;        // as it was given
+  std::string model_type;  // "llama", "bert", ...
+  Task task = Task::kAuto;
+  std::string config;               // config.json, or its equal for a GGUF file
+  std::string generation_config;    // generation_config.json, likewise
+  std::vector<std::string> labels;  // of a classifier
+  int layers = 0, hidden_size = 0, heads = 0, kv_heads = 0, head_dim = 0, vocab_size = 0, context = 0;
+  int64_t parameters = 0, weight_bytes = 0;
+  int64_t cache_bytes_per_token = 0;
+  std::vector<std::pair<std::string, int64_t>> formats;  // each weight format and its bytes, largest first
+  /// Of a loaded model: where it runs, and why if that is the CPU or a split, in one line.
+  std::string device;
+};
+
+/// A model's shape and memory needs, from its files alone.
+ModelInfo inspect(const std::string& model, const LoadOptions& options = {});
+
+struct DeviceInfo {
+  std::string id;  // as LoadOptions::device takes it
+  std::string name;
+  std::string kind;  // "discrete GPU", "integrated GPU", "software GPU" or "CPU"
+  std::string driver;
+  std::vector<std::string> tiers;  // the kernel sets that it can run; the last is the default
+  int64_t memory = 0;
+};
+
+std::vector<DeviceInfo> devices();
+
+/// Debug lines on standard error, as with GRILLY_DEBUG=1.
+void set_debug_logging(bool enabled);
+
+std::string_view version();
+
+}  // namespace plancha

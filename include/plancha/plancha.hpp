@@ -1,0 +1,7 @@
+#pragma once
+
+// The whole C++ API. plancha.h is the C one.
+#include "plancha/encoders.h"
+#include "plancha/error.h"
+#include "plancha/llm.h"
+#include "plancha/measure.h"
