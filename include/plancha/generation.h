@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "plancha/chat.h"
 #include "plancha/types.h"
 
 namespace plancha {
@@ -57,19 +58,10 @@ struct TokenScores {
   std::vector<TokenScore> alternatives;  // likeliest first
 };
 
-/// In a stream, a call's first piece has its id and name, and the later ones extend its arguments.
-struct ToolCall {
-  int index = 0;
-  std::string id, name;
-  std::string arguments;  // JSON
-};
-
 /// A reply, or in a stream the part of it that is new.
-struct Completion {
-  int index = 0;  // prompt * n + which of the n
-  Tokens tokens;  // new ones, the end token included
-  std::string text, reasoning;
-  std::vector<ToolCall> tool_calls;
+struct Completion : Reply {
+  int index = 0;                      // prompt * n + which of the n
+  Tokens tokens;                      // new ones, the end token included
   std::vector<TokenScores> logprobs;  // a token each, if asked for
   std::optional<FinishReason> finish_reason;
   int prompt_tokens = 0;

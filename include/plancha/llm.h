@@ -5,22 +5,6 @@
 
 namespace plancha {
 
-struct Message {
-  std::string role, content;
-};
-
-/// What a chat template is given. JSON is in the shapes of OpenAI's chat API.
-struct Chat {
-  Chat() = default;
-  explicit Chat(const std::vector<Message>& plain_messages);
-
-  std::string messages;  // a JSON array
-  std::string tools;     // a JSON array, or empty
-  /// "auto", "none", "required", or the JSON object that names a function.
-  std::string tool_choice = "auto";
-  std::string template_arguments;  // a JSON object, such as {"enable_thinking": false}, or empty
-};
-
 /// Text in, text out, for decoders and encoder-decoders. A bad request throws before any work is queued.
 class LLM {
  public:
@@ -35,10 +19,10 @@ class LLM {
   Stream stream(std::vector<Tokens> prompts, const GenerateOptions& options = {}) const;
 
   /// Replies through the model's chat template, with reasoning and tool calls parted from the text.
-  Completion chat(const Chat& chat, const GenerateOptions& options = {}) const;
-  Stream stream(const Chat& chat, const GenerateOptions& options = {}) const;
-  /// The text that the template makes of a chat.
-  std::string prompt(const Chat& chat) const;
+  Completion chat(const Conversation& conversation, const GenerateOptions& options = {}) const;
+  Stream stream(const Conversation& conversation, const GenerateOptions& options = {}) const;
+  /// The text that the template makes of a conversation.
+  std::string prompt(const Conversation& conversation) const;
 
  private:
   struct State;

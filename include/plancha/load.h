@@ -12,7 +12,7 @@ namespace plancha {
 
 /// The head on top of a model.
 enum class Task {
-  kAuto,  // the one that the checkpoint was saved with
+  kAuto,  // the one that the checkpoint was saved with; none for a sentence-transformers embedder
   kCausalLM,
   kSeq2SeqLM,
   kFeatureExtraction,
