@@ -1,0 +1,6 @@
+plancha_module(text plancha_checkpoint simdjson::simdjson PkgConfig::pcre2 PkgConfig::utf8proc)
+file(GLOB parts CONFIGURE_DEPENDS tokenizer/*.cpp grammar/*.cpp)
+target_sources(plancha_text PRIVATE ${parts})
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/chat/CMakeLists.txt)
+  add_subdirectory(chat)
+endif()

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer.h"
+
+// Constrained decoding: which tokens keep a reply on its way to a JSON text that a schema accepts.
+namespace plancha::text {
+
+/// A vocabulary arranged for making masks. It takes some tens of milliseconds to build, so keep one
+/// for each model, made on first use.
+struct TokenIndex;
+/// `logits` is the model's vocabulary size, and so the number of bits in a mask.
+std::shared_ptr<const TokenIndex> index_tokens(const Tokenizer& tokenizer, int logits);
+
+/// A compiled schema, which any number of matchers may share.
+struct Grammar;
+/// OpenAI's json_object mode is the schema {"type": "object"}. Throws kInvalidArgument for a schema that
+/// is malformed, too large or satisfied by nothing, or that has a keyword which cannot be enforced.
+std::shared_ptr<const Grammar> compile_schema(std::string_view schema);
+
+/// One sequence's place in a grammar.
+class GrammarMatcher {
+ public:
+  /// `end_tokens` are allowed exactly where the JSON text may end.
+  GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
+                 std::vector<int32_t> end_tokens);
+  GrammarMatcher(GrammarMatcher&&) noexcept;
+  GrammarMatcher& operator=(GrammarMatcher&&) noexcept;
+  ~GrammarMatcher();
+
+  /// As Sampling::allowed, valid until the next call. Throws if the vocabulary cannot go on.
+  const std::vector<uint32_t>& allowed();
+  /// Throws for a token that is not allowed.
+  void accept(int32_t token);
+  /// The text is whole and nothing can follow it, so generation may stop without an end token.
+  bool finished() const;
+
+ private:
+  class Machine;
+  std::unique_ptr<Machine> machine_;
+};
+
+}  // namespace plancha::text
