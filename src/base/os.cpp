@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -104,9 +105,15 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   if (descriptor_ < 0) fail_on(path_, "create");
 }
 
+AtomicFile::AtomicFile(std::filesystem::path path, std::filesystem::path partial)
+    : path_(std::move(path)), partial_(std::move(partial)), resumable_(true) {
+  descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) fail_on(path_, "create");
+}
+
 AtomicFile::~AtomicFile() {
   close(descriptor_);
-  unlink(partial_.c_str());
+  if (!resumable_) unlink(partial_.c_str());
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
@@ -120,5 +127,16 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 void AtomicFile::commit() {
   if (fsync(descriptor_) != 0 || rename(partial_.c_str(), path_.c_str()) != 0) fail_on(path_, "write");
 }
+
+FileLock::FileLock(const std::filesystem::path& path)
+    : descriptor_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664)) {
+  if (descriptor_ < 0) fail_on(path, "create");
+}
+
+FileLock::~FileLock() { close(descriptor_); }
+
+bool FileLock::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 
 }  // namespace plancha

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -47,6 +48,8 @@ class MappedFile {
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
+  /// Adds to what `partial` holds, and leaves it there if uncommitted, so that a download can resume.
+  AtomicFile(std::filesystem::path path, std::filesystem::path partial);
   ~AtomicFile();
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
@@ -58,6 +61,24 @@ class AtomicFile {
  private:
   std::filesystem::path path_, partial_;
   int descriptor_;
+  bool resumable_ = false;
 };
+
+/// A lock between processes and threads, the kind that Python's filelock takes. Freed on destruction.
+class FileLock {
+ public:
+  explicit FileLock(const std::filesystem::path& path);
+  ~FileLock();
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+  /// False while another holds it. True at once on a file system that has no locks.
+  bool try_lock() const;
+
+ private:
+  int descriptor_;
+};
+
+bool is_terminal(std::FILE* stream);
 
 }  // namespace plancha

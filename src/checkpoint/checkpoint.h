@@ -1,16 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
-#include <map>
 
 #include "checkpoint/config.h"
 #include "checkpoint/gguf_vocabulary.h"
-#include "checkpoint/tensor.h"
+#include "checkpoint/storage.h"
 
 namespace plancha {
-
-using Tensors = std::map<std::string, Tensor, std::less<>>;
 
 /// A model's files under Hugging Face's names, whatever the container. Cheap to move; tensors are mapped.
 /// One made in memory needs only `name`, `config` and `tensors`.
@@ -25,6 +21,8 @@ struct Checkpoint {
   Tensors tensors;
   std::shared_ptr<const GgufVocabulary> vocabulary;  // of a GGUF file that has one
   std::filesystem::path folder;                      // of the side files; empty for GGUF
+  /// What a GGUF embedder's metadata says, as the sentence-transformers files that would say it.
+  std::map<std::string, std::string, std::less<>> implied_files;
 
   /// A side file, such as "tokenizer.json" or "1_Pooling/config.json"; empty if there is none.
   /// A name that would leave the folder is an error.
@@ -35,13 +33,10 @@ struct Checkpoint {
   Tensors read_tensors(std::string_view subfolder) const;
 };
 
-/// Called as a download advances, on the opening thread. It may throw to stop the download.
-using DownloadProgress = std::function<void(std::string_view file, int64_t done, int64_t total)>;
-
 struct OpenOptions {
   bool weights = true;  // false: `tensors` may be empty, and safetensors files are not downloaded
   std::string revision = "main";
-  DownloadProgress progress;
+  FileProgress progress;  // of downloads
 };
 
 /// `model` is a folder, a .gguf file, a Hub id, or "id:QUANT" for a GGUF file on the Hub.

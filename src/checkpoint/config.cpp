@@ -37,6 +37,21 @@ std::string screen(std::string_view text, std::string_view file) {
   return screened;
 }
 
+// What a value would have to be to read as a T; null if it does.
+template <class T>
+const char* unmet(const Json& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return value.is_boolean() ? nullptr : "true or false";
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return value.is_string() ? nullptr : "a string";
+  } else {
+    if (!value.is_number()) return "a number";
+    const auto number = value.get<double>();
+    if (std::is_integral_v<T> && number != std::floor(number)) return "a whole number";
+    return std::abs(number) < double(std::numeric_limits<T>::max()) + 1 ? nullptr : "a smaller number";
+  }
+}
+
 template <class T>
 constexpr bool kIsList = false;
 template <class T>
@@ -66,30 +81,26 @@ Config Config::parse(std::string_view text, std::string file) {
 
 template <class T>
 T Config::as() const {
-  const Json& value = *value_;
-  const auto expect = [&](bool holds, const char* what) {
-    if (!holds) refuse("", fmt::format("must be {}, not {:.40}", what, dump()));
-  };
   if constexpr (std::is_same_v<T, Config>) {
     return *this;
   } else if constexpr (kIsList<T>) {
-    if (!value.is_array()) return T{as<typename T::value_type>()};
+    using Item = typename T::value_type;
+    if (!value_->is_array()) return T{as<Item>()};
     T items;
-    for (const Json& item : value)
-      items.push_back(part(item, std::to_string(items.size())).template as<typename T::value_type>());
+    for (const Json& item : *value_) {
+      // A vocabulary has too many items to give each a path before it is known to be wrong.
+      if constexpr (!std::is_same_v<Item, Config>) {
+        if (!unmet<Item>(item)) {
+          items.push_back(item.get<Item>());
+          continue;
+        }
+      }
+      items.push_back(part(item, std::to_string(items.size())).template as<Item>());
+    }
     return items;
   } else {
-    if constexpr (std::is_same_v<T, bool>) {
-      expect(value.is_boolean(), "true or false");
-    } else if constexpr (std::is_same_v<T, std::string>) {
-      expect(value.is_string(), "a string");
-    } else {
-      expect(value.is_number(), "a number");
-      const auto number = value.get<double>();
-      expect(std::is_floating_point_v<T> || number == std::floor(number), "a whole number");
-      expect(std::abs(number) < double(std::numeric_limits<T>::max()), "a smaller number");
-    }
-    return value.get<T>();
+    if (const char* need = unmet<T>(*value_)) refuse("", fmt::format("must be {}, not {:.40}", need, dump()));
+    return value_->get<T>();
   }
 }
 

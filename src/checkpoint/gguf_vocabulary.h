@@ -23,6 +23,7 @@ struct GgufVocabulary {
   std::string precompiled_charsmap;
   std::optional<int32_t> bos, eos, unknown, separator, padding, mask, end_of_turn, end_of_message;
   std::optional<bool> add_bos, add_eos, add_separator, add_space_prefix, remove_extra_whitespaces;
+  std::optional<bool> nfc, lowercase, strip_accents;  // only newer files state their normaliser
   std::map<std::string, std::string> chat_templates;  // "default", and any others such as "tool_use"
 };
 

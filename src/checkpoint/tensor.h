@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,6 +33,8 @@ struct Tensor {
   int64_t bytes() const { return rows() * row_bytes(); }
   std::vector<float> to_floats() const;
 };
+
+using Tensors = std::map<std::string, Tensor, std::less<>>;
 
 /// A tensor that owns its data.
 Tensor make_tensor(std::string name, Format format, std::vector<int64_t> shape, std::vector<std::byte> data);

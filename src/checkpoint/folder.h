@@ -1,0 +1,31 @@
+#pragma once
+
+#include <set>
+
+#include "checkpoint/checkpoint.h"
+
+// Which of a Hugging Face folder's files make up a model. Names are relative, with forward slashes.
+namespace plancha {
+
+using FileNames = std::set<std::string, std::less<>>;
+
+constexpr std::string_view kConfigFile = "config.json", kGrillyConfigFile = "grilly_config.json";
+constexpr std::string_view kWeightsFile = "model.safetensors", kIndexFile = "model.safetensors.index.json";
+
+/// Whether a name from a stranger stays inside the folder that it is joined to.
+bool stays_inside(std::string_view name);
+
+/// The files in a folder and its subfolders, `depth` levels down at most.
+FileNames list_files(const std::filesystem::path& folder, int depth);
+
+/// Of `files`, those of the tokenizer and the chat templates.
+std::vector<std::string> tokenizer_files(const FileNames& files);
+/// Of `files`, the generation and sentence-transformers files, with the weights of modules such as Dense.
+std::vector<std::string> settings_files(const FileNames& files, const std::optional<Config>& modules);
+/// The files that an index names.
+FileNames shard_files(const Config& index);
+
+/// Says why a folder of these files has no weights that we can read.
+[[noreturn]] void refuse_weights(std::string_view model, const FileNames& files);
+
+}  // namespace plancha

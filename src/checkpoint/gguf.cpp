@@ -1,0 +1,251 @@
+#include "checkpoint/gguf.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/os.h"
+
+namespace plancha {
+namespace {
+
+using Json = nlohmann::json;
+
+// clang-format off
+enum class Type : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
+// clang-format on
+
+constexpr int64_t kDefaultAlignment = 32;
+constexpr uint64_t kMaxValues = 1 << 22;  // keys, tensors and array items in all; vocabularies take a fifth
+constexpr int kMaxArrayDepth = 4;
+
+std::string unsupported_type_name(uint32_t type) {
+  static const std::map<uint32_t, const char*> kNames = {
+      {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
+      {21, "IQ3_S"}, {22, "IQ2_S"}, {24, "I8"},      {25, "I16"},    {26, "I32"},     {27, "I64"},
+      {28, "F64"},   {29, "IQ1_M"}, {34, "TQ1_0"},   {35, "TQ2_0"},  {39, "MXFP4"},   {40, "NVFP4"}};
+  return kNames.contains(type) ? kNames.at(type) : fmt::format("number {}", type);
+}
+
+class HeaderReader {
+ public:
+  HeaderReader(std::string_view bytes, std::string file) : bytes_(bytes), file_(std::move(file)) {}
+  int64_t position() const { return int64_t(position_); }
+
+  template <class T>
+  T number() {
+    T value;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    return value;
+  }
+
+  std::string_view string() { return take(number<uint64_t>()); }
+
+  uint64_t count() {
+    const auto values = number<uint64_t>();
+    if (values > values_left_)
+      fail(ErrorKind::kBadFile, "{}: its header has over {} values", file_, kMaxValues);
+    values_left_ -= values;
+    return values;
+  }
+
+  Json value(Type type, int depth = 0) {
+    // clang-format off
+    switch (type) {
+      case Type::kU8: return number<uint8_t>();
+      case Type::kI8: return number<int8_t>();
+      case Type::kU16: return number<uint16_t>();
+      case Type::kI16: return number<int16_t>();
+      case Type::kU32: return number<uint32_t>();
+      case Type::kI32: return number<int32_t>();
+      case Type::kU64: return number<uint64_t>();
+      case Type::kI64: return number<int64_t>();
+      case Type::kF32: return number<float>();
+      case Type::kF64: return number<double>();
+      case Type::kBool: return number<uint8_t>() != 0;
+      case Type::kString: return string();
+      case Type::kArray: return array(depth + 1);
+    }
+    // clang-format on
+    fail(ErrorKind::kBadFile, "{}: its header has a value of unknown type {}", file_, uint32_t(type));
+  }
+
+  StoredTensor tensor() {
+    Tensor tensor{std::string(string())};
+    const auto rank = number<uint32_t>();
+    if (rank > kMaxRank)
+      fail(ErrorKind::kBadFile, "{}: tensor {} has {} dimensions", file_, tensor.name, rank);
+    tensor.shape.resize(rank);
+    for (uint32_t i = rank; i-- > 0;) tensor.shape[i] = number<int64_t>();
+    const auto type = number<uint32_t>();
+    for (int format = 0; format < kFormatCount; ++format) {
+      tensor.format = Format(format);
+      if (uint32_t(info(tensor.format).gguf_type) == type) return {std::move(tensor), number<int64_t>()};
+    }
+    fail(ErrorKind::kUnsupported, "{}: tensor {} has type {}, which is not supported", file_, tensor.name,
+         unsupported_type_name(type));
+  }
+
+ private:
+  std::string_view take(uint64_t length) {
+    if (length > bytes_.size() - position_) fail(ErrorKind::kBadFile, "{} is cut short in its header", file_);
+    if (position_ + length > kMaxHeaderBytes)
+      fail(ErrorKind::kBadFile, "{}: its header is over {} MiB", file_, kMaxHeaderBytes >> 20);
+    position_ += length;
+    return bytes_.substr(position_ - length, length);
+  }
+
+  Json array(int depth) {
+    if (depth > kMaxArrayDepth)
+      fail(ErrorKind::kBadFile, "{}: arrays nest over {} deep", file_, kMaxArrayDepth);
+    const auto type = number<Type>();
+    if (type == Type::kU8 || type == Type::kI8) {
+      const std::string_view bytes = string();
+      return Json::binary({bytes.begin(), bytes.end()});
+    }
+    Json items = Json::array();
+    for (uint64_t left = count(); left > 0; --left) items.push_back(value(type, depth));
+    return items;
+  }
+
+  std::string_view bytes_;
+  std::string file_;
+  size_t position_ = 0;
+  uint64_t values_left_ = kMaxValues;
+};
+
+struct HeaderWriter {
+  std::string bytes;
+
+  template <class T>
+  void number(T value) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+
+  void string(std::string_view text) {
+    number<uint64_t>(text.size());
+    bytes += text;
+  }
+
+  static Type type_of(const Json& value, Type whole_number) {
+    if (value.is_array() || value.is_binary()) return Type::kArray;
+    if (value.is_number()) return value.is_number_float() ? Type::kF32 : whole_number;
+    return value.is_boolean() ? Type::kBool : Type::kString;
+  }
+
+  void value(const Json& value) {
+    if (value.is_binary()) {
+      number(Type::kU8);
+      string(std::string(value.get_binary().begin(), value.get_binary().end()));
+    } else if (value.is_array()) {
+      number(value.empty() ? Type::kString : type_of(value[0], Type::kI32));
+      number<uint64_t>(value.size());
+      for (const Json& item : value) this->value(item);
+    } else if (value.is_number()) {
+      value.is_number_float() ? number(value.get<float>()) : number(value.get<int32_t>());
+    } else {
+      value.is_boolean() ? number(value.get<bool>()) : string(value.get_ref<const std::string&>());
+    }
+  }
+};
+
+GgufFile read_part(const std::string& path) {
+  const auto file = map_model_file(path);
+  if (!file->text().starts_with("GGUF")) fail(ErrorKind::kBadFile, "{} is not a GGUF file", path);
+  HeaderReader header(file->text(), path);
+  header.number<uint32_t>();
+  if (const auto version = header.number<uint32_t>(); version != 2 && version != 3)
+    fail(ErrorKind::kUnsupported, "{} is not little-endian GGUF 2 or 3: its version reads {}", path, version);
+  const uint64_t tensor_count = header.count(), key_count = header.count();
+
+  Json values = Json::object();
+  for (uint64_t i = 0; i < key_count; ++i) {
+    const std::string key(header.string());
+    if (values.contains(key)) fail(ErrorKind::kBadFile, "{}: key {} appears twice", path, key);
+    values[key] = header.value(header.number<Type>());
+  }
+  const Config metadata(std::move(values), path);
+  const int alignment = metadata.get<int>("general.alignment", kDefaultAlignment);
+  if (alignment < 0 || !std::has_single_bit(unsigned(alignment)))
+    metadata.refuse("general.alignment", "must be a power of two");
+
+  std::vector<StoredTensor> stored;
+  for (uint64_t i = 0; i < tensor_count; ++i) {
+    stored.push_back(header.tensor());
+    if (stored.back().offset % alignment != 0)
+      fail(ErrorKind::kBadFile, "{}: tensor {} is not aligned", path, stored.back().tensor.name);
+  }
+  return {metadata, map_tensors(file, path, round_up(header.position(), alignment), std::move(stored))};
+}
+
+}  // namespace
+
+std::vector<std::string> gguf_parts(const std::string& path) {
+  constexpr size_t kEnding = sizeof "-00001-of-00003.gguf" - 1;
+  if (path.size() < kEnding) return {path};
+  int count = 0;
+  std::from_chars(&path[path.size() - 10], &path[path.size() - 5], count);
+  std::vector<std::string> parts;
+  for (int part = 1; part <= count; ++part)
+    parts.push_back(
+        fmt::format("{}-{:05}-of-{:05}.gguf", path.substr(0, path.size() - kEnding), part, count));
+  return std::ranges::count(parts, path) > 0 ? parts : std::vector{path};
+}
+
+GgufFile read_gguf(const std::filesystem::path& path) {
+  const std::vector<std::string> parts = gguf_parts(path.string());
+  GgufFile whole;
+  for (int i = 0; i < std::ssize(parts); ++i) {
+    GgufFile part = read_part(parts[i]);
+    // A merged split has a count of 0.
+    const int count = std::max(part.metadata.get<int>("split.count", 1), 1);
+    const int number = part.metadata.get<int>("split.no", 0);
+    if (count != std::ssize(parts) || number != i)
+      fail(ErrorKind::kBadFile, "{} is part {} of {} of a split model, but is not named so", parts[i],
+           int64_t(number) + 1, count);
+    if (i == 0) whole.metadata = part.metadata;
+    whole.tensors.merge(part.tensors);
+    if (!part.tensors.empty())
+      fail(ErrorKind::kBadFile, "{}: tensor {} is in an earlier part too", parts[i],
+           part.tensors.begin()->first);
+  }
+  if (const int64_t found = std::ssize(whole.tensors);
+      whole.metadata.get<int64_t>("split.tensors.count", found) != found)
+    whole.metadata.refuse("split.tensors.count", fmt::format("contradicts the {} tensors found", found));
+  return whole;
+}
+
+void write_gguf(const std::filesystem::path& path, const GgufFile& content, const FileProgress& progress) {
+  HeaderWriter header{"GGUF"};
+  header.number<uint32_t>(3);
+  header.number<uint64_t>(content.tensors.size());
+  header.number<uint64_t>(content.metadata.json().size());
+  for (const auto& [key, value] : content.metadata.json().items()) {
+    header.string(key);
+    header.number(HeaderWriter::type_of(value, Type::kU32));
+    header.value(value);
+  }
+  std::vector<Tensor> tensors;
+  int64_t offset = 0;
+  for (const auto& [name, tensor] : content.tensors) {
+    header.string(name);
+    header.number(uint32_t(tensor.shape.size()));
+    for (size_t i = tensor.shape.size(); i-- > 0;) header.number(tensor.shape[i]);
+    header.number(info(tensor.format).gguf_type);
+    header.number(offset);
+    offset += round_up(tensor.bytes(), kDefaultAlignment);
+    tensors.push_back(tensor);
+  }
+  header.bytes.resize(round_up(header.bytes.size(), kDefaultAlignment));
+
+  AtomicFile file(path);
+  file.write(header.bytes);
+  write_tensors(file, path.filename().string(), tensors, kDefaultAlignment, progress);
+  file.commit();
+}
+
+}  // namespace plancha

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "checkpoint/storage.h"
+
+// The GGUF container, versions 2 and 3. gguf_model.h gives its names their meaning.
+namespace plancha {
+
+struct GgufFile {
+  Config metadata;  // a flat object; arrays of bytes are JSON binary values
+  Tensors tensors;  // shapes have the fastest dimension last, as everywhere here
+};
+
+/// The files of the split that `path` is a part of, as its name tells, or else itself alone.
+std::vector<std::string> gguf_parts(const std::string& path);
+
+/// Given any part of a split, reads them all.
+GgufFile read_gguf(const std::filesystem::path& path);
+
+/// Whole numbers are written as UINT32, and in arrays as INT32; other numbers as FLOAT32.
+void write_gguf(const std::filesystem::path& path, const GgufFile& content,
+                const FileProgress& progress = {});
+
+}  // namespace plancha

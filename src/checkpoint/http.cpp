@@ -1,0 +1,99 @@
+#include "checkpoint/http.h"
+
+#include <curl/curl.h>
+
+#include "base/error.h"
+#include "base/os.h"
+
+namespace plancha {
+namespace {
+
+constexpr long kConnectSeconds = 10, kStallSeconds = 60, kMaxRedirects = 10;
+
+// Exceptions must not pass through libcurl, so callbacks park them here.
+struct Transfer {
+  const HttpRequest& request;
+  std::exception_ptr thrown;
+
+  bool succeeds(const std::function<void()>& call) {
+    try {
+      if (call) call();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    return !thrown;
+  }
+};
+
+size_t receive(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  return transfer.succeeds([&] { transfer.request.on_data({data, size}); }) ? size : 0;
+}
+
+int tick(void* context, curl_off_t /*unused*/, curl_off_t /*unused*/, curl_off_t /*unused*/,
+         curl_off_t /*unused*/) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  return transfer.succeeds(transfer.request.on_wait) ? 0 : 1;
+}
+
+std::shared_ptr<void> open_handle(const std::string& token) {
+  CURL* curl = curl_easy_init();
+  if (!curl) fail(ErrorKind::kIo, "libcurl did not start");
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "plancha");
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, kMaxRedirects);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, tick);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  if (const auto certificates = environment("SSL_CERT_FILE"))
+    curl_easy_setopt(curl, CURLOPT_CAINFO, certificates->c_str());
+  if (!token.empty()) {
+    // libcurl withholds this once a redirect changes the host, the port or the scheme.
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token.c_str());
+  }
+  return {curl, curl_easy_cleanup};
+}
+
+}  // namespace
+
+HttpReply HttpClient::get(const HttpRequest& request) {
+  if (!handle_) handle_ = open_handle(token_);
+  CURL* curl = handle_.get();
+  Transfer transfer{request};
+  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, request.url.starts_with("https:") ? "https" : "http,https");
+  curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, curl_off_t(request.from));
+  curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, long(request.time_limit.count()));
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
+  const CURLcode code = curl_easy_perform(curl);
+  if (transfer.thrown) std::rethrow_exception(transfer.thrown);
+
+  long status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  HttpReply reply{.status = int(status), .cannot_resume = code == CURLE_RANGE_ERROR};
+  if (status >= 400 || (code == CURLE_OK && status >= 300)) {
+    reply.failure = fmt::format("HTTP status {}", status);
+  } else if (code != CURLE_OK) {
+    reply.failure = code == CURLE_PARTIAL_FILE ? "the connection was cut" : curl_easy_strerror(code);
+  }
+  if (curl_header* link = nullptr; curl_easy_header(curl, "Link", 0, CURLH_HEADER, -1, &link) == CURLHE_OK)
+    reply.link = link->value;
+  return reply;
+}
+
+std::string url_escape(std::string_view part) {
+  const std::unique_ptr<char, void (*)(void*)> escaped(
+      curl_easy_escape(nullptr, std::string(part).c_str(), 0), curl_free);
+  if (!escaped) throw std::bad_alloc();
+  return escaped.get();
+}
+
+}  // namespace plancha

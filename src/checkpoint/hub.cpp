@@ -1,0 +1,138 @@
+#include "checkpoint/hub.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/os.h"
+#include "base/strings.h"
+#include "checkpoint/gguf.h"
+#include "checkpoint/repository.h"
+
+namespace plancha {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::milliseconds kPatienceIfCached(1500), kPatience(60000);
+
+// NAME or OWNER/NAME, by the Hub's rules.
+bool is_hub_id(std::string_view id) {
+  const std::string parts = fmt::format("/{}/", lower_case(id));
+  const auto holds = [&](const char* text) { return parts.find(text) != parts.npos; };
+  return parts.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.-/") == parts.npos &&
+         std::ranges::count(id, '/') <= 1 &&
+         std::ranges::none_of(std::array{"//", "--", "..", "/.", "/-", "./", "-/", ".gguf/"}, holds);
+}
+
+bool is_offline() {
+  const std::string value = lower_case(environment("HF_HUB_OFFLINE").value_or(""));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
+// Whether `word` stands by itself in a file's name: Q6_K is not in Q6_K_L, nor F16 in BF16.
+bool names(const std::string& file, const std::string& word) {
+  const std::string name = "/" + lower_case(file) + "/";
+  for (size_t at = 0; (at = name.find(lower_case(word), at + 1)) != name.npos;)
+    if (std::string_view("/-._").find(name[at - 1]) != name.npos &&
+        std::string_view("/-.").find(name[at + word.size()]) != name.npos)
+      return true;
+  return false;
+}
+
+// The first part of each language model among the files.
+std::vector<std::string> gguf_models(const FileNames& files) {
+  std::vector<std::string> models;
+  for (const std::string& file : files)
+    if (file.ends_with(".gguf") && !names(file, "mmproj") && !names(file, "imatrix") &&
+        gguf_parts(file)[0] == file)
+      models.push_back(file);
+  return models;
+}
+
+fs::path fetch_gguf(Repository& repository, const std::string& quant) {
+  const std::vector<std::string> all = gguf_models(repository.files());
+  if (all.empty())
+    fail(ErrorKind::kNotFound, "{} has no GGUF file: --quantize makes a quantised model of a float one",
+         repository.id());
+  std::vector<std::string> matches = all;
+  std::erase_if(matches, [&](const std::string& file) { return quant.empty() || !names(file, quant); });
+  if (repository.files().contains(quant)) matches = {quant};
+  if (matches.size() != 1)
+    fail(ErrorKind::kNotFound, "name one GGUF file as {}:QUANT or {}:FILE; there are {}", repository.id(),
+         repository.id(), fmt::join(matches.empty() ? all : matches, ", "));
+  for (const std::string& part : gguf_parts(matches[0])) repository.fetch(part);
+  return repository.snapshot() / matches[0];
+}
+
+fs::path fetch_folder(Repository& repository, bool need_weights) {
+  const FileNames& files = repository.files();
+  const bool single = files.contains(kWeightsFile), sharded = files.contains(kIndexFile);
+  if (!single && !sharded && need_weights) refuse_weights(repository.id(), files);
+  const bool exported = !files.contains(kConfigFile) && files.contains(kGrillyConfigFile);
+  repository.fetch(std::string(exported ? kGrillyConfigFile : kConfigFile));
+  for (const std::string& file : tokenizer_files(files)) repository.fetch(file);
+
+  const Checkpoint folder{.name = repository.id(), .folder = repository.snapshot()};
+  const auto fetch_config = [&](std::string_view file) {
+    if (files.contains(file)) repository.fetch(std::string(file));
+    return folder.read_config(file);
+  };
+  for (const std::string& file : settings_files(files, fetch_config("modules.json"))) repository.fetch(file);
+  if (need_weights)
+    for (const std::string& file :
+         single ? FileNames{std::string(kWeightsFile)} : shard_files(*fetch_config(kIndexFile)))
+      repository.fetch(file);
+  return repository.snapshot();
+}
+
+fs::path locate_on_hub(const std::string& id, const std::string& quant, const OpenOptions& options) {
+  Repository repository(id, options.revision, options.progress);
+  const auto fetch_all = [&] {
+    const FileNames& files = repository.files();
+    const bool only_gguf =
+        !files.contains(kWeightsFile) && !files.contains(kIndexFile) && !gguf_models(files).empty();
+    return !quant.empty() || only_gguf ? fetch_gguf(repository, quant)
+                                       : fetch_folder(repository, options.weights);
+  };
+
+  std::optional<fs::path> cached;
+  try {
+    cached = fetch_all();
+  } catch (const Error& error) {
+    if (is_offline())
+      fail(ErrorKind::kNotFound, "HF_HUB_OFFLINE is set, and the cache lacks {}: {}", id, error.what());
+  }
+  if (is_offline()) return *cached;
+  try {
+    repository.connect(cached ? kPatienceIfCached : kPatience);
+  } catch (const Error& error) {
+    if (!cached) throw;
+    log_debug("using the cached {}: {}", id, error.what());
+    return *cached;
+  }
+  fs::path path = fetch_all();
+  repository.remember();
+  return path;
+}
+
+}  // namespace
+
+fs::path locate_model(const std::string& model, const OpenOptions& options) {
+  if (std::error_code unreadable; fs::exists(model, unreadable)) return model;
+  const size_t colon = model.find(':');
+  const std::string id = model.substr(0, colon), quant = colon == model.npos ? "" : model.substr(colon + 1);
+  if (!is_hub_id(id))
+    fail(ErrorKind::kNotFound, "model '{}' was not found: it is no file, folder or Hub id", model);
+  if (options.revision.empty() || !stays_inside(options.revision))
+    fail(ErrorKind::kInvalidArgument, "'{}' is not a revision", options.revision);
+  try {
+    return locate_on_hub(id, quant, options);
+  } catch (const fs::filesystem_error& error) {
+    fail(ErrorKind::kIo, "cannot use the cache at {}: {}", error.path1().string(), error.code().message());
+  }
+}
+
+}  // namespace plancha
