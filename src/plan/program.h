@@ -20,6 +20,7 @@ struct Plan {
   std::vector<ValueShape> values;
   std::vector<Op> ops;
   std::vector<Value> inputs;  // written by no op: each Batch brings them
+  std::vector<int> layers;    // for each op, the model's layer that it goes with when devices share the work
 };
 
 /// A cache page holds the keys and values of this many tokens, for every cache layer.

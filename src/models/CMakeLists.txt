@@ -1,0 +1,1 @@
+plancha_module(models plancha_plan)

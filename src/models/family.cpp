@@ -1,0 +1,160 @@
+#include "models/family.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+
+namespace plancha::models {
+namespace {
+
+struct Family {
+  std::string_view model_type;
+  void (*write)(Blueprint&);
+  Task usual_task;
+};
+
+constexpr std::array<Family, 10> kFamilies = {{
+    {"llama", llama, Task::kCausalLM},
+    {"mistral", llama, Task::kCausalLM},
+    {"qwen2", llama, Task::kCausalLM},
+    {"qwen3", llama, Task::kCausalLM},
+    {"gpt2", gpt2, Task::kCausalLM},
+    {"bert", bert, Task::kFeatureExtraction},
+    {"distilbert", bert, Task::kFeatureExtraction},
+    {"roberta", bert, Task::kFeatureExtraction},
+    {"xlm-roberta", bert, Task::kFeatureExtraction},
+    {"t5", t5, Task::kSeq2SeqLM},
+}};
+
+struct TaskName {
+  Task task;
+  std::string_view name;
+  std::string_view class_suffix;  // in config.json's "architectures"
+};
+
+constexpr std::array<TaskName, 9> kTasks = {{
+    {Task::kCausalLM, "causal-lm", "ForCausalLM"},
+    {Task::kCausalLM, "causal-lm", "LMHeadModel"},
+    {Task::kSeq2SeqLM, "seq2seq-lm", "ForConditionalGeneration"},
+    {Task::kSequenceClassification, "sequence-classification", "ForSequenceClassification"},
+    {Task::kTokenClassification, "token-classification", "ForTokenClassification"},
+    {Task::kQuestionAnswering, "question-answering", "ForQuestionAnswering"},
+    {Task::kMaskedLM, "masked-lm", "ForMaskedLM"},
+    {Task::kFeatureExtraction, "feature-extraction", "Model"},
+    {Task::kAuto, "auto", ""},
+}};
+
+const Family& family_of(const Config& config) {
+  const auto model_type = config.get<std::string>("model_type");
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) return family;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  }
+  config.refuse("model_type", fmt::format("'{}' is not supported; these are: {}", model_type, known),
+                ErrorKind::kUnsupported);
+}
+
+int bounded(const Config& config, std::string_view key, std::optional<int> fallback, int most) {
+  const int value = fallback ? config.get<int>(key, *fallback) : config.get<int>(key);
+  if (value < 1 || value > most) config.refuse(key, fmt::format("must be from 1 to {}, not {}", most, value));
+  return value;
+}
+
+}  // namespace
+
+int Blueprint::size(std::string_view key, std::optional<int> fallback) const {
+  return bounded(config, key, fallback, 1 << 21);
+}
+
+int Blueprint::layer_count(std::string_view key, std::optional<int> fallback) const {
+  return bounded(config, key, fallback, 4096);
+}
+
+float Blueprint::epsilon(std::string_view key, float fallback) const {
+  const auto value = config.get<float>(key, fallback);
+  if (value < 0) config.refuse(key, "must not be negative");
+  return value;
+}
+
+Activation Blueprint::activation(std::string_view key, std::string_view fallback) const {
+  const auto name = config.get<std::string>(key, std::string(fallback));
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
+  if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh" ||
+      name == "gelu_python_tanh" || name == "gelu_accurate")
+    return Activation::kGeluTanh;
+  if (name == "relu") return Activation::kRelu;
+  if (name == "tanh") return Activation::kTanh;
+  if (name == "linear") return Activation::kNone;
+  config.refuse(key, fmt::format("'{}' is not supported", name), ErrorKind::kUnsupported);
+}
+
+int Blueprint::even_head_dim(std::string_view heads_key) const {
+  if (network.hidden_size % network.heads != 0)
+    config.refuse(heads_key, fmt::format("must divide the hidden size, {}", network.hidden_size));
+  return network.hidden_size / network.heads;
+}
+
+void Blueprint::refuse_if(bool condition, std::string_view key) const {
+  if (condition)
+    config.refuse(key, fmt::format("= {:.60} is not supported", config.get(key).dump()),
+                  ErrorKind::kUnsupported);
+}
+
+void Blueprint::refuse_task() const {
+  config.refuse(
+      "model_type",
+      fmt::format("'{}' has no {} head", config.get<std::string>("model_type"), task_name(network.task)),
+      ErrorKind::kUnsupported);
+}
+
+Task saved_task(const Checkpoint& checkpoint) {
+  const Family& family = family_of(checkpoint.config);
+  if (is_sentence_embedder(checkpoint)) return Task::kFeatureExtraction;
+  const auto classes = checkpoint.config.get<std::vector<std::string>>("architectures", {});
+  if (classes.empty()) return family.usual_task;
+  const Task task = std::ranges::find_if(kTasks, [&](const TaskName& it) {
+                      return classes.front().ends_with(it.class_suffix);
+                    })->task;
+  // Old T5 checkpoints name their class T5WithLMHeadModel.
+  const bool usual =
+      task == Task::kAuto || (task == Task::kCausalLM && family.usual_task == Task::kSeq2SeqLM);
+  return usual ? family.usual_task : task;
+}
+
+Task generation_task(const Checkpoint& checkpoint) {
+  return family_of(checkpoint.config).usual_task == Task::kSeq2SeqLM ? Task::kSeq2SeqLM : Task::kCausalLM;
+}
+
+Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
+  const Config& config = checkpoint.config;
+  const Family& family = family_of(config);
+  Blueprint blueprint{config, options, Builder(checkpoint.name, checkpoint.tensors, options.recipe)};
+  blueprint.network.task = options.task == Task::kAuto ? saved_task(checkpoint) : options.task;
+  blueprint.refuse_if(config.has("quantization_config"), "quantization_config");
+  blueprint.refuse_if(config.get<bool>("add_cross_attention", false), "add_cross_attention");
+  blueprint.refuse_if(!config.get<Config>("pruned_heads", {}).keys().empty(), "pruned_heads");
+  // The heads of other tasks, and buffers that some versions of transformers saved.
+  blueprint.builder.allow_unused({"lm_head.", "score.", "classifier.", "qa_outputs.", "position_ids"});
+  family.write(blueprint);
+  blueprint.network.program = blueprint.builder.finish();
+  return std::move(blueprint.network);
+}
+
+}  // namespace plancha::models
+
+namespace plancha {
+
+std::string_view task_name(Task task) {
+  return std::ranges::find(models::kTasks, task, &models::TaskName::task)->name;
+}
+
+Task parse_task(std::string_view name) {
+  const auto* found = std::ranges::find(models::kTasks, name, &models::TaskName::name);
+  if (found == models::kTasks.end()) fail(ErrorKind::kInvalidArgument, "there is no task '{}'", name);
+  return found->task;
+}
+
+}  // namespace plancha

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "models/network.h"
+#include "plan/builder.h"
+
+// What the file of a family is written with.
+namespace plancha::models {
+
+/// A network in the making.
+struct Blueprint {
+  const Config& config;
+  const BuildOptions& options;
+  Builder builder;
+  Network network;
+
+  /// A size from the config, within what an int can multiply by a head's width.
+  int size(std::string_view key, std::optional<int> fallback = {}) const;
+  int layer_count(std::string_view key, std::optional<int> fallback = {}) const;
+  float epsilon(std::string_view key, float fallback) const;
+  Activation activation(std::string_view key, std::string_view fallback) const;
+  /// hidden_size / heads, for a family that does not state it.
+  int even_head_dim(std::string_view heads_key) const;
+  /// For a setting that changes results and is not implemented.
+  void refuse_if(bool condition, std::string_view key) const;
+  [[noreturn]] void refuse_task() const;
+};
+
+void llama(Blueprint& blueprint);
+void gpt2(Blueprint& blueprint);
+void bert(Blueprint& blueprint);
+void t5(Blueprint& blueprint);
+
+struct Vocabulary {
+  Weight table;
+  std::optional<Weight> head;  // the table again, if they are tied
+};
+
+/// The token table, and for a language model the matrix of its head. Where a file holds both, they are one
+/// weight only if they are equal.
+Vocabulary vocabulary(Blueprint& blueprint, const Scope& table, const Scope& head, bool tied);
+
+/// The head for feature extraction: sentence-transformers' modules, or pooling alone.
+void pooling_head(Blueprint& blueprint, Stack& stack);
+/// A matrix with a row a label.
+Value label_head(Blueprint& blueprint, const Scope& scope, std::string_view name, Value in, bool bias);
+Value answer_head(Blueprint& blueprint, Value in);
+/// A decoder's final norm, and the head that the task asks for.
+void decoder_head(Blueprint& blueprint, Value in, const Vocabulary& vocabulary,
+                  const std::function<Value(Value)>& final_norm);
+
+}  // namespace plancha::models

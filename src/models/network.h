@@ -1,0 +1,54 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/recipe.h"
+#include "models/rope.h"
+#include "models/sentence.h"
+#include "plan/program.h"
+#include "plancha/load.h"
+
+namespace plancha::models {
+
+/// One plan of a model, and the values in it that can be asked for.
+struct Stack {
+  int plan = 0;
+  /// As in transformers: the embeddings, then each layer's output, the last after any final norm. Under a
+  /// language-model head the last has a row an output, so that only the wanted rows are normed.
+  std::vector<Value> hidden_states;
+  std::optional<Value> selected;  // the outputs before the head
+  std::optional<Value> head;      // logits, a pooler's output or a sentence's embedding
+};
+
+/// A model as the engine sees it. It has an encoder, a decoder or both.
+struct Network {
+  Program program;
+  Task task = Task::kAuto;
+  std::optional<Stack> encoder, decoder;
+  int layers = 0, hidden_size = 0, heads = 0, vocab_size = 0;
+  int context = 0;
+  std::optional<Rope> rope;
+  int position_rows = 0;                  // of the position table, if there is one
+  std::optional<int32_t> position_pad;    // RoBERTa: positions count on from this token's id, and skip it
+  int token_types = 0;                    // rows of that table, if there is one
+  std::optional<int32_t> classifier_pad;  // a decoder classifies at its last token that is not this one
+  float last_hidden_scale = 1;            // undoes a factor that was folded into the decoder's final norm
+  std::vector<std::string> labels;
+
+  const Stack& last_stack() const { return decoder ? *decoder : *encoder; }
+  bool generates() const { return task == Task::kCausalLM || task == Task::kSeq2SeqLM; }
+};
+
+struct BuildOptions {
+  Task task = Task::kAuto;
+  std::optional<Recipe> recipe;
+  const SentenceModules* sentence = nullptr;  // with kFeatureExtraction: the head is these modules
+};
+
+/// The head that a checkpoint was saved with.
+Task saved_task(const Checkpoint& checkpoint);
+/// kCausalLM or kSeq2SeqLM, as the family has it.
+Task generation_task(const Checkpoint& checkpoint);
+
+Network build_network(const Checkpoint& checkpoint, BuildOptions options);
+
+}  // namespace plancha::models

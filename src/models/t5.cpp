@@ -1,0 +1,153 @@
+// T5 and Flan-T5. The encoder uses cache layer 0 of its own pages as scratch, and ends by filling every
+// layer of those pages with the keys and values that the decoder's cross-attention reads.
+#include <cmath>
+
+#include "models/family.h"
+
+namespace plancha::models {
+namespace {
+
+// Relative positions set no limit, and this is eight times the length that T5 was trained at.
+constexpr int kDefaultContext = 4096;
+
+struct Shape {
+  int hidden, heads, inner, intermediate;
+  float epsilon;
+  Activation activation;
+  bool gated;
+};
+
+// Near distances have a bucket each, and the rest share buckets that widen geometrically.
+int bucket_of(int distance, int buckets, int reach) {
+  const int exact = buckets / 2;
+  if (distance < exact) return distance;
+  const float depth = std::log(float(distance) / float(exact)) / float(std::log(double(reach) / exact));
+  return std::min(exact + int(depth * float(buckets - exact)), buckets - 1);
+}
+
+// The first layer's table of buckets, spread over the offsets from -reach to reach.
+Weight relative_bias(const Blueprint& blueprint, const Scope& stack, Mask mask) {
+  const int heads = blueprint.network.heads;
+  const int buckets = blueprint.size("relative_attention_num_buckets", 32);
+  const int reach = blueprint.size("relative_attention_max_distance", 128);
+  if (buckets < 4) blueprint.config.refuse("relative_attention_num_buckets", "must be at least 4");
+  blueprint.refuse_if(reach <= buckets / 2 || int64_t(reach) * heads > 1 << 22,
+                      blueprint.config.has("relative_attention_max_distance")
+                          ? "relative_attention_max_distance"
+                          : "relative_attention_num_buckets");
+  const Tensor table =
+      stack.tensor("block.0.layer.0.SelfAttention.relative_attention_bias.weight", {buckets, heads});
+  const std::vector<float> by_bucket = table.to_floats();
+  std::vector<float> by_offset;
+  for (int head = 0; head < heads; ++head) {
+    for (int offset = -reach; offset <= reach; ++offset) {
+      const int bucket = mask == Mask::kCausal ? bucket_of(std::max(-offset, 0), buckets, reach)
+                                               : bucket_of(std::abs(offset), buckets / 2, reach) +
+                                                     (offset > 0 ? buckets / 2 : 0);
+      by_offset.push_back(by_bucket[size_t(bucket) * heads + head]);
+    }
+  }
+  return stack.add(make_tensor(table.name, {heads, 2 * reach + 1}, by_offset));
+}
+
+Value self_attention(const Scope& block, Value x, const Shape& shape, const AttentionOptions& options) {
+  const Scope attention = block / "SelfAttention";
+  Value y = block.rms_norm("layer_norm", x, shape.epsilon);
+  y = attention.linear({{"q", shape.inner}, {"k", shape.inner}, {"v", shape.inner, WeightRole::kValue}}, y);
+  return attention.linear({{"o", shape.hidden}}, attention.attention(y, options), {.residual = x});
+}
+
+Value cross_attention(const Scope& block, Value x, const Shape& shape) {
+  const Scope attention = block / "EncDecAttention";
+  Value y = attention.linear({{"q", shape.inner}}, block.rms_norm("layer_norm", x, shape.epsilon));
+  y = attention.attention(
+      y, {.heads = shape.heads, .cache_layer = block.layer(), .mask = Mask::kCross, .scale = 1});
+  return attention.linear({{"o", shape.hidden}}, y, {.residual = x});
+}
+
+Value feed_forward(const Scope& block, Value x, const Shape& shape) {
+  const Scope mlp = block / "DenseReluDense";
+  const LinearOptions options{.activation = shape.activation, .gated = shape.gated};
+  Value y = block.rms_norm("layer_norm", x, shape.epsilon);
+  y = shape.gated ? mlp.linear({{"wi_0", shape.intermediate}, {"wi_1", shape.intermediate}}, y, options)
+                  : mlp.linear({{"wi", shape.intermediate}}, y, options);
+  return mlp.linear({{"wo", shape.hidden, WeightRole::kDown}}, y, {.residual = x});
+}
+
+Shape read_shape(const Blueprint& blueprint, int head_dim) {
+  const auto kind = blueprint.config.get<std::string>("feed_forward_proj", "relu");
+  const bool gated = kind.starts_with("gated-");
+  const std::string activation = kind == "gated-gelu" ? "gelu_new" : kind.substr(gated ? 6 : 0);
+  return {.hidden = blueprint.network.hidden_size,
+          .heads = blueprint.network.heads,
+          .inner = blueprint.network.heads * head_dim,
+          .intermediate = blueprint.size("d_ff", 2048),
+          .epsilon = blueprint.epsilon("layer_norm_epsilon", 1e-6F),
+          .activation = blueprint.activation("dense_act_fn", activation),
+          .gated = blueprint.config.get<bool>("is_gated_act", gated)};
+}
+
+}  // namespace
+
+void t5(Blueprint& blueprint) {
+  const Config& config = blueprint.config;
+  Network& network = blueprint.network;
+  if (network.task != Task::kSeq2SeqLM && network.task != Task::kFeatureExtraction) blueprint.refuse_task();
+  const Scope root = blueprint.builder.root(), encoder = root / "encoder", decoder = root / "decoder";
+  const bool decodes = network.generates() || (root.has("decoder") && blueprint.options.sentence == nullptr);
+  network.hidden_size = blueprint.size("d_model", 512);
+  network.heads = blueprint.size("num_heads", 8);
+  network.vocab_size = blueprint.size("vocab_size", 32128);
+  network.context = kDefaultContext;
+  const int head_dim = blueprint.size("d_kv", 64);
+  const int encoder_layers = blueprint.layer_count("num_layers", 6);
+  const int decoder_layers = decodes ? blueprint.layer_count("num_decoder_layers", encoder_layers) : 0;
+  network.layers = std::max(encoder_layers, decoder_layers);
+  for (int layer = 0; layer < std::max(decoder_layers, 1); ++layer)
+    blueprint.builder.add_cache_layer({network.heads, head_dim});
+  const Shape shape = read_shape(blueprint, head_dim);
+  blueprint.builder.allow_unused({"embed_tokens.", "EncDecAttention.relative_attention_bias."});
+  if (!decodes) blueprint.builder.allow_unused({"decoder."});
+
+  Stack& source = network.encoder.emplace(Stack{blueprint.builder.begin_plan()});
+  const bool tied = config.get<bool>("tie_word_embeddings", true);
+  const Vocabulary tokens = vocabulary(
+      blueprint, root.has("shared") ? root / "shared" : encoder / "embed_tokens", root / "lm_head", tied);
+  AttentionOptions attention{
+      .heads = shape.heads, .cache_layer = 0, .mask = Mask::kBidirectional, .scale = 1};
+  attention.relative_bias = relative_bias(blueprint, encoder, attention.mask);
+  Value x = root.embed(tokens.table);
+  for (const Scope& layer : encoder.layers("block", encoder_layers)) {
+    source.hidden_states.push_back(x);
+    x = self_attention(layer / "layer.0", x, shape, attention);
+    x = feed_forward(layer / "layer.1", x, shape);
+  }
+  x = encoder.rms_norm("final_layer_norm", x, shape.epsilon);
+  source.hidden_states.push_back(x);
+  if (!decodes) return pooling_head(blueprint, source);
+  for (const Scope& layer : decoder.layers("block", decoder_layers)) {
+    const Scope cross = layer / "layer.1.EncDecAttention";
+    cross.store(cross.linear({{"k", shape.inner}, {"v", shape.inner, WeightRole::kValue}}, x), layer.layer());
+  }
+
+  Stack& target = network.decoder.emplace(Stack{blueprint.builder.begin_plan()});
+  attention.mask = Mask::kCausal;
+  attention.relative_bias = relative_bias(blueprint, decoder, attention.mask);
+  x = root.embed(tokens.table);
+  for (const Scope& layer : decoder.layers("block", decoder_layers)) {
+    target.hidden_states.push_back(x);
+    attention.cache_layer = layer.layer();
+    x = self_attention(layer / "layer.0", x, shape, attention);
+    x = cross_attention(layer / "layer.1", x, shape);
+    x = feed_forward(layer / "layer.2", x, shape);
+  }
+  if (network.generates() && config.get<bool>("scale_decoder_outputs", tied))
+    network.last_hidden_scale = std::sqrt(float(shape.hidden));
+  const Tensor norm = decoder.tensor("final_layer_norm.weight", {shape.hidden});
+  std::vector<float> scaled = norm.to_floats();
+  for (float& value : scaled) value /= network.last_hidden_scale;
+  const Weight weight = decoder.add(make_tensor(norm.name, norm.shape, scaled));
+  decoder_head(blueprint, x, tokens, [&](Value in) { return decoder.rms_norm(weight, in, shape.epsilon); });
+}
+
+}  // namespace plancha::models

@@ -1,0 +1,193 @@
+#include "plan/builder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "checkpoint/views.h"
+
+namespace plancha {
+
+Builder::Builder(std::string model, Tensors tensors, std::optional<Recipe> recipe)
+    : model_(std::move(model)), tensors_(std::move(tensors)), recipe_(recipe) {}
+
+Scope Builder::root() { return {*this, ""}; }
+
+Scope Builder::base(std::string_view prefix) { return root().has(prefix) ? root() / prefix : root(); }
+
+int Builder::begin_plan() {
+  program_.plans.emplace_back();
+  return int(program_.plans.size()) - 1;
+}
+
+int Builder::add_cache_layer(CacheLayer layer) {
+  if (layer.head_dim > kMaxHeadDim)
+    fail(ErrorKind::kUnsupported, "{}: heads are {} wide, and at most {} is supported", model_,
+         layer.head_dim, kMaxHeadDim);
+  program_.cache_layers.push_back(layer);
+  return int(program_.cache_layers.size()) - 1;
+}
+
+Scope Builder::adopt(std::string_view prefix, const Tensors& tensors) {
+  const Scope scope = root() / prefix;
+  for (const auto& [name, tensor] : tensors) tensors_.emplace(scope.path_ + name, tensor);
+  return scope;
+}
+
+void Builder::allow_unused(std::initializer_list<std::string_view> fragments) {
+  optional_.insert(optional_.end(), fragments.begin(), fragments.end());
+}
+
+Program Builder::finish() {
+  for (const auto& entry : tensors_) {
+    const std::string& name = entry.first;
+    const auto in_name = [&](const std::string& fragment) {
+      return name.find(fragment) != std::string::npos;
+    };
+    if (!used_.contains(name) && std::ranges::none_of(optional_, in_name))
+      fail(ErrorKind::kBadFile, "{}: the config has no use for the tensor {}", model_, name);
+  }
+  return std::move(program_);
+}
+
+Scope Scope::operator/(std::string_view name) const {
+  Scope inner = *this;
+  inner.path_ = fmt::format("{}{}.", path_, name);
+  return inner;
+}
+
+std::vector<Scope> Scope::layers(std::string_view name, int count) const {
+  std::vector<Scope> scopes;
+  for (int index = 0; index < count; ++index) {
+    scopes.push_back(*this / name / std::to_string(index));
+    scopes.back().layer_ = index;
+    scopes.back().layers_ = count;
+  }
+  return scopes;
+}
+
+bool Scope::has(std::string_view name) const {
+  const Tensors& tensors = builder_->tensors_;
+  const std::string path = path_ + std::string(name);
+  const auto inside = tensors.lower_bound(path + '.');
+  return tensors.contains(path) || (inside != tensors.end() && inside->first.starts_with(path + '.'));
+}
+
+Tensor Scope::tensor(std::string_view name, const std::vector<int64_t>& shape) const {
+  const std::string path = path_ + std::string(name);
+  const auto found = builder_->tensors_.find(path);
+  if (found == builder_->tensors_.end())
+    fail(ErrorKind::kBadFile, "{}: the tensor {} is missing", builder_->model_, path);
+  const Tensor& tensor = found->second;
+  const auto fits = [](int64_t wanted, int64_t size) { return size > 0 && (wanted == size || wanted == -1); };
+  if (!std::ranges::equal(shape, tensor.shape, fits))
+    fail(ErrorKind::kBadFile, "{}: the tensor {} has shape [{}], but the config implies [{}]",
+         builder_->model_, path, fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+  builder_->used_.insert(path);
+  return tensor;
+}
+
+Weight Scope::add(Tensor tensor, Role role) const {
+  if (role && builder_->recipe_)
+    tensor = builder_->recipe_->apply(tensor, {*role, std::max(layer_, 0), layers_});
+  builder_->program_.weights.push_back(std::move(tensor));
+  return Weight(builder_->program_.weights.size()) - 1;
+}
+
+Weight Scope::weight(std::string_view name, const std::vector<int64_t>& shape) const {
+  return add(tensor(name, shape));
+}
+
+int Scope::width(Value value) const { return plan().values[value].width; }
+
+Value Scope::new_value(Rows rows, int64_t width) const {
+  plan().values.push_back({rows, int(width)});
+  return Value(plan().values.size()) - 1;
+}
+
+void Scope::emit(Op op) const {
+  // Embeddings go with the first layer, and heads with the last.
+  std::vector<int>& layers = plan().layers;
+  layers.push_back(layer_ >= 0 ? layer_ : layers.empty() ? 0 : layers.back());
+  plan().ops.push_back(std::move(op));
+}
+
+Value Scope::embed(Weight tokens, std::optional<Weight> positions, std::optional<Weight> types) const {
+  const Value out = new_value(Rows::kTokens, builder_->program_.weights[tokens].columns());
+  emit(Embed{.out = out, .tokens = tokens, .positions = positions, .token_types = types});
+  return out;
+}
+
+Value Scope::rms_norm(Weight weight, Value in, float epsilon) const {
+  const Value out = like(in, width(in));
+  emit(Norm{.in = in, .out = out, .weight = weight, .epsilon = epsilon});
+  return out;
+}
+
+Value Scope::rms_norm(std::string_view name, Value in, float epsilon) const {
+  return rms_norm((*this / name).weight("weight", {width(in)}), in, epsilon);
+}
+
+Value Scope::layer_norm(std::string_view name, Value in, float epsilon) const {
+  const Scope norm = *this / name;
+  const bool tensorflow_names = norm.has("gamma");
+  const Weight weight = norm.weight(tensorflow_names ? "gamma" : "weight", {width(in)});
+  const Weight bias = norm.weight(tensorflow_names ? "beta" : "bias", {width(in)});
+  const Value out = like(in, width(in));
+  emit(Norm{.in = in, .out = out, .weight = weight, .bias = bias, .epsilon = epsilon, .centred = true});
+  return out;
+}
+
+Value Scope::linear(Linear::Segment segment, Value in) const {
+  const Value out = like(in, builder_->program_.weights[segment.matrix].rows());
+  emit(Linear{.in = in, .out = out, .segments = {segment}});
+  return out;
+}
+
+Value Scope::linear(std::initializer_list<Projection> projections, Value in,
+                    const LinearOptions& options) const {
+  Linear op{.in = in, .activation = options.activation, .gated = options.gated, .residual = options.residual};
+  int64_t outputs = 0;
+  for (const Projection& projection : projections) {
+    const Scope module = *this / projection.name;
+    const Tensor matrix = options.transposed
+                              ? transpose(module.tensor("weight", {width(in), projection.outputs}))
+                              : module.tensor("weight", {projection.outputs, width(in)});
+    op.segments.push_back({add(matrix, projection.role)});
+    if (options.bias) op.segments.back().bias = module.weight("bias", {projection.outputs});
+    outputs += projection.outputs;
+  }
+  op.out = like(in, options.gated ? outputs / 2 : outputs);
+  emit(op);
+  return op.out;
+}
+
+void Scope::store(Value in, int cache_layer) const {
+  emit(RopeStore{.in = in, .heads = 0, .cache_layer = cache_layer});
+}
+
+Value Scope::attention(Value in, const AttentionOptions& options) const {
+  const int head_dim = builder_->program_.cache_layers[options.cache_layer].head_dim;
+  Value queries = in;
+  if (options.mask != Mask::kCross) {
+    queries = like(in, int64_t(options.heads) * head_dim);
+    emit(RopeStore{in, queries, options.heads, options.cache_layer, options.rotate, options.query_norm,
+                   options.key_norm, options.epsilon});
+  }
+  const Value out = like(in, width(queries));
+  emit(Attention{queries, out, options.heads, options.cache_layer, options.mask,
+                 options.scale.value_or(1 / std::sqrt(float(head_dim))), options.relative_bias});
+  return out;
+}
+
+Value Scope::select(Value in, Pooling pooling) const {
+  const Value out = new_value(Rows::kOutputs, width(in));
+  emit(Select{in, out, pooling});
+  return out;
+}
+
+void Scope::sample(Value logits) const { emit(Sample{logits}); }
+
+}  // namespace plancha

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/recipe.h"
+#include "plan/program.h"
+
+namespace plancha {
+
+class Scope;
+
+/// Writes a Program from a checkpoint's tensors. Each is declared with its shape where it is used, so that
+/// one that is missing, misshapen or left over is an error.
+class Builder {
+ public:
+  Builder(std::string model, Tensors tensors, std::optional<Recipe> recipe);
+
+  Scope root();
+  /// The base model, whose tensors a file may or may not put under `prefix`.
+  Scope base(std::string_view prefix);
+  /// Ops go to a new plan from here on. Returns its index.
+  int begin_plan();
+  int add_cache_layer(CacheLayer layer);
+  /// Tensors that are not the checkpoint's own, such as those of a sentence-transformers module.
+  Scope adopt(std::string_view prefix, const Tensors& tensors);
+  /// Tensors whose names hold any of these may stay unused.
+  void allow_unused(std::initializer_list<std::string_view> fragments);
+  Program finish();
+
+ private:
+  friend class Scope;
+
+  std::string model_;
+  Tensors tensors_;
+  std::optional<Recipe> recipe_;
+  std::set<std::string> used_;
+  std::vector<std::string> optional_;
+  Program program_;
+};
+
+/// A matrix's role for --quantize. One without a role keeps its format.
+using Role = std::optional<WeightRole::Kind>;
+
+struct LinearOptions {
+  bool bias = false;
+  Activation activation = Activation::kNone;
+  bool gated = false;
+  std::optional<Value> residual;
+  bool transposed = false;  // stored [inputs, outputs], as GPT-2's Conv1D is
+};
+
+struct Projection {
+  std::string_view name;
+  int outputs;
+  Role role = WeightRole::kOther;
+};
+
+struct AttentionOptions {
+  int heads;
+  int cache_layer;
+  Mask mask;
+  std::optional<float> scale;  // by default 1 / sqrt(head_dim)
+  bool rotate = false;
+  std::optional<Weight> query_norm, key_norm;
+  float epsilon = 0;
+  std::optional<Weight> relative_bias;
+};
+
+/// A module of the model: names are relative to its path.
+class Scope {
+ public:
+  Scope operator/(std::string_view name) const;
+  /// "name.0" to "name.(count - 1)".
+  std::vector<Scope> layers(std::string_view name, int count) const;
+  int layer() const { return layer_; }
+
+  /// Whether there is a tensor of this name, or any under it.
+  bool has(std::string_view name) const;
+  /// A size of -1 in `shape` matches any.
+  Tensor tensor(std::string_view name, const std::vector<int64_t>& shape) const;
+  Weight add(Tensor tensor, Role role = {}) const;
+  Weight weight(std::string_view name, const std::vector<int64_t>& shape) const;
+  int width(Value value) const;
+
+  Value embed(Weight tokens, std::optional<Weight> positions = {}, std::optional<Weight> types = {}) const;
+  Value rms_norm(Weight weight, Value in, float epsilon) const;
+  Value rms_norm(std::string_view name, Value in, float epsilon) const;
+  Value layer_norm(std::string_view name, Value in, float epsilon) const;
+  Value linear(Linear::Segment segment, Value in) const;
+  Value linear(std::initializer_list<Projection> projections, Value in,
+               const LinearOptions& options = {}) const;
+  /// Puts the keys and values that `in` holds in the cache.
+  void store(Value in, int cache_layer) const;
+  /// `in` holds queries, keys and values; for cross-attention, only queries.
+  Value attention(Value in, const AttentionOptions& options) const;
+  Value select(Value in, Pooling pooling = Pooling::kMean) const;
+  void sample(Value logits) const;
+
+ private:
+  friend class Builder;
+  Scope(Builder& builder, std::string path) : builder_(&builder), path_(std::move(path)) {}
+
+  Plan& plan() const { return builder_->program_.plans.back(); }
+  Value new_value(Rows rows, int64_t width) const;
+  Value like(Value other, int64_t width) const { return new_value(plan().values[other].rows, width); }
+  void emit(Op op) const;
+
+  Builder* builder_;
+  std::string path_;  // empty, or ending in a dot
+  int layer_ = -1, layers_ = 1;
+};
+
+}  // namespace plancha
