@@ -3,5 +3,6 @@
 // The whole C++ API. plancha.h is the C one.
 #include "plancha/encoders.h"
 #include "plancha/error.h"
+#include "plancha/files.h"
 #include "plancha/llm.h"
 #include "plancha/measure.h"

@@ -124,6 +124,10 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void AtomicFile::rewrite_start(std::string_view text) {
+  if (pwrite(descriptor_, text.data(), text.size(), 0) != std::ssize(text)) fail_on(path_, "write");
+}
+
 void AtomicFile::commit() {
   if (fsync(descriptor_) != 0 || rename(partial_.c_str(), path_.c_str()) != 0) fail_on(path_, "write");
 }

@@ -56,6 +56,8 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Replaces the first bytes written, such as a header whose count is known only at the end.
+  void rewrite_start(std::string_view text);
   void commit();
 
  private:

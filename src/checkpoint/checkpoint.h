@@ -34,12 +34,13 @@ struct Checkpoint {
 };
 
 struct OpenOptions {
-  bool weights = true;  // false: `tensors` may be empty, and safetensors files are not downloaded
-  std::string revision = "main";
+  bool weights = true;    // false: `tensors` may be empty, and safetensors files are not downloaded
+  bool pickles = false;   // for locate_model: with no safetensors, download pytorch_model.bin
   FileProgress progress;  // of downloads
 };
 
 /// `model` is a folder, a .gguf file, a Hub id, or "id:QUANT" for a GGUF file on the Hub.
+/// An id may end in "@REVISION": a branch, a tag or a commit.
 Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options = {});
 
 }  // namespace plancha

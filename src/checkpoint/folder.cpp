@@ -79,7 +79,7 @@ FileNames shard_files(const Config& index) {
 }
 
 void refuse_weights(std::string_view model, const FileNames& files) {
-  if (files.contains("pytorch_model.bin") || files.contains("pytorch_model.bin.index.json"))
+  if (files.contains(kPickleFile) || files.contains(kPickleIndexFile))
     fail(ErrorKind::kUnsupported,
          "{} has its weights only as pytorch_model.bin: convert it with "
          "'optimum-grilly-export --model {} --output DIR', which needs PyTorch",

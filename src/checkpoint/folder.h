@@ -11,6 +11,8 @@ using FileNames = std::set<std::string, std::less<>>;
 
 constexpr std::string_view kConfigFile = "config.json", kGrillyConfigFile = "grilly_config.json";
 constexpr std::string_view kWeightsFile = "model.safetensors", kIndexFile = "model.safetensors.index.json";
+constexpr std::string_view kPickleFile = "pytorch_model.bin",
+                           kPickleIndexFile = "pytorch_model.bin.index.json";
 
 /// Whether a name from a stranger stays inside the folder that it is joined to.
 bool stays_inside(std::string_view name);

@@ -67,10 +67,13 @@ fs::path fetch_gguf(Repository& repository, const std::string& quant) {
   return repository.snapshot() / matches[0];
 }
 
-fs::path fetch_folder(Repository& repository, bool need_weights) {
+fs::path fetch_folder(Repository& repository, const OpenOptions& options) {
   const FileNames& files = repository.files();
-  const bool single = files.contains(kWeightsFile), sharded = files.contains(kIndexFile);
-  if (!single && !sharded && need_weights) refuse_weights(repository.id(), files);
+  const std::array candidates = {kWeightsFile, kIndexFile, kPickleFile, kPickleIndexFile};
+  const auto readable = std::span(candidates).first(options.pickles ? 4 : 2);
+  const auto weights =
+      std::ranges::find_if(readable, [&](std::string_view file) { return files.contains(file); });
+  if (options.weights && weights == readable.end()) refuse_weights(repository.id(), files);
   const bool exported = !files.contains(kConfigFile) && files.contains(kGrillyConfigFile);
   repository.fetch(std::string(exported ? kGrillyConfigFile : kConfigFile));
   for (const std::string& file : tokenizer_files(files)) repository.fetch(file);
@@ -81,21 +84,22 @@ fs::path fetch_folder(Repository& repository, bool need_weights) {
     return folder.read_config(file);
   };
   for (const std::string& file : settings_files(files, fetch_config("modules.json"))) repository.fetch(file);
-  if (need_weights)
-    for (const std::string& file :
-         single ? FileNames{std::string(kWeightsFile)} : shard_files(*fetch_config(kIndexFile)))
-      repository.fetch(file);
+  if (options.weights) {
+    repository.fetch(std::string(*weights));
+    if (weights->ends_with(".json"))
+      for (const std::string& shard : shard_files(*fetch_config(*weights))) repository.fetch(shard);
+  }
   return repository.snapshot();
 }
 
-fs::path locate_on_hub(const std::string& id, const std::string& quant, const OpenOptions& options) {
-  Repository repository(id, options.revision, options.progress);
+fs::path locate_on_hub(const std::string& id, const std::string& revision, const std::string& quant,
+                       const OpenOptions& options) {
+  Repository repository(id, revision, options.progress);
   const auto fetch_all = [&] {
     const FileNames& files = repository.files();
     const bool only_gguf =
         !files.contains(kWeightsFile) && !files.contains(kIndexFile) && !gguf_models(files).empty();
-    return !quant.empty() || only_gguf ? fetch_gguf(repository, quant)
-                                       : fetch_folder(repository, options.weights);
+    return !quant.empty() || only_gguf ? fetch_gguf(repository, quant) : fetch_folder(repository, options);
   };
 
   std::optional<fs::path> cached;
@@ -122,14 +126,20 @@ fs::path locate_on_hub(const std::string& id, const std::string& quant, const Op
 
 fs::path locate_model(const std::string& model, const OpenOptions& options) {
   if (std::error_code unreadable; fs::exists(model, unreadable)) return model;
-  const size_t colon = model.find(':');
-  const std::string id = model.substr(0, colon), quant = colon == model.npos ? "" : model.substr(colon + 1);
+  std::string id = model;
+  const auto cut_after = [&](char mark, const char* otherwise) {
+    const size_t at = id.find(mark);
+    std::string rest = at == id.npos ? otherwise : id.substr(at + 1);
+    id = id.substr(0, at);
+    return rest;
+  };
+  const std::string quant = cut_after(':', ""), revision = cut_after('@', "main");
   if (!is_hub_id(id))
     fail(ErrorKind::kNotFound, "model '{}' was not found: it is no file, folder or Hub id", model);
-  if (options.revision.empty() || !stays_inside(options.revision))
-    fail(ErrorKind::kInvalidArgument, "'{}' is not a revision", options.revision);
+  if (revision.empty() || !stays_inside(revision))
+    fail(ErrorKind::kInvalidArgument, "'{}' is not a revision", revision);
   try {
-    return locate_on_hub(id, quant, options);
+    return locate_on_hub(id, revision, quant, options);
   } catch (const fs::filesystem_error& error) {
     fail(ErrorKind::kIo, "cannot use the cache at {}: {}", error.path1().string(), error.code().message());
   }

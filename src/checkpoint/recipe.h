@@ -17,6 +17,8 @@ class Recipe {
   /// "q8_0", "q4_0" or "q4_k_m", in either case.
   explicit Recipe(std::string_view name);
 
+  /// The format of most matrices.
+  Format base() const { return base_; }
   /// A float matrix [outputs, inputs], quantised as it is read. Other tensors come back as they are.
   Tensor apply(const Tensor& tensor, WeightRole role) const;
 

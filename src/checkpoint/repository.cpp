@@ -92,7 +92,7 @@ void Repository::connect(std::chrono::milliseconds time_limit) {
 
 void Repository::remember() const {
   const fs::path reference = root_ / "refs" / revision_;
-  if (pinned() || first_word(reference) == commit_) return;
+  if (revision_ == commit_ || first_word(reference) == commit_) return;
   fs::create_directories(reference.parent_path());
   AtomicFile file(reference);
   file.write(commit_);

@@ -20,8 +20,7 @@ class Repository {
   const std::string& id() const { return id_; }
   const FileNames& files() const { return files_; }
   std::filesystem::path snapshot() const { return root_ / "snapshots" / commit_; }
-  /// Whether the revision is a commit, which never changes.
-  bool pinned() const { return revision_ == commit_; }
+
   /// The path of one of files(), downloaded if need be.
   std::filesystem::path fetch(const std::string& name);
 

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "plancha/types.h"
+
+// A model's files, with no device involved.
+namespace plancha {
+
+struct PullOptions {
+  bool pytorch = false;  // if there are no safetensors files, take pytorch_model.bin, which only torch reads
+  ProgressCallback progress;
+};
+
+/// Downloads what the cache lacks of a model, and returns the path of its folder or GGUF file.
+std::string pull(const std::string& model, const PullOptions& options = {});
+
+struct ExportOptions {
+  std::string dtype;     // "float32", "float16" or "bfloat16"; empty keeps what is stored
+  std::string quantize;  // "q8_0", "q4_0" or "q4_k_m"; for a GGUF file
+  bool tokenizer = true;
+  std::string config;              // if given, the text of a config.json to use instead of the model's
+  std::span<const Array> weights;  // likewise
+  ProgressCallback progress;
+};
+
+/// Writes a GGUF file if `output` ends in .gguf, else a self-contained folder. Files appear whole or not at
+/// all, and others in the folder are left alone. `model` may be empty if the options have config and weights.
+void export_model(const std::string& model, const std::string& output, const ExportOptions& options = {});
+
+/// Calls `visit` with each float tensor of a .safetensors file or a model. Quantised ones come as float32.
+/// The array's data is valid during the call.
+void read_weights(const std::string& path, const std::function<void(const Array&)>& visit);
+/// Writes a .safetensors file.
+void write_weights(const std::string& path, std::span<const Array> weights);
+
+/// Between the text of a config.json and that of a grilly_config.json.
+std::string to_grilly_config(const std::string& config);
+std::string from_grilly_config(const std::string& grilly_config);
+/// The JSON list that a grilly_config.json's model_type and architecture imply for its layer_map.
+std::string grilly_layers(const std::string& grilly_config);
+
+}  // namespace plancha
