@@ -68,6 +68,18 @@ bool is_space(char32_t character) {
   return character == 0x85 || in_categories(character, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
+size_t leading_space(std::string_view text) {
+  size_t size = 0;
+  for (size_t at = 0; at < text.size() && is_space(next_character(text, at));) size = at;
+  return size;
+}
+
+size_t trailing_space(std::string_view text) {
+  size_t size = 0;
+  for (size_t at = text.size(); at > 0 && is_space(previous_character(text, at));) size = text.size() - at;
+  return size;
+}
+
 bool is_number(char32_t character) {
   if (character < 0x80) return character >= '0' && character <= '9';
   return in_categories(character, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);

@@ -41,6 +41,9 @@ inline char32_t previous_character(std::string_view text, size_t& at) {
 void append_character(std::string& text, char32_t character);
 
 bool is_space(char32_t character);
+/// How many bytes of white space a text starts or ends with.
+size_t leading_space(std::string_view text);
+size_t trailing_space(std::string_view text);
 bool is_number(char32_t character);
 /// Unicode's punctuation, and ASCII's symbols too.
 bool is_punctuation(char32_t character);

@@ -1,0 +1,228 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "text/stream_decoder.h"
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/unicode.h"
+#include "text/tokenizer/word_model.h"
+
+namespace plancha::text {
+namespace {
+
+constexpr size_t kMaxTextBytes = size_t(1) << 28;
+
+/// Steps that each lengthen a text would together take exponential time. NFKC's worst is 11 times.
+void check_growth(size_t before, size_t after) {
+  if (after > 32 * before + 256)
+    fail(ErrorKind::kBadFile, "the tokenizer's steps make a text over 32 times longer");
+}
+
+/// How many tokens of each text stay: the longer one loses them until both are as long.
+std::pair<size_t, size_t> truncated_sizes(size_t first, size_t second, size_t room) {
+  if (first + second <= room) return {first, second};
+  const size_t shorter = std::min({first, second, room / 2});
+  return first > second ? std::pair(room - shorter, shorter) : std::pair(shorter, room - shorter);
+}
+
+std::unique_ptr<WordModel> make_model(const ModelDescription& model) {
+  if (model.tokens.size() == 0) fail(ErrorKind::kBadFile, "the vocabulary is empty");
+  if (model.kind == ModelDescription::Kind::kBpe) return make_bpe(model);
+  return model.kind == ModelDescription::Kind::kUnigram ? make_unigram(model) : make_word_piece(model);
+}
+
+}  // namespace
+
+struct Tokenizer::Pipeline {
+  explicit Pipeline(Description from) : description(std::move(from)) {
+    naming_file(description.file, [&] {
+      for (const Config& step : description.normalizers)
+        normalizers.push_back(make_normalizer(step, description.charsmap));
+      pre_tokenizers = make_pre_tokenizers(description.pre_tokenizers);
+      model = make_model(description.model);
+      decoders = make_decoders(description.decoders);
+      index_added_tokens();
+    });
+  }
+
+  void index_added_tokens() {
+    size = description.model.tokens.size();
+    std::vector<AddedToken> raw, normalized, special;
+    for (const AddedToken& token : description.added) {
+      check_token(token.id, token.text);
+      size = std::max(size, token.id + 1);
+      added_by_id[token.id] = added_by_text[token.text] = &token;
+      if (token.special) special.push_back(token);
+      (token.normalized ? normalized : raw).push_back(token);
+      if (token.normalized) normalized.back().text = normalize(token.text);
+    }
+    raw_tokens = AddedTokenFinder(std::move(raw));
+    normalized_tokens = AddedTokenFinder(std::move(normalized));
+    special_tokens = AddedTokenFinder(std::move(special));
+  }
+
+  std::string normalize(std::string_view text) const {
+    std::string result(text);
+    for (const Normalizer& normalizer : normalizers) {
+      result = normalizer(result);
+      check_growth(text.size(), result.size());
+    }
+    return result;
+  }
+
+  Words split_words(std::string text, bool starts_text, size_t original_size) const {
+    Words words{std::move(text), {}, starts_text};
+    words.end_word();
+    for (const PreTokenizer& stage : pre_tokenizers) {
+      Words next{.starts_text = words.starts_text};
+      next.text.reserve(words.text.size());
+      words.for_each([&](std::string_view word, bool first) { stage(word, first, next); });
+      words = std::move(next);
+      check_growth(original_size, words.text.size());
+    }
+    return words;
+  }
+
+  std::vector<int32_t> tokenize(std::string_view text, bool quoted) const {
+    if (text.size() > kMaxTextBytes)
+      fail(ErrorKind::kInvalidArgument, "the text is over {} MiB", kMaxTextBytes >> 20);
+    if (!is_utf8(text)) fail(ErrorKind::kInvalidArgument, "the text is not valid UTF-8");
+    std::vector<int32_t> ids;
+    raw_tokens.split(text, quoted, ids, [&](std::string_view raw) {
+      const std::string normal = normalize(raw);
+      normalized_tokens.split(normal, quoted, ids, [&](std::string_view part) {
+        const bool starts_text = raw.data() == text.data() && part.data() == normal.data();
+        model->encode(split_words(quoted ? unquote(part) : std::string(part), starts_text, part.size()), ids);
+      });
+    });
+    return ids;
+  }
+
+  Encoding lay_out(const std::vector<LayoutPart>& layout, std::span<const int32_t> first,
+                   std::span<const int32_t> second, const EncodeOptions& options) const {
+    if (options.max_length > 0) {
+      const auto is_special = [&](LayoutPart part) { return part.token >= 0 && options.add_special_tokens; };
+      const auto specials = std::ranges::count_if(layout, is_special);
+      if (specials > options.max_length) {
+        fail(ErrorKind::kInvalidArgument, "a length of {} cannot hold {} special tokens", options.max_length,
+             specials);
+      }
+      const auto [first_size, second_size] =
+          truncated_sizes(first.size(), second.size(), options.max_length - specials);
+      first = description.truncate_left ? first.last(first_size) : first.first(first_size);
+      second = description.truncate_left ? second.last(second_size) : second.first(second_size);
+    }
+    Encoding encoding;
+    for (const auto [token, type_id] : layout) {
+      const std::span<const int32_t> text = token == LayoutPart::kFirstText ? first : second;
+      if (token < 0) encoding.ids.insert(encoding.ids.end(), text.begin(), text.end());
+      if (token >= 0 && options.add_special_tokens) encoding.ids.push_back(token);
+      encoding.type_ids.resize(encoding.ids.size(), type_id);
+    }
+    return encoding;
+  }
+
+  Description description;
+  std::vector<Normalizer> normalizers;
+  std::vector<PreTokenizer> pre_tokenizers;
+  std::unique_ptr<WordModel> model;
+  std::vector<Decoder> decoders;
+  AddedTokenFinder raw_tokens, normalized_tokens, special_tokens;
+  std::unordered_map<int32_t, const AddedToken*> added_by_id;
+  std::unordered_map<std::string_view, const AddedToken*> added_by_text;
+  int size = 0;
+};
+
+Tokenizer::Tokenizer(const Checkpoint& checkpoint)
+    : pipeline_(std::make_unique<Pipeline>(checkpoint.vocabulary ? read_gguf_tokenizer(*checkpoint.vocabulary)
+                                                                 : read_hub_tokenizer(checkpoint))) {}
+
+Tokenizer::~Tokenizer() = default;
+
+bool Tokenizer::exists(const Checkpoint& checkpoint) {
+  return checkpoint.vocabulary || checkpoint.find_file("tokenizer.json") ||
+         checkpoint.find_file("vocab.txt") || checkpoint.find_file("merges.txt");
+}
+
+Encoding Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  return pipeline_->lay_out(pipeline_->description.single, pipeline_->tokenize(text, options.quoted), {},
+                            options);
+}
+
+Encoding Tokenizer::encode_pair(std::string_view first, std::string_view second,
+                                const EncodeOptions& options) const {
+  return pipeline_->lay_out(pipeline_->description.pair, pipeline_->tokenize(first, options.quoted),
+                            pipeline_->tokenize(second, options.quoted), options);
+}
+
+std::string Tokenizer::quote(std::string_view text) const { return pipeline_->special_tokens.quote(text); }
+
+std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
+  StreamDecoder stream(*this);
+  std::string text;
+  for (const int32_t id : ids) {
+    if (!skip_special_tokens || !is_special(id)) text += stream.push(id);
+  }
+  return text + stream.finish();
+}
+
+std::string Tokenizer::token_bytes(int32_t id, bool starts_text) const {
+  const auto added = pipeline_->added_by_id.find(id);
+  std::string bytes(added == pipeline_->added_by_id.end() ? pipeline_->description.model.tokens[id]
+                                                          : added->second->text);
+  const size_t size = bytes.size();
+  if (size == 0) return bytes;
+  for (const Decoder& decoder : pipeline_->decoders) {
+    bytes = decoder(std::move(bytes), starts_text);
+    check_growth(size, bytes.size());
+  }
+  return bytes;
+}
+
+bool Tokenizer::cleans_up_spaces() const { return pipeline_->description.clean_up_spaces; }
+
+int Tokenizer::size() const { return pipeline_->size; }
+
+std::optional<int32_t> Tokenizer::find(std::string_view token) const {
+  const auto added = pipeline_->added_by_text.find(token);
+  if (added != pipeline_->added_by_text.end()) return added->second->id;
+  const int32_t id = pipeline_->description.model.tokens.find(token);
+  return id == kNoToken ? std::nullopt : std::optional(id);
+}
+
+bool Tokenizer::is_special(int32_t id) const {
+  const auto added = pipeline_->added_by_id.find(id);
+  return added != pipeline_->added_by_id.end() && added->second->special;
+}
+
+const std::map<std::string, std::string>& Tokenizer::special_tokens() const {
+  return pipeline_->description.special_tokens;
+}
+
+const std::map<std::string, std::string>& Tokenizer::chat_templates() const {
+  return pipeline_->description.chat_templates;
+}
+
+std::vector<int32_t> Tokenizer::turn_end_tokens() const {
+  std::vector<int32_t> ids = pipeline_->description.turn_ends;
+  const auto add = [&](std::string_view token) {
+    const std::optional<int32_t> id = find(token);
+    if (id && std::ranges::count(ids, *id) == 0) ids.push_back(*id);
+  };
+  if (special_tokens().contains("eos_token")) add(special_tokens().at("eos_token"));
+  for (const auto& [name, source] : chat_templates()) {
+    for (const char* token :
+         {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<|end_of_turn|>"}) {
+      if (source.find(token) != std::string::npos) add(token);
+    }
+  }
+  return ids;
+}
+
+std::optional<int> Tokenizer::model_max_length() const { return pipeline_->description.max_length; }
+
+GgufVocabulary Tokenizer::to_gguf() const { return write_gguf_tokenizer(pipeline_->description); }
+
+}  // namespace plancha::text
