@@ -6,7 +6,7 @@
 
 #include "plancha/chat.h"
 
-namespace plancha {
+namespace plancha::text {
 
 enum class ToolSyntax {
   kNone,
@@ -15,6 +15,11 @@ enum class ToolSyntax {
   kMistralList,   // [TOOL_CALLS][{"name": "f", "arguments": {}}]
   kMistralNamed,  // [TOOL_CALLS]f[ARGS]{}
 };
+
+/// What comes before a reply's first call.
+std::string_view call_opening(ToolSyntax syntax);
+/// Whether a name can stand without quotes, as in kMistralNamed.
+bool is_function_name(std::string_view name);
 
 /// How a reply marks its reasoning and its calls.
 struct ReplyFormat {
@@ -48,4 +53,4 @@ class ReplyParser {
   std::unique_ptr<Machine> machine_;
 };
 
-}  // namespace plancha
+}  // namespace plancha::text

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -8,11 +9,7 @@
 #include "plancha/chat.h"
 #include "text/chat/reply_parser.h"
 
-namespace plancha {
-
-namespace jinja {
-class Template;
-}
+namespace plancha::text {
 
 /// All that the engine needs to answer a conversation.
 struct ChatPrompt {
@@ -21,23 +18,31 @@ struct ChatPrompt {
   ReplyFormat format;  // for each reply's ReplyParser
 };
 
+/// Keeps the special tokens in a message from being read as such.
+using Quote = std::function<std::string(std::string_view)>;
+
 /// A model's Jinja chat template. Cheap to copy, and safe from several threads.
 class ChatTemplate {
  public:
-  /// special_tokens maps "bos_token" and the like to their text.
-  ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
+  /// `sources` has "default", and may have "tool_use" for conversations with tools.
+  /// `special_tokens` maps "bos_token" and the like to their text.
+  ChatTemplate(const std::map<std::string, std::string>& sources,
+               std::map<std::string, std::string> special_tokens);
 
   /// What transformers' apply_chat_template gives for the same messages, tools and variables.
   std::string render(const Conversation& conversation, bool add_generation_prompt) const;
 
   /// Checks a conversation, brings OpenAI's shapes to those that templates expect, and applies tool_choice:
   /// a forced call is opened in the prompt and finished under a schema. `schema` is the caller's own.
-  ChatPrompt prepare(const Conversation& conversation, std::string_view schema = {}) const;
+  ChatPrompt prepare(const Conversation& conversation, std::string_view schema = {},
+                     const Quote& quote = {}) const;
 
  private:
-  std::shared_ptr<const jinja::Template> program_;
+  struct Variant;
+  const Variant& variant(bool has_tools) const;
+
+  std::shared_ptr<const Variant> default_, tool_use_;
   std::map<std::string, std::string> special_tokens_;
-  ReplyFormat format_;
 };
 
-}  // namespace plancha
+}  // namespace plancha::text

@@ -1,0 +1,2 @@
+add_subdirectory(jinja)
+plancha_module(chat plancha_jinja)

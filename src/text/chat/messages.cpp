@@ -1,0 +1,148 @@
+#include "text/chat/messages.h"
+
+#include "text/chat/jinja/json.h"
+#include "text/chat/jinja/operators.h"
+#include "text/chat/jinja/strings.h"
+
+namespace plancha::text {
+namespace {
+
+using jinja::Dict;
+using jinja::List;
+using jinja::Type;
+using jinja::Value;
+
+/// `where` names the value in the error.
+const Value& require(const Value& value, Type type, const std::string& where) {
+  if (value.is(type)) return value;
+  fail(ErrorKind::kInvalidArgument, "'{}' must be {}", where,
+       type == Type::kText   ? "a string"
+       : type == Type::kList ? "a list"
+                             : "an object");
+}
+
+Value short_id(const Value& id) { return jinja::slice("000000000" + id.str(), -9, nullptr, nullptr); }
+
+Value content_text(const Value& content, const std::string& where) {
+  if (!content.is(Type::kList)) return require(content, Type::kText, where);
+  std::string text;
+  for (size_t i = 0; i < content.length(); ++i) {
+    const std::string place = fmt::format("{}[{}]", where, i);
+    const Dict& part = require(content.array()[i], Type::kDict, place).dict();
+    const std::string type = require(part.get("type"), Type::kText, place + ".type").text();
+    if (type != "text" && type != "refusal") {
+      fail(ErrorKind::kUnsupported, "'{}' has the type {}; only text is supported", place,
+           jinja::text_repr(type));
+    }
+    text.append(i > 0 ? "\n" : "").append(require(part.get(type), Type::kText, place + "." + type).text());
+  }
+  return text;
+}
+
+Value normalise_call(const Value& given, const std::string& where, const MessageStyle& style) {
+  Dict call = require(given, Type::kDict, where).dict();
+  const Dict source = require(call.get("function"), Type::kDict, where + ".function").dict();
+  Value arguments = source.get("arguments");
+  if (!arguments.truth()) arguments = Dict();
+  if (arguments.is_text()) arguments = jinja::parse_json(arguments.text()).value_or(arguments);
+  Dict function;
+  function.set("name", require(source.get("name"), Type::kText, where + ".function.name"));
+  function.set("arguments", arguments);
+  call.set("function", std::move(function));
+  if (style.short_ids) call.set("id", short_id(call.get("id")));
+  return call;
+}
+
+Value normalise_message(const Value& given, const std::string& where, const MessageStyle& style) {
+  Dict message;
+  for (const auto& [key, value] : require(given, Type::kDict, where).dict().entries()) {
+    if (value.is_nothing() || (key == "tool_calls" && value == List())) continue;
+    message.set(key == "reasoning" ? "reasoning_content" : key, value);
+  }
+  const std::string role = require(message.get("role"), Type::kText, where + ".role").text();
+  if (role == "developer" && !style.knows_developer) message.set("role", "system");
+  if (role == "assistant" && message.find("content") == nullptr) message.set("content", "");
+  message.set("content", content_text(message.get("content"), where + ".content"));
+  if (const Value* calls = message.find("tool_calls")) {
+    List list;
+    for (const Value& call : require(*calls, Type::kList, where + ".tool_calls").array()) {
+      list.push_back(normalise_call(call, fmt::format("{}.tool_calls[{}]", where, list.size()), style));
+    }
+    message.set("tool_calls", std::move(list));
+  }
+  if (style.short_ids && role == "tool") message.set("tool_call_id", short_id(message.get("tool_call_id")));
+  return role == "system" || role == "developer" ? Value(std::move(message))
+                                                 : quote_strings(std::move(message), style.quote);
+}
+
+Value plain_message(const Value& role, std::string content) {
+  Dict message;
+  message.set("role", role);
+  message.set("content", std::move(content));
+  return message;
+}
+
+std::string describe_tools(const List& tools) {
+  std::string text = "These functions are available:\n<tools>\n";
+  for (const Value& tool : tools) text += jinja::to_json(tool) + "\n";
+  return text +
+         "</tools>\nTo call one, reply with:\n<tool_call>\n{\"name\": NAME, \"arguments\": "
+         "{...}}\n</tool_call>";
+}
+
+}  // namespace
+
+List normalise_messages(const Value& messages, const MessageStyle& style) {
+  if (!messages.truth()) fail(ErrorKind::kInvalidArgument, "'messages' must have at least one message");
+  List result;
+  for (const Value& message : messages.array()) {
+    result.push_back(normalise_message(message, fmt::format("messages[{}]", result.size()), style));
+  }
+  return result;
+}
+
+Value quote_strings(const Value& value, const Quote& quote) {
+  if (!quote) return value;
+  if (value.is_text()) return quote(value.text());
+  if (value.is(Type::kList)) {
+    List list;
+    for (const Value& element : value.array()) list.push_back(quote_strings(element, quote));
+    return list;
+  }
+  if (!value.is(Type::kDict)) return value;
+  Dict dict;
+  for (const auto& [key, element] : value.dict().entries())
+    dict.set(quote_strings(key, quote), quote_strings(element, quote));
+  return dict;
+}
+
+List with_tools_as_text(const List& messages, const Value& tools) {
+  const auto field = [&](size_t index, const char* name) { return messages[index].dict().get(name); };
+  List result;
+  size_t i = 0;
+  if (tools.truth()) {
+    const std::string system = field(0, "role") == "system" ? field(i++, "content").text() + "\n\n" : "";
+    result.push_back(plain_message("system", system + describe_tools(tools.array())));
+  }
+  while (i < messages.size()) {
+    std::string text;
+    const auto add_block = [&](std::string_view tag, const std::string& body) {
+      text += fmt::format("{0}<{1}>\n{2}\n</{1}>", text.empty() ? "" : "\n", tag, body);
+    };
+    if (field(i, "role") == "tool") {
+      while (i < messages.size() && field(i, "role") == "tool")
+        add_block("tool_response", field(i++, "content").text());
+      result.push_back(plain_message("user", std::move(text)));
+    } else if (field(i, "tool_calls").truth()) {
+      text = field(i, "content").text();
+      for (const Value& call : field(i, "tool_calls").elements())
+        add_block("tool_call", jinja::to_json(call.dict().get("function")));
+      result.push_back(plain_message(field(i++, "role"), std::move(text)));
+    } else {
+      result.push_back(messages[i++]);
+    }
+  }
+  return result;
+}
+
+}  // namespace plancha::text

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "text/chat/jinja/value.h"
+#include "text/chat/template.h"
+
+namespace plancha::text {
+
+struct MessageStyle {
+  bool knows_developer = false;  // if not, that role becomes "system"
+  bool short_ids = false;        // Mistral's templates take only call ids of nine characters
+  Quote quote;
+};
+
+/// OpenAI's messages as templates expect them: content is a string, a call's arguments are an object, and
+/// there are no nulls. All but system messages are quoted.
+jinja::List normalise_messages(const jinja::Value& messages, const MessageStyle& style);
+
+/// Quotes each string in a JSON value.
+jinja::Value quote_strings(const jinja::Value& value, const Quote& quote);
+
+/// For a template with no tool syntax that we can read: the system message describes the tools, if any, and
+/// earlier calls and results become text, all in Hermes' syntax.
+jinja::List with_tools_as_text(const jinja::List& messages, const jinja::Value& tools);
+
+}  // namespace plancha::text
