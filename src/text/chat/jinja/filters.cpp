@@ -126,7 +126,7 @@ Value tojson(Input input, Given given) {
   JsonStyle style{.ensure_ascii = is_on(ensure_ascii), .sort_keys = is_on(sort_keys)};
   if (is_set(width)) {
     style.indent = indentation(*width);
-    style.comma = ",";
+    style.comma.pop_back();
   }
   if (is_set(separators)) {
     style.comma = item(*separators, 0).text();
