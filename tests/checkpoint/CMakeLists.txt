@@ -1,0 +1,1 @@
+plancha_test(checkpoint plancha_checkpoint)
