@@ -1,0 +1,8 @@
+plancha_module(api plancha_text)
+foreach(module chat models engine backends)
+  if(TARGET plancha_${module})
+    target_link_libraries(plancha_api PUBLIC plancha_${module})
+  endif()
+endforeach()
+target_compile_definitions(plancha_api PRIVATE PLANCHA_VERSION="${PROJECT_VERSION}")
+add_subdirectory(c)

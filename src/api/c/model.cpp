@@ -1,0 +1,116 @@
+#include "api/c/model.h"
+
+#include "api/c/options.h"
+#include "api/c/results.h"
+
+using namespace plancha;
+using namespace plancha::c;
+
+const Model& plancha::c::bare(const plancha_model* model) {
+  return std::visit(
+      []<class Front>(const Front& front) -> const Model& {
+        if constexpr (std::is_same_v<Front, Model>) {
+          return front;
+        } else {
+          return front.model();
+        }
+      },
+      required(model, "model")->front);
+}
+
+namespace {
+
+template <class Text>
+plancha_result embed(const plancha_model* model, const std::vector<Text>& texts, const char* json,
+                     const Listener& listener) {
+  EncodeOptions options = read_encode_options(json);
+  options.progress = listener.progress();
+  return to_result(front<Embedder>(model).encode(texts, options));
+}
+
+}  // namespace
+
+plancha_status plancha_devices(plancha_result** result) {
+  return hand_out(result, [] { return to_result(devices()); });
+}
+
+plancha_status plancha_load(plancha_model_kind kind, const char* name, const char* options,
+                            plancha_callback callback, void* user, plancha_model** model) {
+  return hand_out(model, [&]() -> plancha_model {
+    required(name, "name");
+    Task task = Task::kAuto;
+    LoadOptions load = read_load_options(options, kind == PLANCHA_BARE ? &task : nullptr);
+    load.progress = Listener{callback, user}.progress();
+    if (kind == PLANCHA_LLM) return {LLM(name, load)};
+    if (kind == PLANCHA_EMBEDDER) return {Embedder(name, load)};
+    if (kind == PLANCHA_RERANKER) return {Reranker(name, load)};
+    if (kind == PLANCHA_CLASSIFIER) return {Classifier(name, load)};
+    if (kind == PLANCHA_BARE) return {Model(name, task, load)};
+    fail(ErrorKind::kInvalidArgument, "{} is no kind of model", int(kind));
+  });
+}
+
+plancha_status plancha_load_arrays(const char* config, const plancha_array* weights, size_t count,
+                                   const char* options, plancha_callback callback, void* user,
+                                   plancha_model** model) {
+  return hand_out(model, [&] {
+    Task task = Task::kAuto;
+    LoadOptions load = read_load_options(options, &task);
+    load.progress = Listener{callback, user}.progress();
+    return Model(required(config, "config"), read_arrays(weights, count), task, load);
+  });
+}
+
+plancha_status plancha_model_info(const plancha_model* model, plancha_result** result) {
+  return hand_out(result, [&] { return to_result(bare(model).info(), bare(model).metrics()); });
+}
+
+plancha_status plancha_model_tokenizer(const plancha_model* model, plancha_tokenizer** tokenizer) {
+  return hand_out(tokenizer, [&] { return front<LLM>(model).tokenizer(); });
+}
+
+void plancha_model_free(plancha_model* model) { delete model; }
+
+plancha_status plancha_embed(const plancha_model* model, const char* const* texts, const size_t* sizes,
+                             size_t count, const char* options, plancha_callback callback, void* user,
+                             plancha_result** result) {
+  return hand_out(result, [&] {
+    return embed(model, read_texts(texts, sizes, count), options, {callback, user});
+  });
+}
+
+plancha_status plancha_embed_tokens(const plancha_model* model, const int32_t* tokens, const size_t* lengths,
+                                    size_t count, const char* options, plancha_callback callback, void* user,
+                                    plancha_result** result) {
+  return hand_out(result, [&] {
+    return embed(model, read_sequences(tokens, lengths, count), options, {callback, user});
+  });
+}
+
+plancha_status plancha_rerank(const plancha_model* model, const char* const* texts, const size_t* sizes,
+                              size_t count, plancha_callback callback, void* user, plancha_result** result) {
+  return hand_out(result, [&] {
+    if (count % 2 != 0) fail(ErrorKind::kInvalidArgument, "{} texts do not make pairs", count);
+    std::vector<std::string> all = read_texts(texts, sizes, count);
+    std::vector<TextPair> pairs;
+    for (size_t i = 0; i < count; i += 2) pairs.push_back({std::move(all[i]), std::move(all[i + 1])});
+    return to_result(front<Reranker>(model).predict(pairs, Listener{callback, user}.progress()));
+  });
+}
+
+plancha_status plancha_classify(const plancha_model* model, const char* const* texts, const size_t* sizes,
+                                size_t count, plancha_callback callback, void* user,
+                                plancha_result** result) {
+  return hand_out(result, [&] {
+    return to_result(front<Classifier>(model).classify(read_texts(texts, sizes, count),
+                                                       Listener{callback, user}.progress()));
+  });
+}
+
+plancha_status plancha_forward(const plancha_model* model, const char* inputs, int hidden_states,
+                               plancha_callback callback, void* user, plancha_result** result) {
+  return hand_out(result, [&] {
+    return to_result(
+        bare(model).forward(read_inputs(inputs), hidden_states, Listener{callback, user}.progress()));
+  });
+}

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "plancha/encoders.h"
+#include "plancha/files.h"
+#include "plancha/llm.h"
+
+// The C++ API's structs from the C API's JSON. Null text leaves the defaults.
+namespace plancha::c {
+
+/// `task` is null unless the options may name one.
+LoadOptions read_load_options(const char* json, Task* task);
+GenerateOptions read_generate_options(const char* json);
+/// `options` is null unless the JSON may hold generation options too.
+Conversation read_conversation(const char* messages, const char* json, GenerateOptions* options);
+EncodeOptions read_encode_options(const char* json);
+ExportOptions read_export_options(const char* json);
+std::vector<Input> read_inputs(const char* json);
+
+}  // namespace plancha::c

@@ -1,0 +1,82 @@
+#include "api/c/results.h"
+
+#include <nlohmann/json.hpp>
+
+namespace plancha {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, id, name, kind, driver, tiers, memory)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelInfo, name, model_type, config, generation_config, labels, layers,
+                                   hidden_size, heads, kv_heads, head_dim, vocab_size, context, parameters,
+                                   weight_bytes, cache_bytes_per_token, formats, device)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, healthy, failure, running, waiting, pages_in_use, pages_cached,
+                                   pages_allocated, page_bytes, steps, prompt_tokens, cached_tokens,
+                                   generated_tokens, drafted_tokens, accepted_tokens, preemptions, reloads)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ToolCall, index, id, name, arguments)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenScore, token, log_probability)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenScores, chosen, alternatives)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Completion, content, reasoning, tool_calls, index, tokens, logprobs,
+                                   prompt_tokens, cached_tokens, score)
+
+namespace c {
+namespace {
+
+using nlohmann::json;
+
+// A path or a driver's name need not be UTF-8.
+std::string dump(const json& value) { return value.dump(-1, ' ', false, json::error_handler_t::replace); }
+
+}  // namespace
+
+plancha_result to_result(const std::vector<DeviceInfo>& devices) { return {dump(devices)}; }
+
+plancha_result to_result(const ModelInfo& info, const Metrics& metrics) {
+  json object = info;
+  object["task"] = task_name(info.task);
+  object["metrics"] = metrics;
+  return {dump(object)};
+}
+
+plancha_result to_result(std::vector<Completion> completions) {
+  plancha_result result;
+  json objects = json::array();
+  for (Completion& completion : completions) {
+    json& reason = objects.emplace_back(completion)["finish_reason"];
+    if (completion.finish_reason) reason = finish_reason_name(*completion.finish_reason);
+    result.texts.push_back(std::move(completion.content));
+    result.tokens.push_back(std::move(completion.tokens));
+  }
+  result.json = dump(objects);
+  return result;
+}
+
+plancha_result to_result(std::vector<Forward> forwards) {
+  plancha_result result;
+  const auto keep = [&](Matrix& matrix) {
+    result.matrices.push_back(std::move(matrix));
+    return result.matrices.size() - 1;
+  };
+  json objects = json::array();
+  for (Forward& forward : forwards) {
+    json& object = objects.emplace_back(json::object());
+    for (const auto& [name, matrix] :
+         {std::pair("logits", &forward.logits), std::pair("last_hidden_state", &forward.last_hidden_state),
+          std::pair("pooler_output", &forward.pooler_output),
+          std::pair("encoder_last_hidden_state", &forward.encoder_last_hidden_state)}) {
+      if (matrix->rows > 0) object[name] = keep(*matrix);
+    }
+    for (Matrix& layer : forward.hidden_states) object["hidden_states"].push_back(keep(layer));
+    for (Matrix& layer : forward.encoder_hidden_states)
+      object["encoder_hidden_states"].push_back(keep(layer));
+  }
+  result.json = dump(objects);
+  return result;
+}
+
+plancha_result to_result(Encoded encoded) {
+  plancha_result result{dump({{"tokens", encoded.tokens}})};
+  result.matrices.push_back(std::move(encoded.values));
+  return result;
+}
+
+}  // namespace c
+}  // namespace plancha

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "api/c/boundary.h"
+#include "plancha/encoders.h"
+
+// The C++ API's structs as the C API's results.
+namespace plancha::c {
+
+plancha_result to_result(const std::vector<DeviceInfo>& devices);
+plancha_result to_result(const ModelInfo& info, const Metrics& metrics);
+plancha_result to_result(std::vector<Completion> completions);
+plancha_result to_result(std::vector<Forward> forwards);
+plancha_result to_result(Encoded encoded);
+
+}  // namespace plancha::c
