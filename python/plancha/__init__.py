@@ -1,0 +1,20 @@
+"""Hugging Face and GGUF models on any GPU through Vulkan, or on the CPU. Text in, text out."""
+
+from ._native import version as _version
+from .encoders import Classifier, Embedder, Reranker
+from .llm import LLM, Completion, GenerateOptions
+from .loading import LoadOptions, devices
+from .tokenizer import Tokenizer
+
+__version__ = _version()
+__all__ = [
+    "LLM",
+    "Classifier",
+    "Completion",
+    "Embedder",
+    "GenerateOptions",
+    "LoadOptions",
+    "Reranker",
+    "Tokenizer",
+    "devices",
+]
