@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(plancha VERSION 0.1.0 LANGUAGES C CXX)
+project(plancha VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Hugging Face and GGUF models on any GPU through Vulkan, or on the CPU")
 
 option(PLANCHA_TESTS "Build the C++ tests" OFF)
+option(PLANCHA_CONDA_LIBRARIES "Take the libraries from conda-forge even if the system has them" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -25,6 +27,10 @@ foreach(folder base checkpoint text plan models backends engine api server cli)
     add_subdirectory(src/${folder})
   endif()
 endforeach()
+
+if(TARGET plancha)
+  include(cmake/install.cmake)
+endif()
 
 if(PLANCHA_TESTS)
   enable_testing()

@@ -22,3 +22,10 @@ function(plancha_conda_install prefix)
     file(WRITE ${prefix}/.packages "${ARGN}")
   endif()
 endfunction()
+
+# plancha_stop_for_packages(WHAT): stops with the one command that installs what is missing.
+function(plancha_stop_for_packages what)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/cmake/debian-packages.txt packages)
+  message(FATAL_ERROR "This system lacks ${what}. Put micromamba on PATH, or on Debian or Ubuntu run:\n"
+                      "  sudo apt-get install ${packages}")
+endfunction()

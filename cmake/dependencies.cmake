@@ -1,3 +1,31 @@
+# The libraries come from the system if it has them all, and else all from conda-forge: a mix could clash.
+set(missing)
+foreach(header CLI/CLI.hpp curl/curl.h fmt/core.h histedit.h httplib.h hwy/highway.h nlohmann/json.hpp
+               openssl/evp.h pcre2.h simdjson.h utf8proc.h)
+  unset(found)
+  find_file(found ${header} NO_CACHE)
+  if(NOT found)
+    list(APPEND missing ${header})
+  endif()
+endforeach()
+find_package(PkgConfig QUIET)
+if(NOT PKG_CONFIG_FOUND)
+  list(APPEND missing pkg-config)
+endif()
+
+if(missing OR PLANCHA_CONDA_LIBRARIES)
+  set(libraries ${PROJECT_BINARY_DIR}/libraries)
+  # Debian 13's versions, where the interfaces have since moved on.
+  plancha_conda_install(${libraries} cli11=2.4 cpp-httplib=0.18 fmt=10 libcurl libedit libhwy=1.2 libutf8proc
+                        nlohmann_json openssl pcre2 pkg-config simdjson=3)
+  if(NOT EXISTS ${libraries})
+    list(JOIN missing ", " missing)
+    plancha_stop_for_packages("${missing}")
+  endif()
+  list(PREPEND CMAKE_PREFIX_PATH ${libraries})
+  set(PKG_CONFIG_EXECUTABLE ${libraries}/bin/pkg-config CACHE FILEPATH "" FORCE)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
@@ -10,4 +38,10 @@ pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
-pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+if(libraries)
+  # conda-forge has it as a header alone.
+  add_library(PkgConfig::httplib INTERFACE IMPORTED)
+  target_include_directories(PkgConfig::httplib INTERFACE ${libraries}/include)
+else()
+  pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+endif()
