@@ -1,0 +1,154 @@
+"""The gate for random models, at the widths, formats, batch sizes and tiers that the benchmarks time.
+
+It needs no network, and runs the oracle on CUDA if there is one. Narrow it with -k, as in -k "8b and q4".
+"""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import gates
+import plancha
+import tiny_models
+from optimum.grilly.export import save_folder
+from optimum.grilly.utils import load_weights
+from oracle import cast, load
+
+pytestmark = pytest.mark.slow
+
+ORACLE_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PROMPT = 128 if torch.cuda.is_available() else 16  # an oracle on the CPU would take minutes over 32 x 128
+NEW_TOKENS = 4
+VOCABULARY = 4096
+
+
+def widths(hidden, inner, heads, **more):
+    names = {"hidden_size": hidden, "intermediate_size": inner, "num_attention_heads": heads}
+    return names | {"max_position_embeddings": 512} | more
+
+
+MODELS = {
+    "8b": ("llama", widths(4096, 14336, 32, num_key_value_heads=8, head_dim=128)),
+    "1b": ("llama", widths(2048, 8192, 32, num_key_value_heads=8, head_dim=64, tie_word_embeddings=True)),
+    "smollm2": ("llama", widths(576, 1536, 9, num_key_value_heads=3, head_dim=64, tie_word_embeddings=True)),
+    "gpt2": ("gpt2", {"n_embd": 768, "n_head": 12, "n_positions": 512}),
+    "t5": (
+        "t5",
+        {"d_model": 768, "d_kv": 64, "d_ff": 2048, "num_heads": 12, "feed_forward_proj": "gated-gelu"},
+    ),
+    "minilm": ("bert", widths(384, 1536, 12)),
+    "bert": ("bert", widths(768, 3072, 12)),
+}
+CASES = [
+    ("8b", "q4_k_m"),
+    ("1b", "q4_k_m"),
+    ("1b", "q4_0"),
+    ("1b", "q8_0"),
+    *((name, "f16") for name in MODELS),
+]
+TIERS = [
+    pytest.param(found, tier, id=f"{found['id']}-{tier}")
+    for found in plancha.devices()
+    if found["id"].startswith(tuple(os.environ.get("PLANCHA_TEST_DEVICE", "").split(",")))
+    for tier in found["tiers"]
+]
+
+
+def add_outliers(model):
+    """As in trained models: a few channels of the residual stream are huge, and others leave each norm so."""
+    model.get_input_embeddings().weight[:, [7, 200]] *= 20
+    for name, weight in model.named_parameters():
+        if weight.ndim == 1 and name.endswith("weight"):
+            weight[[7, 200]] /= 4
+            weight[[70, 301]] *= 8
+
+
+class Case:
+    def __init__(self, name, weight_format, folder):
+        family, config = MODELS[name]
+        with torch.device(ORACLE_DEVICE):
+            model = tiny_models.build(family, vocab_size=VOCABULARY, **config)
+        add_outliers(model)
+        model = cast(model, torch.float16)
+        model.save_pretrained(folder)
+        self.oracle, self.path, self.quantised = cast(model, torch.float32), folder, weight_format != "f16"
+        if self.quantised:
+            self.path = folder / "model.gguf"
+            save_folder(self.path, folder, quantize=weight_format)
+            stored = load_weights(self.path)
+            for key, weight in self.oracle.named_parameters():
+                weight.copy_(torch.from_numpy(stored[key]))
+        self.bfloat16 = cast(self.oracle, torch.bfloat16)
+
+    def check(self, ours, pick, **inputs):
+        """`pick` takes the part of the oracle's first output that `ours` stands for."""
+        inputs = {name: torch.as_tensor(value, device=ORACLE_DEVICE) for name, value in inputs.items()}
+        oracle, bfloat16 = (
+            pick(model(**inputs)[0]).float().cpu().numpy() for model in (self.oracle, self.bfloat16)
+        )
+        errors = [gates.relative_error(run, oracle) for run in (ours, bfloat16)]
+        print("{}: error {:.1e}, bfloat16's {:.1e}".format(ours.shape, *errors))
+        gates.assert_like_bfloat16(ours, oracle, bfloat16, self.quantised)
+        return oracle
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
+def case(request, tmp_path_factory):
+    torch.set_float32_matmul_precision("highest")
+    folder = tmp_path_factory.mktemp("timed")
+    yield Case(*request.param, folder)
+    for file in folder.iterdir():
+        file.unlink()
+
+
+def random_ids(*shape):
+    return tiny_models.random_ids(*shape, seed=shape[0], vocabulary=VOCABULARY).numpy()
+
+
+def check_decode(case, model, batch):
+    prompts, options = random_ids(batch, PROMPT), {"max_new_tokens": NEW_TOKENS, "eos_token_id": []}
+    sequences = model.generate(prompts, **options)  # as timed: chosen on the device, with steps run ahead
+    steps = []
+
+    def record_and_follow(so_far, scores):
+        steps.append(scores)
+        return np.where(np.arange(VOCABULARY) == sequences[:, so_far.shape[1], None], 0.0, -np.inf)
+
+    model.generate(prompts, **options, logits_processor=[record_and_follow])
+    ours, inputs = np.stack(steps, 1), {"input_ids": sequences[:, :-1]}
+    if case.oracle.config.is_encoder_decoder:
+        inputs = {"input_ids": prompts, "decoder_input_ids": sequences[:, :-1]}
+    oracle = case.check(ours, lambda logits: logits[:, -NEW_TOKENS:], **inputs)
+    chosen = np.take_along_axis(oracle, sequences[:, -NEW_TOKENS:, None], 2)[..., 0]
+    assert (oracle.max(2) - chosen <= 2 * abs(ours - oracle).max()).all(), (
+        "a token is worse than the error explains"
+    )
+
+
+def check_texts(case, model, lengths):
+    ids = random_ids(len(lengths), max(lengths))
+    mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
+    case.check(
+        model(ids, mask)[0][mask],
+        lambda states: states[torch.as_tensor(mask)],
+        input_ids=ids,
+        attention_mask=mask,
+    )
+
+
+@pytest.mark.parametrize(("found", "tier"), TIERS)
+def test_gate(case, found, tier):
+    config = case.oracle.config
+    if found["kind"] == "software GPU" and config.hidden_size > 768:
+        pytest.skip("too wide for a software driver")
+    model = load(case.path, case.oracle, device=found["id"], tier=tier, prompt_lookup=False)
+    if config.model_type == "bert":
+        check_texts(case, model, [16])
+        check_texts(case, model, range(16, 257, 240 // (PROMPT // 4)))
+        return
+    if not config.is_encoder_decoder:
+        check_texts(case, model, [512])
+    for batch in 1, 8, 32:
+        check_decode(case, model, batch)
