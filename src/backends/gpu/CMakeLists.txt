@@ -1,0 +1,2 @@
+plancha_module(gpu plancha_plan)
+set_source_files_properties(layout.cpp PROPERTIES COMPILE_OPTIONS -O3)

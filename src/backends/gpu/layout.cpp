@@ -1,0 +1,128 @@
+#include "backends/gpu/layout.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "base/half.h"
+
+namespace plancha::gpu {
+namespace {
+
+constexpr int kSuperItems = 8;
+
+int item_index(const Layout& layout, int row, int item) {
+  const int tile = item / 4;
+  return tile * 32 + row * std::min(4, layout.row_items - tile * 4) + item % 4;
+}
+
+int scale_bytes(const FormatInfo& format) {
+  if (!format.quantised()) return 0;
+  if (format.two_level) return format.offset || format.group == 16 ? 2 : 1;
+  return format.offset ? 4 : 2;
+}
+
+uint32_t scale_word(const FormatInfo& format, const Block& block) {
+  if (!format.two_level) return block.scale | uint32_t(block.offset) << 16;
+  const uint32_t first = uint8_t(block.sub_scale[0]), second = uint8_t(block.sub_scale[1]);
+  if (!format.offset) return first | second << 8;
+  if (format.group == kBlockWeights) return first | block.sub_offset[0] << 8;
+  return first | block.sub_offset[0] << 4 | second << 8 | block.sub_offset[1] << 12;
+}
+
+// The inverse of item_bytes() in the kernels: the low plane's words, then the high plane's.
+template <int kBits>
+std::array<uint32_t, 8> code_words(const Block& block) {
+  std::array<uint32_t, 8> words{};
+#pragma GCC unroll 8
+  for (size_t i = 0; i < 8; ++i) {
+    uint32_t codes = 0;
+    std::memcpy(&codes, &block.codes[4 * i], 4);
+    codes = (codes & 0xff0000ff) | (codes << 8 & 0xff0000) | (codes >> 8 & 0xff00);  // pairs become f16 pairs
+    if (kBits == 8) words[i] = codes ^ 0x80808080;
+    if (kBits < 4) words[i / 4] |= (codes & 0x03030303) << i % 4 * 2;
+    if (kBits >= 4 && kBits < 8) words[i / 2] |= (codes & 0x0f0f0f0f) << i % 2 * 4;
+    if (kBits == 3) words[2] |= (codes >> 2 & 0x01010101) << i;
+    if (kBits == 5) words[4] |= (codes >> 4 & 0x01010101) << i;
+    if (kBits == 6) words[4 + i / 4] |= (codes >> 4 & 0x03030303) << i % 4 * 2;
+  }
+  return words;
+}
+
+template <int kBits>
+void pack_blocks(const Layout& layout, const std::byte* source, int row, const std::array<std::byte*, kPlanes>& group) {
+  constexpr size_t kLowBytes = kBits < 4 ? 8 : 16, kHighBytes = size_t(4) * kBits - kLowBytes;
+  const FormatInfo& format = info(layout.format);
+  const size_t scales = scale_bytes(format), supers = format.offset ? 4 : 2;
+  thread_local std::vector<Block> blocks;
+  blocks.resize(layout.row_items);
+  unpack(layout.format, source, blocks);
+  for (int item = 0; item < layout.row_items; ++item) {
+    const Block& block = blocks[item];
+    const size_t index = item_index(layout, row, item);
+    const auto words = code_words<kBits>(block);
+    std::memcpy(group[kLow] + index * kLowBytes, words.data(), kLowBytes);
+    std::memcpy(group[kHigh] + index * kHighBytes, words.data() + kLowBytes / 4, kHighBytes);
+    const uint32_t word = scale_word(format, block), super = block.scale | uint32_t(block.offset) << 16;
+    for (size_t i = 0; i < scales; ++i) group[kScales][index * scales + i] = std::byte(word >> 8 * i);
+    if (format.two_level && item % kSuperItems == 0) std::memcpy(group[kSupers] + (item + row) * supers, &super, supers);
+  }
+}
+
+void pack_floats(const Layout& layout, const std::byte* source, int row, const std::array<std::byte*, kPlanes>& group) {
+  const int64_t bytes = stored_bytes(layout.format, layout.width);
+  const int planes = layout.format == Format::kF32 ? 2 : 1;
+  for (int64_t piece = 0; piece * 16 < bytes; ++piece) {
+    std::byte* target = group[piece % planes] + int64_t(16) * item_index(layout, row, int(piece / planes));
+    if (piece * 16 + 16 <= bytes)
+      std::memcpy(target, source + piece * 16, 16);
+    else
+      std::memcpy(target, source + piece * 16, bytes - piece * 16);
+  }
+}
+
+bool pack_narrowed(const Layout& layout, const std::byte* source, int row, const std::array<std::byte*, kPlanes>& group) {
+  thread_local std::vector<float> floats;
+  thread_local std::vector<uint16_t> halves;
+  floats.resize(layout.width);
+  halves.resize(layout.width);
+  dequantise(Format::kF32, source, floats);
+  std::transform(floats.begin(), floats.end(), halves.begin(), [](float x) { return float_to_f16(x); });
+  pack_floats(layout, reinterpret_cast<const std::byte*>(halves.data()), row, group);
+  return std::count_if(halves.begin(), halves.end(), [](uint16_t x) { return (x & 0x7fff) == 0x7c00; }) == 0;
+}
+
+}  // namespace
+
+Layout::Layout(Format format, int width) : format(format), width(width) {
+  const FormatInfo& about = info(format);
+  item_weights = about.quantised() ? kBlockWeights : 8;
+  row_items = ceil_div(width, item_weights);
+  const int64_t items = int64_t(kGroupRows) * row_items;
+  group_bytes[kLow] = items * (about.bits < 4 ? 8 : 16);
+  group_bytes[kHigh] = items * item_weights * about.bits / 8 - group_bytes[kLow];
+  group_bytes[kScales] = items * scale_bytes(about);
+  group_bytes[kSupers] = about.two_level ? items / kSuperItems * (about.offset ? 4 : 2) : 0;
+}
+
+int64_t Layout::plane_start(int plane, int64_t groups) const {
+  return groups * std::accumulate(group_bytes.begin(), group_bytes.begin() + plane, int64_t(0));
+}
+
+bool pack_row(const Layout& layout, Format source_format, const std::byte* source, int row,
+              const std::array<std::byte*, kPlanes>& group) {
+  if (source_format != layout.format) return pack_narrowed(layout, source, row, group);
+  const int bits = info(layout.format).bits;
+  const auto pack = bits == 2   ? pack_blocks<2>
+                    : bits == 3 ? pack_blocks<3>
+                    : bits == 4 ? pack_blocks<4>
+                    : bits == 5 ? pack_blocks<5>
+                    : bits == 6 ? pack_blocks<6>
+                    : bits == 8 ? pack_blocks<8>
+                                : pack_floats;
+  pack(layout, source, row, group);
+  return true;
+}
+
+}  // namespace plancha::gpu

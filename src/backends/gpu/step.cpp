@@ -1,0 +1,174 @@
+#include "backends/gpu/step.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "base/arithmetic.h"
+
+namespace plancha::gpu {
+namespace {
+
+constexpr int kLongestNarrowSpan = 8;
+constexpr int kChoiceCandidates = 1 + kMaxAlternatives;
+
+int key_bound(int keys) { return int(std::bit_ceil(unsigned(std::max(keys, 256)))); }
+
+// Hands out consecutive offsets, aligned for any load.
+struct Cursor {
+  int64_t end = 0;
+  int64_t take(int64_t bytes) { return std::exchange(end, end + round_up(bytes, 16)); }
+};
+
+template <class Entry>
+void put(std::byte* tables, int64_t offset, size_t index, const Entry& entry) {
+  std::memcpy(tables + offset + index * sizeof entry, &entry, sizeof entry);
+}
+
+template <class Entry>
+int64_t append(std::byte* tables, Cursor& cursor, const std::vector<Entry>& entries) {
+  const int64_t offset = cursor.take(int64_t(entries.size() * sizeof(Entry)));
+  std::copy(entries.begin(), entries.end(), reinterpret_cast<Entry*>(tables + offset));
+  return offset;
+}
+
+void write_spans(const StepLayout& layout, const Batch& batch, std::span<const Address> pages, Cursor& cursor,
+                 std::byte* tables) {
+  const auto append_pages = [&](const std::vector<int>& ids) {
+    const int64_t offset = cursor.take(int64_t(ids.size() * sizeof(Address)));
+    for (size_t i = 0; i < ids.size(); ++i) put(tables, offset, i, ids[i] < 0 ? 0 : pages[ids[i]]);
+    return int32_t(offset / int64_t(sizeof(Address)));
+  };
+  int row = 0, narrow = 0, wide = 0;
+  for (const Span& span : batch.spans) {
+    TileEntry tile{.keys = span.start + span.length,
+                   .pages = append_pages(span.pages),
+                   .source_keys = span.source_length,
+                   .source_pages = append_pages(span.source_pages)};
+    const bool is_wide = span.length > kLongestNarrowSpan;
+    const int step = is_wide ? kWideTileTokens : 1;
+    for (int first = (span.length - 1) / step * step; first >= 0; first -= step) {  // the slowest tiles first
+      tile.first_row = row + first;
+      tile.tokens = std::min(step, span.length - first);
+      tile.first_index = span.start + first;
+      put(tables, is_wide ? layout.wide_tiles : layout.narrow_tiles, is_wide ? wide++ : narrow++, tile);
+    }
+    for (int index = span.start; index < span.start + span.length; ++index, ++row) {
+      const auto of_row = [&](const std::vector<int32_t>& all) { return all.empty() ? 0 : all[row]; };
+      const Address page = span.pages.empty() ? 0 : pages[span.pages[index / kPageTokens]];
+      put(tables, layout.rows, row,
+          RowEntry{page, batch.tokens[row], of_row(batch.positions), of_row(batch.token_types), index});
+    }
+  }
+}
+
+}  // namespace
+
+int stride_of(const ValueShape& value) { return round_up(value.width, 4); }
+
+StepShape shape_of(const Batch& batch) {
+  StepShape shape{.plan = batch.plan,
+                  .tokens = batch.rows(),
+                  .outputs = int(batch.outputs.size()),
+                  .page_copies = int(batch.page_copies.size()),
+                  .samples = !batch.samplings.empty(),
+                  .single_tokens = int(batch.spans.size()) == batch.rows(),
+                  .wanted = batch.wanted};
+  for (const Span& span : batch.spans) {
+    if (span.length > kLongestNarrowSpan)
+      shape.wide_tiles += ceil_div(span.length, kWideTileTokens);
+    else
+      shape.narrow_tiles += span.length;
+    shape.keys = std::max(shape.keys, key_bound(span.start + span.length));
+    shape.source_keys = std::max(shape.source_keys, key_bound(span.source_length));
+  }
+  return shape;
+}
+
+StepLayout::StepLayout(const Program& program, const StepShape& shape) {
+  const Plan& plan = program.plans[shape.plan];
+  int64_t rotated = 0;
+  for (const Op& op : plan.ops) {
+    const auto* rope = std::get_if<RopeStore>(&op);
+    if (rope && rope->rotate) rotated = program.cache_layers[rope->cache_layer].head_dim;
+  }
+  const auto value_bytes = [&](Value value) {
+    return int64_t(4) * shape.rows(plan.values[value]) * stride_of(plan.values[value]);
+  };
+  Cursor tables{16}, results;
+  rows = tables.take(shape.tokens * int64_t(sizeof(RowEntry)));
+  rotations = tables.take(shape.tokens * rotated * 4);
+  narrow_tiles = tables.take(shape.narrow_tiles * int64_t(sizeof(TileEntry)));
+  wide_tiles = tables.take(shape.wide_tiles * int64_t(sizeof(TileEntry)));
+  outputs = tables.take(shape.outputs * int64_t(sizeof(Output)));
+  samplings = tables.take(shape.outputs * int64_t(sizeof(SamplingEntry)));
+  page_copies = tables.take(shape.page_copies * int64_t(2 * sizeof(Address)));
+  for (const Value value : plan.inputs) inputs.push_back(tables.take(value_bytes(value)));
+  fixed_bytes = tables.end;
+
+  choices = results.take(shape.samples ? shape.outputs * int64_t(kChoiceCandidates * sizeof(Candidate)) : 0);
+  for (const Value value : shape.wanted) wanted.push_back(results.take(value_bytes(value)));
+  result_bytes = results.end;
+}
+
+int64_t table_bytes(const StepLayout& layout, const Batch& batch) {
+  Cursor cursor{layout.fixed_bytes};
+  for (const Span& span : batch.spans) {
+    cursor.take(int64_t(span.pages.size() * sizeof(Address)));
+    cursor.take(int64_t(span.source_pages.size() * sizeof(Address)));
+  }
+  for (const Sampling& sampling : batch.samplings) {
+    cursor.take(int64_t(sampling.adjustments.size() * sizeof(Adjustment)));
+    cursor.take(int64_t(sampling.allowed.size() * sizeof(uint32_t)));
+  }
+  return cursor.end;
+}
+
+void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch, std::span<const Address> pages,
+                  uint32_t serial, std::byte* tables) {
+  Cursor cursor{layout.fixed_bytes};
+  write_spans(layout, batch, pages, cursor, tables);
+  if (layout.narrow_tiles > layout.rotations)
+    std::copy(batch.rotations.begin(), batch.rotations.end(), reinterpret_cast<float*>(tables + layout.rotations));
+  for (size_t i = 0; i < batch.outputs.size(); ++i) put(tables, layout.outputs, i, batch.outputs[i]);
+  for (size_t i = 0; i < batch.page_copies.size(); ++i)
+    put(tables, layout.page_copies, i, std::array{pages[batch.page_copies[i].from], pages[batch.page_copies[i].to]});
+  for (size_t i = 0; i < batch.samplings.size(); ++i) {
+    const Sampling& it = batch.samplings[i];
+    const auto adjustments = int32_t(append(tables, cursor, it.adjustments) / 4);
+    const auto allowed = int32_t(it.allowed.empty() ? 0 : append(tables, cursor, it.allowed) / 4);
+    put(tables, layout.samplings, i,
+        SamplingEntry{it.temperature, it.top_k, it.top_p, it.min_p, it.key, adjustments,
+                      int32_t(it.adjustments.size()), allowed, it.alternatives});
+  }
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    const ValueShape& value = plan.values[plan.inputs[i]];
+    auto* target = reinterpret_cast<float*>(tables + layout.inputs[i]);
+    for (size_t at = 0; at < batch.inputs[i].size(); at += value.width, target += stride_of(value))
+      std::copy_n(&batch.inputs[i][at], value.width, target);
+  }
+  put(tables, 0, 0, std::array{uint32_t(cursor.end / 16), serial});
+}
+
+StepResult read_results(const Plan& plan, const StepLayout& layout, const Batch& batch, const std::byte* results) {
+  StepResult result;
+  const auto* candidates = reinterpret_cast<const Candidate*>(results + layout.choices);
+  for (const Sampling& sampling : batch.samplings) {
+    Choice& choice = result.choices.emplace_back(Choice{candidates[0]});
+    for (int i = 1; choice.chosen.token >= 0 && i <= sampling.alternatives && candidates[i].token >= 0; ++i)
+      choice.alternatives.push_back(candidates[i]);
+    candidates += kChoiceCandidates;
+  }
+  for (size_t i = 0; i < batch.wanted.size(); ++i) {
+    const ValueShape& value = plan.values[batch.wanted[i]];
+    const size_t rows = value.rows == Rows::kTokens ? batch.tokens.size() : batch.outputs.size();
+    const auto* source = reinterpret_cast<const float*>(results + layout.wanted[i]);
+    std::vector<float>& floats = result.values.emplace_back();
+    floats.reserve(rows * value.width);
+    for (size_t row = 0; row < rows; ++row, source += stride_of(value)) floats.insert(floats.end(), source, source + value.width);
+  }
+  return result;
+}
+
+}  // namespace plancha::gpu

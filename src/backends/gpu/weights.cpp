@@ -1,0 +1,206 @@
+#include "backends/gpu/weights.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace plancha::gpu {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+constexpr int kPairRows = 2 * kGroupRows;
+
+// Consecutive rows of one segment, and their place among the joined rows.
+struct RowRun {
+  size_t segment;
+  int64_t first, count, joined;
+};
+
+// The runs within joined rows [first, end), which are multiples of 16. Gated runs have gaps between groups.
+std::vector<RowRun> runs_of(const std::vector<int64_t>& heights, bool gated, int64_t first, int64_t end) {
+  std::vector<RowRun> runs;
+  int64_t start = 0;
+  for (size_t segment = 0; segment < heights.size(); ++segment) {
+    const int64_t from = gated ? first / 2 : std::max<int64_t>(first - start, 0);
+    const int64_t to = std::min(gated ? end / 2 : end - start, heights[segment]);
+    if (from < to) runs.push_back({segment, from, to - from, gated ? first + int64_t(segment) * kGroupRows : start + from});
+    start += heights[segment];
+  }
+  return runs;
+}
+
+int64_t joined_row(const RowRun& run, bool gated, int64_t i) {
+  return run.joined + (gated ? i / kGroupRows * kPairRows + i % kGroupRows : i);
+}
+
+std::vector<int64_t> heights_of(const std::vector<Tensor>& segments) {
+  std::vector<int64_t> heights(segments.size());
+  std::transform(segments.begin(), segments.end(), heights.begin(), [](const Tensor& it) { return it.rows(); });
+  return heights;
+}
+
+void pack_groups(const Matrix& matrix, const std::vector<Tensor>& segments, int64_t first_row, int groups,
+                 std::byte* target) {
+  const Layout& layout = matrix.layout;
+  const auto runs = runs_of(heights_of(segments), matrix.gated, first_row, first_row + int64_t(groups) * kGroupRows);
+  int64_t rows = 0;
+  for (const RowRun& run : runs) rows += run.count;
+  if (rows < int64_t(groups) * kGroupRows || layout.width % layout.item_weights != 0)
+    std::memset(target, 0, layout.bytes(groups));
+
+  std::vector<std::byte> scratch;
+  for (const RowRun& run : runs) {
+    const Tensor& tensor = segments[run.segment];
+    const std::byte* source = tensor.source->read(run.first, run.count, scratch);
+    for (int64_t i = 0; i < run.count; ++i) {
+      const int64_t row = joined_row(run, matrix.gated, i) - first_row;
+      std::array<std::byte*, kPlanes> group{};
+      for (int plane = 0; plane < kPlanes; ++plane)
+        group[plane] = target + layout.plane_start(plane, groups) + row / kGroupRows * layout.group_bytes[plane];
+      if (!pack_row(layout, tensor.format, source + i * tensor.row_bytes(), int(row % kGroupRows), group))
+        fail(ErrorKind::kUnsupported, "{} has a weight too large for 16 bits: use dtype float32", tensor.name);
+    }
+    tensor.source->evict(run.first, run.count);
+  }
+}
+
+void add_parcels(const Matrix& matrix, const std::vector<Tensor>& segments, int64_t first_row,
+                 std::vector<Parcel>& parcels) {
+  const Layout& layout = matrix.layout;
+  const int step = int(std::max<int64_t>(Weights::kParcelBytes / layout.bytes(2), 1) * 2);
+  for (int first = 0; first < matrix.groups; first += step) {
+    const int groups = std::min(step, matrix.groups - first);
+    Parcel parcel{.write = [=](std::byte* target) {
+      pack_groups(matrix, segments, first_row + int64_t(first) * kGroupRows, groups, target);
+    }};
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      const int64_t bytes = layout.group_bytes[plane];
+      const Address target = matrix.address + layout.plane_start(plane, matrix.groups) + first * bytes;
+      if (bytes != 0) parcel.pieces.push_back({layout.plane_start(plane, groups), groups * bytes, target});
+    }
+    parcels.push_back(std::move(parcel));
+  }
+}
+
+int64_t first_row_of(const Matrix& matrix) { return int64_t(matrix.first_column) * (matrix.gated ? 2 : 1); }
+
+}  // namespace
+
+Weights::Weights(const Program& program, Precision precision, int64_t largest_block,
+                 const std::function<Address(int64_t)>& allocate)
+    : largest_block_(largest_block) {
+  for (const Tensor& tensor : program.weights) {
+    const bool narrowed = precision == Precision::kAuto && tensor.format == Format::kF32;
+    shapes_.push_back({narrowed ? Format::kF16 : tensor.format, tensor.rows(), tensor.columns()});
+  }
+  for (const Plan& plan : program.plans)
+    for (const Op& op : plan.ops) claim(program, op);
+
+  for (size_t first = 0, end = 0; first < claims_.size(); first = end) {
+    int64_t bytes = 0;
+    do bytes += round_up(claims_[end++].bytes, kAlignment);
+    while (end < claims_.size() && bytes + round_up(claims_[end].bytes, kAlignment) <= largest_block);
+    Address address = allocate(bytes);
+    for (size_t i = first; i < end; ++i) {
+      claims_[i].place(address);
+      address += round_up(claims_[i].bytes, kAlignment);
+    }
+  }
+  claims_.clear();
+}
+
+std::vector<Weights::Biases> Weights::joins(const Linear& op) const {
+  std::vector<Biases> found;
+  for (const auto& [matrix, bias] : op.segments) {
+    if (found.empty() || shapes_[found.back().first.matrices[0]].format != shapes_[matrix].format) found.emplace_back();
+    found.back().first.matrices.push_back(matrix);
+    found.back().second.push_back(bias.value_or(-1));
+  }
+  found[0].first.gated = op.gated && found.size() == 1;
+  return found;
+}
+
+std::vector<Product> Weights::products(const Linear& op) const {
+  std::vector<Product> found;
+  int start = 0;
+  for (const Biases& join : joins(op)) {
+    const auto bias = biases_.find(join);
+    for (const Matrix& matrix : matrices_.at(join.first)) {
+      found.push_back({matrix, bias == biases_.end() ? 0 : bias->second + 4 * first_row_of(matrix)});
+      found.back().matrix.first_column += start;
+    }
+    if (!op.gated) start = found.back().matrix.first_column + found.back().matrix.columns;
+  }
+  return found;
+}
+
+void Weights::claim(const Program& program, const Op& op) {
+  std::vector<std::optional<Weight>> vectors;
+  if (const auto* linear = std::get_if<Linear>(&op)) claim_linear(program, *linear);
+  if (const auto* embed = std::get_if<Embed>(&op)) {
+    for (const auto table : {std::optional(embed->tokens), embed->positions, embed->token_types})
+      if (table) claim_linear(program, {.segments = {{*table}}});
+  }
+  if (const auto* norm = std::get_if<Norm>(&op)) vectors = {norm->weight, norm->bias};
+  if (const auto* rope = std::get_if<RopeStore>(&op)) vectors = {rope->query_norm, rope->key_norm};
+  if (const auto* attention = std::get_if<Attention>(&op)) vectors = {attention->relative_bias};
+  for (const auto weight : vectors)
+    if (weight && !vectors_.contains(*weight)) claim_floats(program.weights[*weight].to_floats(), vectors_[*weight]);
+}
+
+void Weights::claim_linear(const Program& program, const Linear& op) {
+  for (const Biases& key : joins(op)) {
+    const auto& [join, biases] = key;
+    if (!matrices_.contains(join)) claim_matrix(program, join);
+    if (biases_.contains(key) || *std::max_element(biases.begin(), biases.end()) < 0) continue;
+
+    const Matrix& last = matrices_.at(join).back();
+    std::vector<float> joined(first_row_of(last) + int64_t(last.groups) * kGroupRows);
+    std::vector<int64_t> heights;
+    for (const Weight matrix : join.matrices) heights.push_back(shapes_[matrix].rows);
+    for (const RowRun& run : runs_of(heights, join.gated, 0, int64_t(joined.size()))) {
+      if (biases[run.segment] < 0) continue;
+      const std::vector<float> values = program.weights[biases[run.segment]].to_floats();
+      for (int64_t i = 0; i < run.count; ++i) joined[joined_row(run, join.gated, i)] = values[i];
+    }
+    claim_floats(std::move(joined), biases_[key]);
+  }
+}
+
+void Weights::claim_matrix(const Program& program, const Join& join) {
+  std::vector<Tensor> segments;
+  int columns = 0;
+  for (const Weight weight : join.matrices) {
+    segments.push_back(program.weights[weight]);
+    columns = (join.gated ? 0 : columns) + int(shapes_[weight].rows);
+  }
+  const Layout layout(shapes_[join.matrices[0]].format, width(join.matrices[0]));
+  const int pair_columns = join.gated ? kGroupRows : kPairRows;
+  const int64_t step = std::max<int64_t>((largest_block_ - kAlignment) / layout.bytes(2), 1) * pair_columns;
+
+  std::vector<Matrix>& parts = matrices_[join];
+  for (int64_t first = 0; first < columns; first += step) {
+    const int count = int(std::min(step, columns - first));
+    parts.push_back({layout, join.gated, 2 * ceil_div(count, pair_columns), int(first), count});
+  }
+  for (Matrix& part : parts) {
+    claims_.push_back({part.bytes(), [this, &part, segments](Address address) {
+                         part.address = address;
+                         add_parcels(part, segments, first_row_of(part), parcels_);
+                       }});
+  }
+}
+
+void Weights::claim_floats(std::vector<float> values, Address& address) {
+  values.resize(round_up(values.size(), 4));
+  const auto bytes = int64_t(values.size() * sizeof(float));
+  claims_.push_back({bytes, [this, &address, bytes, values = std::move(values)](Address placed) {
+                       address = placed;
+                       parcels_.push_back({{{0, bytes, placed}},
+                                           [=](std::byte* target) { std::memcpy(target, values.data(), bytes); }});
+                     }});
+}
+
+}  // namespace plancha::gpu

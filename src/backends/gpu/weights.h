@@ -1,0 +1,95 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "backends/device.h"
+#include "backends/gpu/layout.h"
+
+namespace plancha::gpu {
+
+using Address = uint64_t;
+
+/// What one dispatch multiplies by: segments of one format joined, or a range of their rows if they are more
+/// than one allocation holds. If `gated`, groups alternate between the two segments.
+struct Matrix {
+  Layout layout;
+  bool gated;
+  int groups;                 // an even number
+  int first_column, columns;  // of the op's output
+  Address address = 0;
+
+  uint32_t items() const { return uint32_t(groups) * kGroupRows * layout.row_items; }
+  int64_t bytes() const { return layout.bytes(groups); }
+};
+
+struct Product {
+  Matrix matrix;
+  Address bias = 0;  // a float for each of the matrix's rows
+};
+
+/// Bytes for the device, in pieces that each go to a place of their own.
+struct Parcel {
+  struct Piece {
+    int64_t offset, bytes;
+    Address target;
+  };
+  std::vector<Piece> pieces;
+  std::function<void(std::byte*)> write;
+
+  int64_t bytes() const { return pieces.back().offset + pieces.back().bytes; }
+};
+
+/// Where a program's weights lie on a GPU, and the parcels that put them there.
+class Weights {
+ public:
+  static constexpr int64_t kParcelBytes = 4 << 20;
+
+  /// Calls `allocate` for a few blocks of at most `largest_block` bytes.
+  Weights(const Program& program, Precision precision, int64_t largest_block,
+          const std::function<Address(int64_t)>& allocate);
+
+  /// They read the program's tensors when they are written, and keep them alive until then.
+  std::vector<Parcel> take_parcels() { return std::move(parcels_); }
+
+  /// Gate and up come one after the other, each over all the columns, if their formats differ.
+  std::vector<Product> products(const Linear& op) const;
+  std::vector<Product> table(Weight weight) const { return products({.segments = {{weight}}}); }
+  /// As floats; 0 for none.
+  Address vector(std::optional<Weight> weight) const { return weight ? vectors_.at(*weight) : 0; }
+  int width(Weight weight) const { return int(shapes_[weight].columns); }
+
+ private:
+  struct Shape {
+    Format format;  // on the device
+    int64_t rows, columns;
+  };
+  /// Neighbouring segments that share a matrix.
+  struct Join {
+    std::vector<Weight> matrices;
+    bool gated;
+    auto operator<=>(const Join&) const = default;
+  };
+  using Biases = std::pair<Join, std::vector<Weight>>;  // -1 for a segment with none
+  /// Something that needs an address before it can be packed.
+  struct Claim {
+    int64_t bytes;
+    std::function<void(Address)> place;
+  };
+
+  std::vector<Biases> joins(const Linear& op) const;
+  void claim(const Program& program, const Op& op);
+  void claim_linear(const Program& program, const Linear& op);
+  void claim_matrix(const Program& program, const Join& join);
+  void claim_floats(std::vector<float> values, Address& address);
+
+  int64_t largest_block_;
+  std::vector<Shape> shapes_;
+  std::map<Join, std::vector<Matrix>> matrices_;
+  std::map<Biases, Address> biases_;
+  std::map<Weight, Address> vectors_;
+  std::vector<Claim> claims_;
+  std::vector<Parcel> parcels_;
+};
+
+}  // namespace plancha::gpu

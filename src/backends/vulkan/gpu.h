@@ -1,0 +1,122 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "backends/vulkan/capabilities.h"
+
+namespace plancha::vulkan {
+
+/// Owns one Vulkan object.
+template <class Handle>
+class Owned {
+ public:
+  using Destroy = void (*)(VkDevice, Handle, const VkAllocationCallbacks*);
+  Owned(VkDevice device, Destroy destroy) : device_(device), destroy_(destroy) {}
+  ~Owned() {
+    if (handle_) destroy_(device_, handle_, nullptr);
+  }
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+
+  /// `call` is Vulkan's function that makes one from `info`.
+  template <class Call, class Info>
+  void create(Call call, const Info& info, const char* action) {
+    Handle made = VK_NULL_HANDLE;
+    check(call(device_, &info, nullptr, &made), action);
+    handle_ = made;
+  }
+  Handle get() const { return handle_; }
+
+ private:
+  VkDevice device_;
+  Destroy destroy_;
+  Handle handle_ = VK_NULL_HANDLE;
+};
+
+/// A logical device and its one queue. Safe from several threads; it must outlive what is made from it.
+class Gpu {
+ public:
+  explicit Gpu(Capabilities capabilities);
+  ~Gpu();
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+
+  const Capabilities& capabilities() const { return capabilities_; }
+  VkDevice device() const { return device_; }
+  uint32_t queue_family() const { return queue_family_; }
+  int64_t free_memory() const;
+  /// Each list is a submission of its own, as watchdogs time those. `fence` follows the last.
+  void submit(std::span<const VkCommandBuffer> lists, VkFence fence);
+  /// Ignores errors: it is for tearing down.
+  void drain();
+
+ private:
+  friend class Buffer;
+  Capabilities capabilities_;
+  uint32_t queue_family_ = 0;
+  VkDevice device_ = VK_NULL_HANDLE;
+  VkQueue queue_ = VK_NULL_HANDLE;
+  std::mutex queue_mutex_;
+  std::atomic<int64_t> allocated_ = 0;
+};
+
+/// A buffer with an allocation of its own, in the device's memory or mapped from the host's.
+class Buffer {
+ public:
+  enum class Place { kDevice, kHost };
+  Buffer(Gpu& gpu, int64_t bytes, Place place);
+  ~Buffer();
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  VkBuffer handle() const { return buffer_.get(); }
+  uint64_t address() const { return address_; }
+  int64_t bytes() const { return bytes_; }
+  std::byte* mapped() const { return mapped_; }
+
+ private:
+  Gpu& gpu_;
+  Owned<VkDeviceMemory> memory_;
+  Owned<VkBuffer> buffer_;
+  int64_t bytes_;
+  uint64_t address_ = 0;
+  std::byte* mapped_ = nullptr;
+};
+
+class Fence {
+ public:
+  explicit Fence(const Gpu& gpu);
+  VkFence handle() const { return fence_.get(); }
+  /// Waits, and resets the fence. Polling for the first `spin_seconds` saves the driver's time to wake us.
+  void wait(double spin_seconds = 0);
+
+ private:
+  VkDevice device_;
+  Owned<VkFence> fence_;
+};
+
+/// Command lists that are recorded once and freed together. For one thread at a time.
+class Commands {
+ public:
+  explicit Commands(const Gpu& gpu);
+
+  /// Starts a list, after any before it, and behind a barrier.
+  VkCommandBuffer begin();
+  std::span<const VkCommandBuffer> finish();
+  std::span<const VkCommandBuffer> lists() const { return lists_; }
+  /// Between dispatches; or `everything`, which covers transfers and the host too.
+  void barrier(bool everything = false);
+
+ private:
+  VkDevice device_;
+  Owned<VkCommandPool> pool_;
+  std::vector<VkCommandBuffer> lists_;
+};
+
+/// Finishes the commands, runs them and waits.
+void run_now(Gpu& gpu, Commands& commands);
+
+}  // namespace plancha::vulkan

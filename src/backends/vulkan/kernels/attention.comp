@@ -1,0 +1,115 @@
+#version 460
+// Flash attention over the paged cache. A workgroup takes TILE_TOKENS tokens of TILE_HEADS heads that share
+// their keys. A team of LANES threads holds QUERIES of them, each thread a share of the dimensions.
+// Tiles of one token divide the keys, among KEY_TEAMS and over workgroups along z.
+#include "common.glsl"
+#include "rows.glsl"
+
+// step.h has the host's copy.
+struct Tile {
+  uint first_row, tokens, first_index;
+  uint keys, pages, source_keys, source_pages;  // page tables are offsets into `tables`
+  uint unused;
+};
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer Tiles { Tile at[]; };
+
+layout(push_constant) uniform Arguments {
+  COMMON_ARGUMENTS;
+  Floats source, result;
+  Floats4 parts;
+  Tiles tiles;
+  FixedWords2 tables;
+  Rows rows;
+  FixedFloats rotations, query_norm, key_norm, relative_bias;
+  uint source_stride, stride, layer_offset;
+  float epsilon, scale;
+};
+
+#include "sync.glsl"
+#include "cache.glsl"
+#include "prepared.glsl"
+
+layout(constant_id = 30) const uint TILE_TOKENS = 1;
+layout(constant_id = 31) const uint TILE_HEADS = 1;
+layout(constant_id = 32) const uint LANES = 4;
+layout(constant_id = 33) const uint QUERIES = 1;
+layout(constant_id = 34) const uint KEY_TEAMS = 1;
+layout(constant_id = 35) const uint STEP_KEYS = 16;
+layout(constant_id = 36) const uint MASK = 0;
+layout(constant_id = 37) const uint WINDOW = 0;
+layout(constant_id = 38) const uint REACH = 0;        // of the relative bias; 0 for none
+layout(constant_id = 39) const bool STORES = false;  // does rope_store's work too, for spans of one token
+layout(constant_id = 40) const uint PREPARED_FOR = 0;
+
+const uint CAUSAL = 0, CROSS = 2;
+const uint QUERY_TEAMS = THREADS / LANES / KEY_TEAMS, PIECES = DIM / 8 / LANES;
+const float LOG2_E = 1.4426950409;
+// Scores are in bits. The reference that is taken off them may lag this far behind the largest, which
+// spares most rescalings of the sums.
+const float SLACK = 8;
+
+struct Piece {
+  vec4 low, high;
+};
+
+Tile tile;
+uint kv_head, first_head, first_key, end_key;
+float reference[QUERIES], total[QUERIES];
+
+uint query_of(uint q) { return THREAD / LANES % QUERY_TEAMS * QUERIES + q; }
+uint token_of(uint q) { return min(query_of(q) / TILE_HEADS, tile.tokens - 1); }
+uint head_of(uint q) { return first_head + query_of(q) % TILE_HEADS; }
+uint key_team() { return THREAD / LANES / QUERY_TEAMS; }
+uint dimension_of(uint piece) { return (piece * LANES + THREAD % LANES) * 8; }
+
+uvec2 page_of(uint key) {
+  return tables.at[(MASK == CROSS ? tile.source_pages : tile.pages) + min(key, end_key - 1) / PAGE_TOKENS];
+}
+
+float biased(float score, uint q, uint key) {
+  if (REACH == 0) return score;
+  const int distance = clamp(int(key - tile.first_index - token_of(q)), -int(REACH), int(REACH));
+  return score + LOG2_E * relative_bias.at[head_of(q) * (2 * REACH + 1) + uint(int(REACH) + distance)];
+}
+
+float masked(float score, uint q, uint key) {
+  const uint own = tile.first_index + token_of(q);
+  const bool hidden = key >= end_key || (MASK == CAUSAL && (key > own || (WINDOW != 0 && key + WINDOW <= own)));
+  return hidden ? -INFINITY : score;
+}
+
+#ifdef FRAGMENTS
+#include "attention_fragments.glsl"
+#else
+#include "attention_floats.glsl"
+#endif
+#include "attention_input.glsl"
+#include "attention_output.glsl"
+
+void find_keys() {
+  end_key = MASK == CROSS ? tile.source_keys : MASK == CAUSAL ? tile.first_index + tile.tokens : tile.keys;
+  if (STORES) --end_key;  // the token's own key is not in the cache yet
+  first_key = MASK == CAUSAL && WINDOW != 0 ? max(tile.first_index + 1, WINDOW) - WINDOW : 0;
+  if (first_key < end_key) first_key -= first_key % STEP_KEYS;
+  const uint share = CEIL_DIV(end_key - first_key, gl_NumWorkGroups.z * STEP_KEYS) * STEP_KEYS;
+  first_key += gl_WorkGroupID.z * share;
+  end_key = min(end_key, first_key + share);
+}
+
+void main() {
+  tile = tiles.at[gl_WorkGroupID.y];
+  first_head = gl_WorkGroupID.x * TILE_HEADS;
+  kv_head = first_head / (HEADS / KV_HEADS);
+  find_keys();
+  if (STORES) {  // the cached keys are older than this step, so their loads start before the wait
+    start_walk();
+    rotate_and_store();
+  } else {
+    await_inputs();
+    start_walk();
+  }
+  load_queries();
+  walk_keys();
+  if (TILE_TOKENS == 1) merge_and_store(); else store_from_registers();
+  publish_outputs();
+}

@@ -1,0 +1,102 @@
+// The walk over the keys on tensor cores. A subgroup's eight teams share each step; keys and values go from
+// the cache straight into operand registers, a step ahead of their use.
+#include "fragments.glsl"
+
+const uint BLOCKS = STEP_KEYS / 16, BLOCK_LOADS = DIM / 16;
+
+uvec4 queries[2][PIECES], keys[BLOCKS][BLOCK_LOADS], values[BLOCKS][BLOCK_LOADS];
+Fragment running[PIECES * 4];
+uvec2 next_page;
+
+void start_query(const uint q, const uint p, Piece query, Piece sums) {
+  UNROLLED(n, q == 0 ? 4 : 0) running[p * 4 + n] = Fragment(0.0);
+  if (q == 0) queries[1][p] = uvec4(0);
+  queries[q][p] = uvec4(pack_halves(query.low), pack_halves(query.high));
+  UNROLLED(i, 8) running[p * 4 + i / 2][q * 2 + i % 2] = i < 4 ? sums.low[i % 4] : sums.high[i % 4];
+}
+
+Piece read_sums(const uint q, const uint p) {
+  Piece sums;
+  UNROLLED(i, 4) {
+    sums.low[i] = running[p * 4 + i / 2][q * 2 + i % 2];
+    sums.high[i] = running[p * 4 + 2 + i / 2][q * 2 + i % 2];
+  }
+  return sums;
+}
+
+void load_step(uvec2 page, bool is_value, uint first, inout uvec4 operands[BLOCKS][BLOCK_LOADS]) {
+  const uint start = cache_place(is_value, first % PAGE_TOKENS, 0) * 2 + THREAD % 32 * 16;
+  CachedWords4 step = CachedWords4(advance(head_address(page, kv_head), start));
+  UNROLLED(b, BLOCKS) UNROLLED(i, BLOCK_LOADS) operands[b][i] = step.at[(b * BLOCK_LOADS + i) * 32];
+}
+
+void start_walk() {
+  const uint first = first_key + key_team() * STEP_KEYS;
+  if (first >= end_key) return;
+  const uvec2 page = page_of(first);
+  next_page = page_of(first + KEY_TEAMS * STEP_KEYS);
+  load_step(page, false, first, keys);
+  load_step(page, true, first, values);
+}
+
+uint key_of(uint first, uint i) { return first + i / 4 * 16 + THREAD % 4 * 4 + i % 4; }
+
+// Stale memory may hold NaN, which a weight of zero would not hide.
+void clear_values_past_end(uint first) {
+  UNROLLED(b, BLOCKS) {
+    const uvec4 live = uvec4(lessThan(key_of(first, b * 4) + uvec4(0, 1, 2, 3), uvec4(end_key))) * 0xffffu;
+    UNROLLED(i, BLOCK_LOADS) values[b][i] &= (live.xz | live.yw << 16).xyxy;
+  }
+}
+
+void walk_keys() {
+  UNROLLED(q, QUERIES) if (THREAD % 4 != 0) total[q] = 0;  // each lane keeps a share until the end
+  const uint first_token = THREAD / 32 % (QUERY_TEAMS / 8) * 8 * QUERIES / TILE_HEADS;
+  const uint first_own = tile.first_index + first_token, last_own = first_own + 8 * QUERIES - 1;
+  const uint stop = first_token >= tile.tokens ? 0 : MASK == CAUSAL ? min(end_key, last_own + 1) : end_key;
+
+  for (uint first = first_key + key_team() * STEP_KEYS; first < stop; first += KEY_TEAMS * STEP_KEYS) {
+    Fragment products[BLOCKS * 2];
+    UNROLLED(n, BLOCKS * 2) products[n] = Fragment(0.0);
+    UNROLLED(p, PIECES) {
+      const uvec4 upper = queries[0][p], lower = queries[1][p];
+      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.xy, lower.xy).xzyw, keys[n / 2][p * 2 + n % 2].xy, products[n]);
+      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.zw, lower.zw).xzyw, keys[n / 2][p * 2 + n % 2].zw, products[n]);
+    }
+    const uint next = first + KEY_TEAMS * STEP_KEYS;
+    const uvec2 page = next_page;
+    if (next < stop) load_step(page, false, next, keys), next_page = page_of(next + KEY_TEAMS * STEP_KEYS);
+
+    float scores[2][BLOCKS * 4], peaks[QUERIES];
+    UNROLLED(q, 2) UNROLLED(i, BLOCKS * 4)
+      scores[q][i] = q < QUERIES ? biased(products[i / 2][q * 2 + i % 2], q, key_of(first, i)) : 0;
+    const uint last = first + STEP_KEYS - 1;
+    if (last >= end_key || (MASK == CAUSAL && (last > first_own || (WINDOW != 0 && first + WINDOW <= last_own)))) {
+      UNROLLED(q, QUERIES) UNROLLED(i, BLOCKS * 4) scores[q][i] = masked(scores[q][i], q, key_of(first, i));
+      if (last >= end_key) clear_values_past_end(first);
+    }
+    bool rises = false;
+    UNROLLED(q, QUERIES) {
+      peaks[q] = reference[q];
+      UNROLLED(i, BLOCKS * 4) peaks[q] = max(peaks[q], scores[q][i]);
+      rises = rises || peaks[q] > reference[q] + SLACK;
+    }
+    if (subgroupAny(rises)) {
+      UNROLLED(q, QUERIES) {
+        const float peak = team_max(peaks[q], 4), kept = exp2(reference[q] - peak);
+        UNROLLED(n, PIECES * 4) UNROLLED(i, 2) running[n][q * 2 + i] *= kept;
+        total[q] *= kept, reference[q] = peak;
+      }
+    }
+    UNROLLED(q, QUERIES) UNROLLED(i, BLOCKS * 4) scores[q][i] = exp2(scores[q][i] - reference[q]), total[q] += scores[q][i];
+
+    UNROLLED(b, BLOCKS) {
+      uvec4 weights;
+      UNROLLED(i, 4) weights[i] = packHalf2x16(vec2(scores[i % 2][b * 4 + i / 2 * 2], scores[i % 2][b * 4 + i / 2 * 2 + 1]));
+      UNROLLED(n, PIECES * 4)
+        running[n] = multiply_add(weights, n % 2 == 0 ? values[b][n / 2].xy : values[b][n / 2].zw, running[n]);
+    }
+    if (next < stop) load_step(page, true, next, values);
+  }
+  UNROLLED(q, QUERIES) total[q] = team_sum(total[q], 4);
+}

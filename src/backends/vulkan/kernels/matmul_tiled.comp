@@ -1,0 +1,51 @@
+#version 460
+// A matrix product with both operands in shared memory, a slab at a time. It multiplies with cooperative
+// matrices of the device's own size (MATRIX), or in float32 on any device.
+#include "matmul.glsl"
+
+const uint TEAMS = THREADS / 32, TEAM_GROUPS = TILE_ROWS / 8 / TEAMS;
+const uint COPIES = CEIL_DIV(TILE_TOKENS * 4, THREADS);
+
+#ifdef MATRIX
+#include "tile_matrix.glsl"
+#else
+#include "tile_floats.glsl"
+#endif
+#include "matmul_output.glsl"
+
+Piece fetched[COPIES];
+
+void fetch(uint slab) {
+  UNROLLED(i, COPIES) {
+    const uint piece = (i * THREADS + THREAD) % (TILE_TOKENS * 4);
+    fetched[i] = load_piece(source_piece(piece / 32, slab) + piece % 32);
+  }
+}
+
+void main() {
+  const uint first = first_chunk(), end = end_chunk(), first_group = THREAD / 32 * TEAM_GROUPS;
+  Item pending[CHUNK_ITEMS][TEAM_GROUPS];
+  UNROLLED(i, CHUNK_ITEMS) UNROLLED(g, TEAM_GROUPS) pending[i][g] = load_chunk_item(first_group + g, first, i);
+  load_codebook();
+  await_inputs();
+  fetch(first * 4);
+
+  clear_products();
+  [[dont_unroll]] for (uint chunk = first; chunk < end; ++chunk) {
+    UNROLLED(slab, 4) {
+      barrier();
+      UNROLLED(g, TEAM_GROUPS) {
+        stage_weights((first_group + g) * 8 + THREAD % 32 / 4, pending[slab % CHUNK_ITEMS][g], QUANTISED ? slab : 0);
+        if (!QUANTISED || slab == 3)
+          pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group + g, chunk + 1, slab % CHUNK_ITEMS);
+      }
+      UNROLLED(i, COPIES) if (i * THREADS + THREAD < TILE_TOKENS * 4) stage_piece((i * THREADS + THREAD) / 4, fetched[i]);
+      fetch(min(chunk * 4 + slab + 1, end * 4 - 1));
+      barrier();
+      multiply_slab();
+    }
+  }
+  vec2 sums[PAIRS];
+  read_products(sums);
+  finish_tile(sums);
+}

@@ -1,0 +1,42 @@
+#version 460
+// A subgroup for each head of each token, from FIRST_HEAD on: queries that need no change stay where they are.
+#include "common.glsl"
+#include "rows.glsl"
+
+layout(push_constant) uniform Arguments {
+  COMMON_ARGUMENTS;
+  Floats source, result;
+  Rows rows;
+  FixedFloats rotations, query_norm, key_norm;
+  uint tokens, source_stride, stride, layer_offset;
+  float epsilon;
+};
+
+#include "sync.glsl"
+#include "cache.glsl"
+
+layout(constant_id = 30) const uint FIRST_HEAD = 0;
+layout(constant_id = 31) const uint BATCH = 1;  // heads that a subgroup loads before it stores one
+
+void main() {
+  const uint count = HEADS + 2 * KV_HEADS - FIRST_HEAD;
+  const uint first = ((gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x) * SUBGROUPS + THREAD / SUBGROUP) * BATCH;
+  await_inputs();
+  const bool is_void = control.faults != 0;
+  vec2 x[BATCH][LANE_PAIRS];
+  UNROLLED(b, BATCH) {
+    const uint row = min((first + b) / count, tokens - 1), head = FIRST_HEAD + (first + b) % count;
+    vec4 factors[LANE_PAIRS];
+    load_factors(row, head, factors);
+    load_head(row, head, factors, x[b]);
+  }
+  UNROLLED(b, BATCH) {
+    const uint row = (first + b) / count, head = FIRST_HEAD + (first + b) % count;
+    if (row < tokens && head >= HEADS && !is_void) store_head(rows.at[row], head, x[b]);
+    UNROLLED(i, FIRST_HEAD < HEADS ? LANE_PAIRS : 0) UNROLLED(side, 2) {
+      if (row < tokens && head < HEADS && has_element(i, side))
+        result.at[row * stride + head * HEAD_DIM + element_of(i, side)] = x[b][i][side];
+    }
+  }
+  publish_outputs();
+}

@@ -1,0 +1,52 @@
+// Order between workgroups. Included after the kernel's arguments.
+
+void report_fault(uint fault) {
+  if (atomicOr(control.faults, fault, gl_ScopeQueueFamily, 0, 0) != 0) return;
+  control.report.at[0] = fault;
+  control.report.at[1] = control.serial;
+}
+
+// A barrier that also orders the workgroup's accesses to buffers.
+void buffer_barrier() {
+  controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer | gl_StorageSemanticsShared,
+                 gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
+}
+
+// Comes before the first access to anything that the step writes. Vulkan does not promise that the
+// awaited workgroups run meanwhile, so the wait is bounded.
+void await_inputs() {
+  if (!OVERLAP) return;
+  if (THREAD == 0 && awaited != 0) {
+    uint spins = 0;
+    while (atomicLoad(control.counters[(stage - 1) * COUNTER_STRIDE], gl_ScopeQueueFamily,
+                      gl_StorageSemanticsBuffer, gl_SemanticsAcquire | gl_SemanticsMakeVisible) != awaited) {
+      if (++spins > max_spins || (spins % 256 == 0 && control.faults != 0)) {
+        report_fault(FAULT_WAIT);
+        break;
+      }
+    }
+  }
+  buffer_barrier();
+}
+
+// Every workgroup ends with this.
+void publish_outputs() {
+  if (!OVERLAP) return;
+  buffer_barrier();
+  if (THREAD == 0)
+    atomicAdd(control.counters[stage * COUNTER_STRIDE], 1, gl_ScopeQueueFamily, gl_StorageSemanticsBuffer,
+              gl_SemanticsRelease | gl_SemanticsMakeAvailable);
+}
+
+shared uint arrivals;
+
+// True in the last of `count` workgroups to come here with this ticket, which then sees what the others
+// wrote. Nobody waits, so this is safe on every device.
+bool arrives_last(uint ticket, uint count) {
+  buffer_barrier();
+  if (THREAD == 0)
+    arrivals = atomicAdd(control.counters[tickets + ticket], 1, gl_ScopeQueueFamily, gl_StorageSemanticsBuffer,
+                         gl_SemanticsAcquireRelease);
+  buffer_barrier();
+  return arrivals == count - 1;
+}

@@ -1,0 +1,108 @@
+// The one decoder of the device layouts, which layout.h describes. Needs the arguments `matrix` and `items`.
+layout(constant_id = 10) const uint BITS = 16;
+layout(constant_id = 11) const bool BFLOAT = false;
+layout(constant_id = 12) const uint ZERO = 0;
+layout(constant_id = 13) const bool CODEBOOK = false;
+layout(constant_id = 14) const bool OFFSET = false;
+layout(constant_id = 15) const bool TWO_LEVEL = false;
+layout(constant_id = 16) const bool SPLIT_SCALE = false;  // a scale for each half of an item
+layout(constant_id = 17) const uint WIDTH = 128;
+
+const bool QUANTISED = BITS <= 8;
+const bool SIGNED = BITS == 8 || CODEBOOK;
+const uint ITEM_WEIGHTS = QUANTISED ? 32 : 8;
+const uint ROW_ITEMS = CEIL_DIV(WIDTH, ITEM_WEIGHTS);
+const uint TILES = CEIL_DIV(ROW_ITEMS, 4);  // across a group of eight rows
+const uint LOW_BYTES = BITS < 4 ? 8 : 16;
+const uint HIGH_BYTES = ITEM_WEIGHTS * BITS / 8 - LOW_BYTES;
+const uint SCALE_BYTES = !QUANTISED ? 0 : TWO_LEVEL ? (OFFSET || SPLIT_SCALE ? 2 : 1) : OFFSET ? 4 : 2;
+
+struct Item {
+  uvec4 low, high;
+  uint scales, super;
+};
+
+shared int codebook[CODEBOOK ? 16 : 1];
+
+// A barrier must follow before the first decoding.
+void load_codebook() {
+  const uvec4 levels = uvec4(0xbfad9881, 0xf6eaddcf, 0x26190d01, 0x71594535);
+  if (CODEBOOK && THREAD < 16) codebook[THREAD] = int(levels[THREAD / 4] >> THREAD % 4 * 8 & 255);
+}
+
+// Lane 4 * row + i of a tile has item i of that row. Lanes past the end of a row get some other item.
+Item load_item(uint tile, uint lane) {
+  uint index = tile * 32 + lane;
+  if (ROW_ITEMS % 4 != 0) {
+    const uint column = tile % TILES, across = column == TILES - 1 ? ROW_ITEMS % 4 : 4;
+    index = tile / TILES * 8 * ROW_ITEMS + column * 32 + lane / 4 * across + min(lane % 4, across - 1);
+  }
+  const uvec2 high = advance(matrix, items * LOW_BYTES), scales = advance(high, items * HIGH_BYTES);
+  const uvec2 supers = advance(scales, items * SCALE_BYTES);
+  Item item = Item(uvec4(0), uvec4(0), 0, 0);
+  if (LOW_BYTES == 8) item.low.xy = FixedWords2(matrix).at[index];
+  if (LOW_BYTES == 16) item.low = FixedWords4(matrix).at[index];
+  if (HIGH_BYTES == 4) item.high.x = FixedWords(high).at[index];
+  if (HIGH_BYTES == 8) item.high.xy = FixedWords2(high).at[index];
+  if (HIGH_BYTES == 16) item.high = FixedWords4(high).at[index];
+  if (SCALE_BYTES == 1) item.scales = uint(FixedShorts(scales).at[index / 2]) >> lane % 2 * 8;
+  if (SCALE_BYTES == 2) item.scales = uint(FixedShorts(scales).at[index]);
+  if (SCALE_BYTES == 4) item.scales = FixedWords(scales).at[index];
+  if (TWO_LEVEL && OFFSET) item.super = FixedWords(supers).at[tile / 2 * 8 + lane / 4];
+  if (TWO_LEVEL && !OFFSET) item.super = uint(FixedShorts(supers).at[tile / 2 * 8 + lane / 4]);
+  return item;
+}
+
+// Weights 4i, 4i + 2, 4i + 1 and 4i + 3 as bytes: levels if SIGNED, else codes.
+uint item_bytes(Item item, const uint i) {
+  if (BITS == 8) return i < 4 ? item.low[i % 4] : item.high[i % 4];
+  const uint low = BITS < 4 ? item.low[i / 4] >> i % 4 * 2 & 0x03030303u : item.low[i / 2] >> i % 2 * 4 & 0x0f0f0f0fu;
+  if (CODEBOOK)
+    return uint(codebook[low & 15] | codebook[low >> 8 & 15] << 8 | codebook[low >> 16 & 15] << 16 |
+                codebook[low >> 24] << 24);
+  if (HIGH_BYTES == 0) return low;
+  const uint word = item.high[BITS == 6 ? i / 4 : 0], from = BITS == 6 ? i % 4 * 2 : i, to = BITS == 3 ? 2 : 4;
+  return low | (from < to ? word << to - from : word >> from - to) & (BITS == 6 ? 0x03030303u : 0x01010101u) << to;
+}
+
+// For one half of an item: weight = x * level + y.
+vec2 item_scale(Item item, const uint half_index) {
+  if (!TWO_LEVEL) return unpackHalf2x16(item.scales);
+  const vec2 super = unpackHalf2x16(item.super);
+  const int part = SPLIT_SCALE ? int(half_index) * 8 : 0;
+  if (!OFFSET) return vec2(super.x * float(bitfieldExtract(int(item.scales), part, 8)), 0);
+  const int bits = SPLIT_SCALE ? 4 : 8;
+  return super * vec2(bitfieldExtract(item.scales, part, bits), bitfieldExtract(item.scales, part + bits, bits));
+}
+
+// Weights 4i to 4i + 3.
+vec4 item_floats(Item item, const uint i) {
+  if (BITS == 32) return uintBitsToFloat(i == 0 ? item.low : item.high);
+  if (BITS == 16) {
+    const uvec2 words = i == 0 ? item.low.xy : item.low.zw;
+    return BFLOAT ? uintBitsToFloat(uvec4(words << 16, words & 0xffff0000u).xzyw) : unpack_halves(words);
+  }
+  // A byte in the last place of 2^23 is that float plus the byte, which is cheaper than a conversion.
+  const uint bytes = item_bytes(item, i) ^ (SIGNED ? 0x80808080u : 0u);
+  const vec4 levels = uintBitsToFloat(uvec4(bytes) >> uvec4(0, 16, 8, 24) & 255u | 0x4b000000u) -
+                      float(0x800000 + (SIGNED ? 128 : ZERO));
+  const vec2 scale = item_scale(item, i / 4);
+  return OFFSET ? levels * scale.x + scale.y : levels * scale.x;
+}
+
+#if defined(MATRIX) || defined(FRAGMENTS)
+// Weights 8i to 8i + 7 as f16.
+uvec4 item_halves(Item item, const uint i) {
+  if (BITS == 16 && !BFLOAT) return item.low;
+  if (!QUANTISED) return uvec4(pack_halves(item_floats(item, 0)), pack_halves(item_floats(item, 1)));
+  const f16vec2 scale = f16vec2(item_scale(item, i / 2));
+  uvec4 halves;
+  UNROLLED(pair, 4) {
+    const uint bytes = item_bytes(item, 2 * i + pair / 2) >> pair % 2 * 8;
+    const f16vec2 levels = unpackFloat2x16(bytes & 0x00ff00ffu ^ (SIGNED ? 0x64806480u : 0x64006400u)) -
+                           float16_t(1024 + (SIGNED ? 128 : ZERO));
+    halves[pair] = packFloat2x16(OFFSET ? fma(levels, scale.xx, scale.yy) : levels * scale.x);
+  }
+  return halves;
+}
+#endif

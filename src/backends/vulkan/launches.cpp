@@ -1,0 +1,123 @@
+#include "backends/vulkan/launches.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "base/arithmetic.h"
+
+namespace plancha::vulkan {
+namespace {
+
+constexpr int kMatvecTokens = 4;
+
+struct Tile {
+  int threads, rows, tokens, row_workers, depth;
+  int resident;  // workgroups that a core holds at once
+  double speed;  // relative, with every core full
+};
+
+// clang-format off
+constexpr Tile kFragmentTiles[] = {
+    {128, 128, 8, 4, 4, 4, 1},     {128, 64, 8, 4, 4, 6, 1},
+    {128, 128, 16, 4, 4, 4, 1},    {128, 64, 16, 4, 4, 6, 0.9},
+    {128, 128, 32, 4, 4, 3, 1},    {128, 64, 32, 4, 4, 4, 0.8},   {256, 128, 32, 8, 4, 2, 0.8},
+    {128, 128, 64, 4, 2, 3, 0.85}, {256, 128, 64, 8, 4, 2, 0.6},  {128, 256, 64, 4, 2, 2, 0.9},
+    {128, 128, 128, 4, 1, 2, 0.95}, {128, 128, 128, 4, 2, 2, 0.94}, {256, 256, 128, 8, 2, 1, 1}, {256, 256, 128, 4, 2, 1, 0.9},
+};
+constexpr Tile kMatrixTiles[] = {  // for subgroups of 32
+    {128, 64, 16, 4, 0, 6, 1},     {128, 128, 16, 4, 0, 4, 0.9},
+    {128, 64, 32, 4, 0, 4, 0.9},   {128, 128, 32, 4, 0, 4, 1},
+    {128, 64, 64, 2, 0, 4, 0.6},   {128, 128, 64, 2, 0, 3, 0.8},
+    {128, 128, 128, 2, 0, 2, 0.95}, {256, 128, 128, 4, 0, 2, 1},
+};
+constexpr Tile kFloatTiles[] = {
+    {128, 64, 16, 32, 0, 6, 0.9}, {128, 128, 16, 32, 0, 4, 1},
+    {128, 64, 32, 16, 0, 4, 0.9}, {128, 128, 32, 32, 0, 4, 1},
+    {128, 64, 64, 16, 0, 4, 0.8}, {128, 128, 64, 16, 0, 3, 0.95}, {256, 128, 128, 16, 0, 2, 1},
+};
+// clang-format on
+
+int token_class(int tokens) { return int(std::bit_ceil(unsigned(tokens))); }
+
+std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem& problem) {
+  const gpu::Layout& layout = problem.matrix.layout;
+  const int tokens = std::min(problem.tokens, kMatvecTokens), step = problem.matrix.gated ? 16 : 8;
+  // One large workgroup a core stages the input least often. It pays where cores hold many threads.
+  struct Shape {
+    int threads, per_core, depth;
+  };
+  std::vector<Shape> shapes = {{256, 4, 4}, {512, 2, 4}, {512, 1, 8}, {1024, 1, 4}, {1024, 1, 2}, {128, 8, 4}};
+  if (device.quirks.orderly) std::swap(shapes[0], shapes[tokens == 1 ? 3 : 2]);
+  std::vector<Launch> found;
+  for (const auto& [wanted_threads, per_core, depth] : shapes) {
+    int threads = std::min(wanted_threads, device.threads);
+    const int most_rows = threads / tokens / 8 * step;  // a thread an output
+    const int waves = ceil_div(problem.all_rows, most_rows * device.cores * per_core);
+    const int rows = std::min(round_up(ceil_div(problem.all_rows, waves * device.cores * per_core), step), most_rows);
+    while (threads > 128 && threads / 32 > rows / 8 * layout.tiles() && threads / 2 >= rows * tokens) threads /= 2;
+    const int wide_item = layout.group_bytes[gpu::kHigh] == layout.group_bytes[gpu::kLow] ? 2 : 1;
+    found.push_back({threads, rows, tokens, 0, std::max(depth * (layout.item_weights == 8 ? 2 : 1) / wide_item, 2), 1});
+  }
+  return found;
+}
+
+int shared_bytes(const Capabilities& device, Method method, const Launch& launch) {
+  if (method == Method::kFloats) return (launch.rows + launch.tokens + 2) * 128;
+  if (method == Method::kFragments) return launch.tokens * launch.depth * 128;
+  return (launch.rows + launch.tokens) * 80 + launch.threads / device.subgroup * 64 * device.matrix_shape[1];
+}
+
+// In arbitrary units: full waves of workgroups, a thinner last one, and the exchange of split sums.
+double estimate(const Capabilities& device, const Problem& problem, const Tile& tile, int splits) {
+  const int chunks = ceil_div(problem.matrix.layout.width, 128);
+  const int workgroups = ceil_div(problem.all_rows, tile.rows) * ceil_div(token_class(problem.tokens), tile.tokens) * splits;
+  const int per_core = ceil_div(workgroups, device.cores), last = (per_core - 1) % tile.resident + 1;
+  const double load = per_core - last + std::max<double>(last, 0.4 * tile.resident + 0.6 * last);
+  const double exchange = splits == 1 ? 0 : 1 + 0.5 * splits;
+  return load * tile.rows * std::max(tile.tokens, 32) * (ceil_div(chunks, splits) + 2 + exchange) / tile.speed;
+}
+
+std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem& problem) {
+  const std::span<const Tile> tiles = problem.method == Method::kFragments ? std::span<const Tile>(kFragmentTiles)
+                                      : problem.method == Method::kMatrix  ? std::span<const Tile>(kMatrixTiles)
+                                                                           : std::span<const Tile>(kFloatTiles);
+  const int widest = std::max(token_class(problem.tokens), tiles[0].tokens);
+  const int chunks = ceil_div(problem.matrix.layout.width, 128);
+  std::vector<std::pair<double, Launch>> ranked;
+  for (const Tile& tile : tiles) {
+    Launch launch{tile.threads, tile.rows, tile.tokens, tile.row_workers, tile.depth, 1};
+    if (problem.method == Method::kMatrix) launch.threads = tile.threads * device.subgroup / 32;
+    if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
+        launch.threads / 32 > launch.rows / 8 || shared_bytes(device, problem.method, launch) + 512 > device.shared_bytes ||
+        (device.emulates_fragments && tile.rows * tile.tokens > 2048))
+      continue;
+    const int tile_count = ceil_div(problem.all_rows, tile.rows) * ceil_div(problem.tokens, tile.tokens);
+    for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {
+      if (splits > 1 && (splits > chunks / 2 || tile_count * splits > 2 * device.cores * tile.resident)) break;
+      launch.splits = splits;
+      const double narrow = tile.tokens < std::min(widest, 64) ? 1.5 : 1;  // it reads the weights again
+      ranked.emplace_back(estimate(device, problem, tile, splits) * narrow, launch);
+    }
+  }
+  std::stable_sort(ranked.begin(), ranked.end(), [](auto& a, auto& b) { return a.first < b.first; });
+  std::vector<Launch> found;
+  for (const auto& [time, launch] : ranked)
+    if (time < 2 * ranked[0].first) found.push_back(launch);
+  return found;
+}
+
+}  // namespace
+
+std::string Problem::name() const {
+  return fmt::format("{}/{}/{}x{}{}/{}", int(method), info(matrix.layout.format).name, all_rows, matrix.layout.width,
+                     matrix.gated ? "g" : "", method == Method::kMatvec ? tokens : token_class(tokens));
+}
+
+std::vector<Launch> candidates(const Capabilities& device, const Problem& problem) {
+  return problem.method == Method::kMatvec ? matvec_candidates(device, problem) : matmul_candidates(device, problem);
+}
+
+}  // namespace plancha::vulkan

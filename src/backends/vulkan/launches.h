@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+
+#include "backends/gpu/weights.h"
+#include "backends/vulkan/capabilities.h"
+
+// How a linear op's work is cut into workgroups: by rule from the device's limits, or as `plancha tune` measured.
+namespace plancha::vulkan {
+
+enum class Method { kMatvec, kFloats, kMatrix, kFragments };
+
+struct Problem {
+  Method method;
+  const gpu::Matrix& matrix;
+  int tokens;
+  int all_rows;  // of the products that run beside this one, and its own
+
+  /// Problems of one name share a tuned launch.
+  std::string name() const;
+};
+
+struct Launch {
+  int threads;
+  int rows, tokens;  // of a workgroup
+  int row_workers;   // matmul: threads or subgroups across those rows
+  int depth;         // matvec: loads in flight; fragments: slabs between barriers
+  int splits;        // matmul: parts of the width
+
+  bool operator==(const Launch&) const = default;
+};
+
+using Tuning = std::map<std::string, Launch>;
+
+/// Every launch that suits the device and may be the fastest, the likeliest first.
+std::vector<Launch> candidates(const Capabilities& device, const Problem& problem);
+
+}  // namespace plancha::vulkan

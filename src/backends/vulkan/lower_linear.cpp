@@ -1,0 +1,190 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/vulkan/lowering.h"
+#include "base/arithmetic.h"
+
+namespace plancha::vulkan {
+
+using gpu::Dispatch;
+
+void Lowering::bind_matrix(Dispatch& dispatch, const gpu::Matrix& matrix) {
+  const FormatInfo& format = info(matrix.layout.format);
+  dispatch.constants({{"BITS", format.bits},
+                      {"BFLOAT", matrix.layout.format == Format::kBF16},
+                      {"ZERO", format.zero},
+                      {"CODEBOOK", format.codebook},
+                      {"OFFSET", format.offset},
+                      {"TWO_LEVEL", format.two_level},
+                      {"SPLIT_SCALE", format.two_level && format.group == 16},
+                      {"WIDTH", matrix.layout.width}});
+  dispatch.set("matrix", matrix.address).set("items", matrix.items());
+}
+
+void Lowering::bind_norm(Dispatch& dispatch, const Norm* norm) const {
+  if (!norm) return;
+  dispatch.constants({{"NORM", true}, {"CENTRED", norm->centred}, {"NORM_BIAS", norm->bias.has_value()}});
+  dispatch.set("norm_weight", target_.weights.vector(norm->weight)).set("norm_bias", target_.weights.vector(norm->bias));
+  dispatch.set("epsilon", norm->epsilon);
+}
+
+Method Lowering::method_for(Value input) const {
+  const bool halves = target_.precision == Precision::kAuto && target_.tier >= Tier::kMatrix;
+  const Method method = !halves ? Method::kFloats : target_.has_fragments() ? Method::kFragments : Method::kMatrix;
+  const int most = method == Method::kFragments ? 2 : method == Method::kMatrix ? 4 : 8;
+  return rows(input) <= target_.settings.get("matvec_tokens", most) ? Method::kMatvec : method;
+}
+
+bool Lowering::only_feeds_products(Value value) const {
+  const State& state = values_[value];
+  return !state.wanted && std::all_of(state.readers.begin(), state.readers.end(), [&](const Op* op) {
+    const auto* linear = std::get_if<Linear>(op);
+    return linear && linear->residual != value;
+  });
+}
+
+// The item size that a value can be written for directly, as f16, sparing a pass over it; or 0.
+int Lowering::direct_order(Value value) const {
+  const State& state = values_[value];
+  if (method_for(value) < Method::kMatrix || width(value) % 128 != 0 || state.readers.size() != 1 || !only_feeds_products(value))
+    return 0;
+  const auto products = target_.weights.products(std::get<Linear>(*state.readers[0]));
+  const int order = products[0].matrix.layout.item_weights;
+  return std::all_of(products.begin(), products.end(), [&](auto& it) { return it.matrix.layout.item_weights == order; }) ? order : 0;
+}
+
+void Lowering::lower(const Norm& op) { values_[op.out].norm = &op; }
+
+// Writes a value for matrices with items of this size, if that is not 0, and a norm as floats too if it has
+// other readers.
+void Lowering::prepare(Value value, int item_weights) {
+  State& state = values_[value];
+  const Norm* norm = state.buffer ? nullptr : state.norm;
+  const int source = plain(norm ? norm->in : value), vectors = round_up(width(value), 128) / 4;
+  const bool halves = item_weights != 0 && method_for(value) >= Method::kMatrix;
+  const bool as_floats = norm && (item_weights == 0 || !only_feeds_products(value));
+  const int threads = std::clamp(int(std::bit_ceil(unsigned(ceil_div(vectors, 4)))), std::max(device_.subgroup, 32), device_.threads);
+
+  Dispatch& it = add(fmt::format("{} {}", norm ? "norm" : "prepare", width(value)), "prepare", threads);
+  it.constants({{"WIDTH", width(value)}, {"PLAIN", as_floats}, {"PREPARED_FOR", item_weights}, {"HALVES", halves}});
+  bind_norm(it, norm);
+  it.reads("source", source).set("tokens", rows(value));
+  spread(it, rows(value));
+  if (as_floats) it.writes("result", state.buffer.emplace(scratch(int64_t(4) * rows(value) * stride(value))));
+  if (item_weights == 0) return;
+  Prepared& made = state.prepared[item_weights];
+  it.writes("prepared", made.buffer = scratch(int64_t(halves ? 8 : 16) * round_up(rows(value), 8) * vectors));
+  if (halves) it.writes("row_scales", made.row_scales.emplace(scratch(int64_t(4) * rows(value))));
+}
+
+Lowering::Prepared Lowering::prepared(Value value, int item_weights) {
+  if (!values_[value].prepared.contains(item_weights)) prepare(value, item_weights);
+  return values_[value].prepared[item_weights];
+}
+
+Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
+  const gpu::Layout& layout = problem.matrix.layout;
+  const Norm* norm = values_[op.in].norm;
+  const int source = plain(norm ? norm->in : op.in);
+  Launch launch = target_.choose(problem);
+  const int groups = launch.rows / gpu::kGroupRows;
+
+  // Tokens share a workgroup as far as their inputs fit in its shared memory.
+  bool int8 = info(layout.format).quantised() && target_.precision == Precision::kAuto && target_.tier >= Tier::kInt8 && device_.has_dot;
+  const auto tiles_that_fit = [&] {
+    const int subgroups = launch.threads / device_.subgroup;
+    const int room = (device_.shared_bytes - 4 * subgroups - 128) / launch.tokens - (launch.threads / 32 + groups) * 32 - 4 * subgroups - 32;
+    return std::min(room / (int8 ? 192 : 16 * layout.item_weights), layout.tiles());
+  };
+  while (launch.tokens > 1 && tiles_that_fit() < layout.tiles()) launch.tokens = ceil_div(launch.tokens, 2);
+  int8 = int8 && tiles_that_fit() == layout.tiles();
+
+  Dispatch& it = add("", int8 ? "matvec_int8" : "matvec", launch.threads);
+  it.constants({{"TOKENS", launch.tokens}, {"GROUPS", groups}, {"IN_FLIGHT", launch.depth}, {"STAGED_TILES", tiles_that_fit()}});
+  bind_norm(it, norm);
+  it.reads("source", source);
+  it.workgroups = {ceil_div(problem.matrix.groups, groups), ceil_div(problem.tokens, launch.tokens), 1};
+  return it;
+}
+
+Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
+  const Prepared input = prepared(op.in, problem.matrix.layout.item_weights);
+  const Launch launch = target_.choose(problem);
+  const auto [m, n, k] = device_.matrix_shape;
+  const char* kernel = problem.method == Method::kFloats   ? "matmul_tiled"
+                       : problem.method == Method::kMatrix ? "matmul_matrix"
+                       : device_.emulates_fragments        ? "matmul_emulated"
+                                                           : "matmul_fragments";
+  Dispatch& it = add("", kernel, launch.threads);
+  it.constants({{"TILE_ROWS", launch.rows},
+                {"TILE_TOKENS", launch.tokens},
+                {"ROW_WORKERS", launch.row_workers},
+                {"ROW_SCALES", input.row_scales.has_value()},
+                {"SPLIT", launch.splits > 1}});
+  if (problem.method == Method::kMatrix) it.constants({{"M", m}, {"N", n}, {"K", k}});
+  if (problem.method == Method::kFragments) it.constants({{"STAGE_SLABS", launch.depth}});
+  it.reads("source", input.buffer);
+  if (input.row_scales) it.reads("row_scales", *input.row_scales);
+  it.workgroups = {ceil_div(problem.tokens, launch.tokens), ceil_div(problem.matrix.groups * gpu::kGroupRows, launch.rows), launch.splits};
+  if (launch.splits > 1) {
+    it.tickets = it.workgroups[0] * it.workgroups[1];
+    it.writes("parts", scratch(it.workgroup_count() * launch.rows * launch.tokens * 4));
+  }
+  return it;
+}
+
+// Has the matvecs before this one start on its weights as they end.
+void Lowering::link_upcoming(const gpu::Matrix& matrix) {
+  const int touches = target_.settings.get("touches", 0);
+  if (touches != 0 && !last_matvecs_.empty()) {
+    Dispatch& it = schedule_.dispatches[last_matvecs_[0]];
+    it.constants({{"TOUCHES", touches},
+                  {"TOUCH_STRIDE", target_.settings.get("touch_stride", 64)},
+                  {"TOUCH_EARLY", target_.settings.get("touch_early", 0)}});
+    it.set("upcoming", matrix.address).set("upcoming_bytes", std::min(matrix.bytes(), target_.settings.get("touch_bytes", int64_t(1) << 30)));
+  }
+  last_matvecs_.clear();
+}
+
+void Lowering::lower(const Linear& op) {
+  const auto products = target_.weights.products(op);
+  const Method method = method_for(op.in);
+  const bool gates_apart = op.gated && !products[0].matrix.gated;
+  const bool may_narrow = target_.narrow_outputs && method >= Method::kMatrix && products.size() == 1 && !op.residual;
+  const int order = may_narrow ? direct_order(op.out) : 0;
+  int all_rows = 0;
+  for (const auto& [matrix, bias] : products) {
+    all_rows += matrix.groups * gpu::kGroupRows;
+    if (method != Method::kMatvec) prepared(op.in, matrix.layout.item_weights);
+  }
+  // A matvec folds its norm in, so other readers' copy can be made beside it.
+  if (values_[op.in].norm && !only_feeds_products(op.in)) plain(op.in);
+  const int residual = op.residual ? plain(*op.residual) : -1, result = output(op.out, order);
+  link_upcoming(products[0].matrix);
+
+  for (const gpu::Product& product : products) {
+    const gpu::Matrix& matrix = product.matrix;
+    const bool is_up = gates_apart && matrix.layout.format != products[0].matrix.layout.format;
+    const bool adds = op.residual && (!gates_apart || is_up);
+    const Problem problem{method, matrix, rows(op.in), all_rows};
+    Dispatch& it = method == Method::kMatvec ? matvec(op, problem) : matmul(op, problem);
+    if (method == Method::kMatvec) last_matvecs_.push_back(schedule_.dispatches.size() - 1);
+    it.label = "linear " + problem.name();
+    bind_matrix(it, matrix);
+    it.constants({{"ACTIVATION", is_up ? 0 : int(op.activation)},
+                  {"GATED", matrix.gated},
+                  {"BIAS", product.bias != 0},
+                  {"RESIDUAL", adds},
+                  {"MULTIPLY", is_up},
+                  {"PREPARED_FOR", order}});
+    it.writes("result", result, int64_t(4) * matrix.first_column).set("bias", product.bias);
+    if (adds) it.reads("residual", residual, int64_t(4) * matrix.first_column);
+    it.set("groups", matrix.groups).set("tokens", problem.tokens).set("columns", matrix.columns).set("stride", stride(op.out));
+    it.shares_output = matrix.first_column != 0;
+    it.work = 1e-11 * double(matrix.bytes()) + 2e-12 * matrix.groups * gpu::kGroupRows * matrix.layout.width * problem.tokens;
+  }
+}
+
+}  // namespace plancha::vulkan

@@ -1,0 +1,113 @@
+#include "backends/vulkan/lowering.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace plancha::vulkan {
+
+using gpu::Dispatch;
+
+Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu::StepLayout& layout, double most_work)
+    : target_(target),
+      device_(target.device),
+      shape_(shape),
+      layout_(layout),
+      plan_(target.program.plans[shape.plan]),
+      most_work_(most_work),
+      values_(plan_.values.size()),
+      sampled_(schedule_.add_buffer({gpu::Space::kNone})) {
+  for (size_t i = 0; i < target.program.cache_layers.size(); ++i) cache_layers_.push_back(schedule_.add_buffer({gpu::Space::kNone}));
+  for (const Op& op : plan_.ops)
+    for (const Value value : reads(op)) values_[value].readers.push_back(&op);
+  for (const Value value : shape.wanted) values_[value].wanted = true;
+  for (size_t i = 0; i < plan_.inputs.size(); ++i) values_[plan_.inputs[i]].buffer = table(layout.inputs[i]);
+
+  for (const Op& op : plan_.ops) {
+    const auto out = writes(op);
+    if (out && rows(*out) == 0) continue;
+    std::visit([&](const auto& it) { lower(it); }, op);
+  }
+  for (size_t i = 0; i < shape.wanted.size(); ++i)
+    if (rows(shape.wanted[i]) != 0) read_back(shape.wanted[i], layout.wanted[i]);
+  schedule_.arrange();
+}
+
+Dispatch& Lowering::add(std::string label, std::string_view kernel, int threads) {
+  return schedule_.dispatches.emplace_back(Dispatch{std::move(label), {kernel, {{"THREADS", threads}}}});
+}
+
+void Lowering::spread(Dispatch& dispatch, int64_t count) const {
+  const int64_t height = ceil_div(count, device_.workgroups[0]);
+  dispatch.workgroups = {int(ceil_div(count, height)), int(height), 1};
+}
+
+int Lowering::plain(Value value) {
+  State& state = values_[value];
+  if (!state.buffer && state.norm) prepare(value, 0);
+  if (!state.buffer) state.buffer = scratch(int64_t(4) * rows(value) * stride(value));
+  return *state.buffer;
+}
+
+int Lowering::output(Value value, int order) {
+  if (order == 0) return plain(value);
+  auto& prepared = values_[value].prepared;
+  if (prepared.empty()) prepared[order] = {scratch(int64_t(2) * round_up(rows(value), 8) * width(value))};
+  return prepared[order].buffer;
+}
+
+void Lowering::lower(const Embed& op) {
+  const std::array tables = {std::optional(op.tokens), op.positions, op.token_types};
+  const int result = plain(op.out);
+  for (int kind = 0; kind < int(tables.size()); ++kind) {
+    const std::optional<Weight>& weight = tables[kind];
+    if (!weight) continue;
+    for (const auto& [matrix, bias] : target_.weights.table(*weight)) {
+      Dispatch& it = add("embed", "embed", 128).constants({{"TABLE", kind}});
+      bind_matrix(it, matrix);
+      it.reads("rows", table(layout_.rows)).writes("result", result).reads("", sampled_).set("sampled", target_.sampled);
+      it.set("first_row", matrix.first_column).set("row_count", matrix.columns).set("tokens", shape_.tokens);
+      it.set("scale", kind == 0 ? op.scale : 1.0F);
+      it.shares_output = matrix.first_column != 0;
+      spread(it, shape_.tokens);
+    }
+  }
+}
+
+void Lowering::lower(const Select& op) {
+  const int source = plain(op.in), result = plain(op.out), vectors = stride(op.in) / 4;
+  Dispatch& it = add("select", "select", 128).constants({{"MAXIMUM", op.pooling == Pooling::kMax}});
+  it.reads("source", source).writes("result", result).reads("outputs", table(layout_.outputs));
+  it.set("vectors", vectors).set("count", shape_.outputs);
+  const int depth = ceil_div(shape_.outputs, device_.workgroups[1]);
+  it.workgroups = {ceil_div(vectors, 128), ceil_div(shape_.outputs, depth), depth};
+}
+
+void Lowering::lower(const Sample& op) {
+  if (!shape_.samples) return;
+  const int vocabulary = width(op.logits), chunks = ceil_div(vocabulary, 8), source = plain(op.logits);
+  if (vocabulary > 1 << 24) fail(ErrorKind::kUnsupported, "a vocabulary of {} tokens is past the limit of 2^24", vocabulary);
+  const int threads = std::min(device_.threads, device_.kind == DeviceKind::kDiscreteGpu ? 512 : 128);
+  const int parts = std::clamp(2 * device_.cores / shape_.outputs, 1, std::min(ceil_div(chunks, threads), threads));
+  const int64_t outputs = shape_.outputs;
+  Dispatch& it = add("sample", "sample", threads);
+  it.reads("source", source).reads("samplings", table(layout_.samplings)).reads("tables", table(0));
+  it.writes("adjusted", scratch(outputs * chunks * 32)).writes("chunk_peaks", scratch(outputs * chunks * 4));
+  it.writes("summaries", scratch(outputs * parts * 16)).writes("", sampled_).set("sampled", target_.sampled);
+  it.writes("choices", schedule_.add_buffer({gpu::Space::kResults, 0, layout_.choices})).set("vocabulary", vocabulary);
+  it.workgroups = {parts, shape_.outputs, 1};
+  it.tickets = shape_.outputs;
+}
+
+void Lowering::read_back(Value value, int64_t offset) {
+  const int source = plain(value);
+  const int64_t vectors = int64_t(rows(value)) * stride(value) / 4;
+  Dispatch& it = add("read back", "copy", 128);
+  it.reads("source", source).writes("result", schedule_.add_buffer({gpu::Space::kResults, 0, offset})).set("vectors", vectors);
+  it.workgroups[0] = int(std::min<int64_t>({ceil_div(vectors, 128), int64_t(8) * device_.cores, device_.workgroups[0]}));
+}
+
+}  // namespace plancha::vulkan

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <functional>
+
+#include "backends/gpu/schedule.h"
+#include "backends/gpu/step.h"
+#include "backends/vulkan/launches.h"
+
+// From a plan and the shape of a step to dispatches. Here ops are fused further, where that pays.
+namespace plancha::vulkan {
+
+/// All that is the same for every step of a loaded program.
+struct Target {
+  const Capabilities& device;
+  Tier tier;
+  Precision precision;
+  Settings settings;
+  const Program& program;
+  const gpu::Weights& weights;
+  std::function<Launch(const Problem&)> choose;
+  gpu::Address sampled = 0;    // the tokens that the last step chose
+  bool narrow_outputs = true;  // products may write f16 for the next one; a fault says when that overflows
+
+  bool half_cache() const { return precision == Precision::kAuto; }
+  bool has_fragments() const { return tier == Tier::kFragments && precision == Precision::kAuto; }
+  /// Where a cache layer starts in a page; past the last layer, the page's size.
+  int64_t layer_offset(size_t layer) const;
+};
+
+class Lowering {
+ public:
+  /// No dispatch is given much more than `most_work`, where it can be cut.
+  Lowering(const Target& target, const gpu::StepShape& shape, const gpu::StepLayout& layout, double most_work);
+  gpu::Schedule take() { return std::move(schedule_); }
+
+ private:
+  /// A matrix product's input, in the order that kernels/prepared.glsl describes.
+  struct Prepared {
+    int buffer;
+    std::optional<int> row_scales;
+  };
+  struct State {
+    std::vector<const Op*> readers;
+    bool wanted = false;
+    std::optional<int> buffer;          // as plain floats
+    const Norm* norm = nullptr;         // that defines it, for its readers to fold in
+    const RopeStore* rope = nullptr;    // that defines it and is left to the attention
+    std::optional<Value> alias;         // its rows start those of this value
+    std::map<int, Prepared> prepared;  // by the weights in an item of the matrix that reads it
+  };
+
+  void lower(const Embed& op);
+  void lower(const Norm& op);
+  void lower(const Linear& op);
+  void lower(const RopeStore& op);
+  void lower(const Attention& op);
+  void lower(const Select& op);
+  void lower(const Sample& op);
+  void read_back(Value value, int64_t offset);
+
+  // lower_linear.cpp
+  static void bind_matrix(gpu::Dispatch& dispatch, const gpu::Matrix& matrix);
+  void bind_norm(gpu::Dispatch& dispatch, const Norm* norm) const;
+  Method method_for(Value input) const;
+  bool only_feeds_products(Value value) const;
+  int direct_order(Value value) const;
+  Prepared prepared(Value value, int item_weights);
+  void prepare(Value value, int item_weights);
+  gpu::Dispatch& matvec(const Linear& op, const Problem& problem);
+  gpu::Dispatch& matmul(const Linear& op, const Problem& problem);
+  void link_upcoming(const gpu::Matrix& matrix);
+
+  // lower_attention.cpp
+  void bind_cache(gpu::Dispatch& dispatch, int layer, int heads, const RopeStore* rope);
+  gpu::Dispatch& attend(const Attention& op, int order, int first_tile, int tiles, bool wide);
+  void divide_keys(gpu::Dispatch& dispatch, const Attention& op, int tiles);
+
+  gpu::Dispatch& add(std::string label, std::string_view kernel, int threads);
+  /// Spreads `count` workgroups over x and y.
+  void spread(gpu::Dispatch& dispatch, int64_t count) const;
+  int scratch(int64_t bytes) { return schedule_.add_buffer({gpu::Space::kArena, bytes}); }
+  int table(int64_t offset) { return schedule_.add_buffer({gpu::Space::kTables, 0, offset}); }
+  int plain(Value value);
+  /// The buffer that a product or an attention writes its output to.
+  int output(Value value, int order);
+  int rows(Value value) const { return shape_.rows(plan_.values[value]); }
+  int width(Value value) const { return plan_.values[value].width; }
+  int stride(Value value) const { return gpu::stride_of(plan_.values[value]); }
+
+  const Target& target_;
+  const Capabilities& device_;
+  const gpu::StepShape& shape_;
+  const gpu::StepLayout& layout_;
+  const Plan& plan_;
+  double most_work_;
+  gpu::Schedule schedule_;
+  std::vector<State> values_;
+  std::vector<int> cache_layers_;  // buffers that stand for them
+  int sampled_;
+  std::vector<size_t> last_matvecs_;
+};
+
+}  // namespace plancha::vulkan

@@ -1,0 +1,202 @@
+#include "backends/vulkan/runner.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "backends/vulkan/upload.h"
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace plancha::vulkan {
+namespace {
+
+constexpr double kSubmissionSeconds = 0.1;  // drivers reset a GPU after about two
+constexpr size_t kMostShapes = 256;
+constexpr int kMostOutputs = 65535;
+constexpr int64_t kControlBytes = 1 << 20;
+constexpr int64_t kReportBytes = 8;  // a fault, and the serial number of its step
+constexpr double kSpinSeconds = 0.004;
+
+}  // namespace
+
+VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Mode mode, const Program& program, Precision precision)
+    : context_(std::move(context)),
+      gpu_(context_->gpu),
+      program_{{}, program.cache_layers, program.plans},
+      weights_(program, precision, gpu_.capabilities().largest_allocation,
+               [&](int64_t bytes) {
+                 return blocks_.emplace_back(std::make_unique<Buffer>(gpu_, bytes, Buffer::Place::kDevice))->address();
+               }),
+      target_{gpu_.capabilities(), mode.tier, precision, context_->settings, program_, weights_},
+      page_bytes_(target_.layer_offset(program.cache_layers.size())),
+      sampled_(gpu_, kMostOutputs * sizeof(int32_t), Buffer::Place::kDevice),
+      report_(gpu_, kReportBytes, Buffer::Place::kHost),
+      shared_{std::make_shared<Buffer>(gpu_, kControlBytes, Buffer::Place::kDevice)},
+      slots_{Slot{Fence(gpu_)}, Slot{Fence(gpu_)}},
+      overlap_(mode.overlap),
+      speed_(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? 2 : 0.2) {
+  target_.sampled = sampled_.address();
+  target_.choose = [this](const Problem& problem) {
+    const auto tuned = tuning_.find(problem.name());
+    return tuned != tuning_.end() ? tuned->second : candidates(gpu_.capabilities(), problem).front();
+  };
+  clear_faults();
+  upload(gpu_, weights_.take_parcels(), blocks_);
+}
+
+VulkanRunner::~VulkanRunner() { gpu_.drain(); }
+
+void VulkanRunner::grow_cache(int pages) {
+  const int64_t bytes = std::max<int64_t>(page_bytes_, 16);
+  const int64_t per_block = std::max<int64_t>(gpu_.capabilities().largest_allocation / bytes, 1);
+  while (int(pages_.size()) < pages) {
+    const int64_t count = std::min(per_block, pages - int64_t(pages_.size()));
+    blocks_.push_back(std::make_unique<Buffer>(gpu_, count * bytes, Buffer::Place::kDevice));
+    for (int64_t i = 0; i < count; ++i) pages_.push_back(blocks_.back()->address() + i * bytes);
+  }
+}
+
+// Long steps gain nothing from overlap, and their workgroups would only crowd the counters.
+bool VulkanRunner::overlaps(const gpu::StepShape& shape) const {
+  return overlap_ && !profile_ && shape.tokens <= target_.settings.get("overlap_tokens", 64);
+}
+
+double VulkanRunner::most_work() const { return speed_ * kSubmissionSeconds; }
+
+gpu::Schedule VulkanRunner::lower(const gpu::StepShape& shape, const gpu::StepLayout& layout) const {
+  gpu::Schedule schedule = Lowering(target_, shape, layout, most_work()).take();
+  if (overlaps(shape)) mark_overlap(schedule);
+  return schedule;
+}
+
+void VulkanRunner::prepare(const gpu::StepShape& shape) {
+  context_->pipelines.prepare(lower(shape, gpu::StepLayout(program_, shape)), false);
+}
+
+void VulkanRunner::retarget(const std::function<void(Target&)>& change) {
+  change(target_);
+  compiled_.clear();
+}
+
+std::shared_ptr<VulkanRunner::Compiled> VulkanRunner::compile(const gpu::StepShape& shape) {
+  if (const auto found = compiled_.find(shape); found != compiled_.end()) {
+    const auto& recording = found->second->recordings[0];
+    const bool cut_too_finely = recording && recording->lists().size() > 1 && most_work() > 2 * found->second->most_work;
+    if (!cut_too_finely) return found->second;
+  }
+  if (compiled_.size() >= kMostShapes)
+    compiled_.erase(std::min_element(compiled_.begin(), compiled_.end(),
+                                     [](auto& a, auto& b) { return a.second->last_used < b.second->last_used; }));
+  const gpu::StepLayout layout(program_, shape);
+  auto made = std::make_shared<Compiled>(Compiled{layout, lower(shape, layout), most_work()});
+  context_->pipelines.prepare(made->schedule, true);
+  return compiled_[shape] = std::move(made);
+}
+
+// Steps in flight keep the old buffer until they end.
+void VulkanRunner::reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Buffer::Place place) {
+  if (buffer && buffer->bytes() >= bytes) return;
+  for (const auto& [shape, compiled] : compiled_) compiled->recordings = {};
+  buffer.reset();
+  const int64_t roomy = std::min(std::max<int64_t>(bytes + std::min<int64_t>(bytes / 2, 16 << 20), 1 << 16), gpu_.capabilities().largest_allocation);
+  buffer = std::make_shared<Buffer>(gpu_, std::max(bytes, roomy), place);
+}
+
+void VulkanRunner::clear_faults() {
+  std::memset(report_.mapped(), 0, kReportBytes);
+  const gpu::Control control{.report = report_.address()};
+  Commands commands(gpu_);
+  VkCommandBuffer list = commands.begin();
+  commands.barrier(true);
+  vk().CmdUpdateBuffer(list, shared_.control->handle(), 0, sizeof control, &control);
+  run_now(gpu_, commands);
+}
+
+void VulkanRunner::launch(Step& step) {
+  const gpu::StepShape shape = gpu::shape_of(step.batch);
+  if (shape.samples && shape.outputs > kMostOutputs)
+    fail(ErrorKind::kUnsupported, "{} samples in one step are past the limit of {}", shape.outputs, kMostOutputs);
+  step.compiled = compile(shape);
+  Compiled& compiled = *step.compiled;
+  if (control_bytes(compiled.schedule) > shared_.control->bytes())
+    fail(ErrorKind::kUnsupported, "a step of {} dispatches needs more counters than there are", compiled.schedule.dispatches.size());
+
+  const int64_t table_bytes = gpu::table_bytes(compiled.layout, step.batch);
+  Slot& slot = slots_[step.slot];
+  reserve(shared_.arena, compiled.schedule.arena_bytes, Buffer::Place::kDevice);
+  reserve(shared_.tables, table_bytes + gpu::kSlackBytes, Buffer::Place::kDevice);
+  reserve(slot.upload, table_bytes, Buffer::Place::kHost);
+  reserve(slot.results, compiled.layout.result_bytes, Buffer::Place::kHost);
+  auto& recording = compiled.recordings[step.slot];
+  if (!recording) {
+    const RecordingOptions options{overlaps(shape), target_.settings.get("max_spins", 1U << 18), profile_.has_value(),
+                                   compiled.most_work, page_bytes_};
+    recording = std::make_shared<Recording>(gpu_, context_->pipelines, compiled.schedule, shape, compiled.layout,
+                                            Workspace{shared_.control, shared_.arena, shared_.tables, slot.upload, slot.results}, options);
+  }
+  step.recording = recording;
+  step.serial = compiled.last_used = ++serial_;
+  gpu::write_tables(program_.plans[shape.plan], compiled.layout, step.batch, pages_, step.serial, slot.upload->mapped());
+  step.submitted = Clock::now();
+  gpu_.submit(recording->lists(), slot.fence.handle());
+}
+
+void VulkanRunner::submit(Batch batch) {
+  Step step{std::move(batch), in_flight_.empty() ? 0 : (in_flight_.back().slot + 1) % kStepsInFlight};
+  launch(step);
+  in_flight_.push_back(std::move(step));
+}
+
+// The oldest step met a fault. It and those after it stopped writing to the cache from then on, and sampled
+// nonsense; they run again without what caused it.
+void VulkanRunner::recover(uint32_t fault) {
+  for (size_t i = 1; i < in_flight_.size(); ++i) slots_[in_flight_[i].slot].fence.wait();
+  if (fault == gpu::kFaultWait) {
+    log_info("the GPU did not keep overlapped kernels running; using barriers from here on");
+    overlap_ = false;
+  } else {
+    log_debug("an activation passed f16's range; scaling every row from here on");
+    target_.narrow_outputs = false;
+  }
+  compiled_.clear();
+  clear_faults();
+  Batch& batch = in_flight_.front().batch;
+  batch.page_copies.clear();  // they were made before the fault
+  for (int32_t& token : batch.tokens)
+    if (token < 0) token = std::max(last_choices_[-1 - token].chosen.token, 0);
+  for (Step& step : in_flight_) launch(step);
+}
+
+StepResult VulkanRunner::wait() {
+  Step& step = in_flight_.front();
+  const bool spins = gpu_.capabilities().kind == DeviceKind::kDiscreteGpu;
+  while (true) {
+    slots_[step.slot].fence.wait(spins ? kSpinSeconds : 0);
+    const volatile auto* report = reinterpret_cast<const volatile uint32_t*>(report_.mapped());
+    if (report[1] != step.serial) break;
+    recover(report[0]);
+  }
+  const double seconds = std::chrono::duration<double>(Clock::now() - step.submitted).count();
+  speed_ = std::max(speed_, step.recording->work() / seconds);
+
+  for (const OpTime& time : step.recording->times()) {
+    auto sum = std::find_if(profile_->begin(), profile_->end(), [&](const OpTime& it) { return it.name == time.name; });
+    if (sum == profile_->end()) sum = profile_->insert(sum, {time.name});
+    sum->calls += time.calls;
+    sum->seconds += time.seconds;
+  }
+  StepResult result = gpu::read_results(program_.plans[step.batch.plan], step.compiled->layout, step.batch,
+                                        step.recording->workspace().results->mapped());
+  last_choices_ = result.choices;
+  in_flight_.pop_front();
+  return result;
+}
+
+std::vector<OpTime> VulkanRunner::profile(bool enabled) {
+  if (enabled != profile_.has_value()) compiled_.clear();
+  return std::exchange(profile_, enabled ? std::optional(std::vector<OpTime>()) : std::nullopt).value_or(std::vector<OpTime>());
+}
+
+}  // namespace plancha::vulkan

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+
+#include "backends/vulkan/lowering.h"
+#include "backends/vulkan/recording.h"
+
+namespace plancha::vulkan {
+
+/// An open device, shared by the programs loaded on it.
+struct Context {
+  Context(Capabilities capabilities, Settings settings) : settings(std::move(settings)), gpu(std::move(capabilities)), pipelines(gpu) {}
+
+  Settings settings;
+  Gpu gpu;
+  Pipelines pipelines;
+};
+
+/// The kernels and the way of ordering them that a runner uses.
+struct Mode {
+  Tier tier;
+  bool overlap;
+};
+
+class VulkanRunner : public Runner {
+ public:
+  VulkanRunner(std::shared_ptr<Context> context, Mode mode, const Program& program, Precision precision);
+  ~VulkanRunner() override;
+  VulkanRunner(const VulkanRunner&) = delete;
+  VulkanRunner& operator=(const VulkanRunner&) = delete;
+
+  int64_t page_bytes() const override { return page_bytes_; }
+  void grow_cache(int pages) override;
+  void submit(Batch batch) override;
+  StepResult wait() override;
+  std::vector<OpTime> profile(bool enabled) override;
+
+  /// False once a wait has expired.
+  bool overlaps() const { return overlap_; }
+  /// Changes how steps are lowered from here on.
+  void retarget(const std::function<void(Target&)>& change);
+  /// Starts compiling the kernels that a step of this shape needs.
+  void prepare(const gpu::StepShape& shape);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  /// What is kept for one shape of step. Slots have host buffers of their own, so each has its recording.
+  struct Compiled {
+    gpu::StepLayout layout;
+    gpu::Schedule schedule;
+    double most_work;
+    std::array<std::shared_ptr<Recording>, kStepsInFlight> recordings;
+    uint32_t last_used;
+  };
+  struct Slot {
+    Fence fence;
+    std::shared_ptr<Buffer> upload, results;
+  };
+  struct Step {
+    Batch batch;
+    int slot = 0;
+    uint32_t serial = 0;
+    std::shared_ptr<Compiled> compiled;
+    std::shared_ptr<Recording> recording;
+    Clock::time_point submitted;
+  };
+
+  bool overlaps(const gpu::StepShape& shape) const;
+  double most_work() const;
+  gpu::Schedule lower(const gpu::StepShape& shape, const gpu::StepLayout& layout) const;
+  std::shared_ptr<Compiled> compile(const gpu::StepShape& shape);
+  void reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Buffer::Place place);
+  void clear_faults();
+  void launch(Step& step);
+  void recover(uint32_t fault);
+
+  std::shared_ptr<Context> context_;
+  Gpu& gpu_;
+  Program program_;  // without its weights
+  std::vector<std::unique_ptr<Buffer>> blocks_;  // of weights and of cache pages
+  gpu::Weights weights_;
+  Tuning tuning_;
+  Target target_;
+  int64_t page_bytes_;
+  std::vector<gpu::Address> pages_;
+  Buffer sampled_, report_;
+  Workspace shared_;  // but for its host buffers, which the slots have
+  std::array<Slot, kStepsInFlight> slots_;
+  std::map<gpu::StepShape, std::shared_ptr<Compiled>> compiled_;
+  std::deque<Step> in_flight_;
+  std::vector<Choice> last_choices_;
+  std::optional<std::vector<OpTime>> profile_;
+  uint32_t serial_ = 0;
+  bool overlap_;
+  double speed_;  // Dispatch::work a second: a cautious guess, then the most that was seen
+};
+
+}  // namespace plancha::vulkan

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace plancha::vulkan {
+
+/// Limits and launch choices forced by hand, as "name=number,...". docs/devices.md lists the names.
+class Settings {
+ public:
+  Settings() = default;
+  explicit Settings(std::string_view text);
+  /// From PLANCHA_VULKAN.
+  static Settings from_environment();
+
+  template <class Number>
+  Number get(std::string_view name, Number otherwise) const {
+    const auto found = values_.find(name);
+    return found == values_.end() ? otherwise : Number(found->second);
+  }
+  void set(std::string_view name, int64_t value) { values_[std::string(name)] = value; }
+
+ private:
+  std::map<std::string, int64_t, std::less<>> values_;
+};
+
+}  // namespace plancha::vulkan
