@@ -3,7 +3,6 @@ project(plancha VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Hugging Face and GGUF models on any GPU through Vulkan, or on the CPU")
 
 option(PLANCHA_TESTS "Build the C++ tests" OFF)
-option(PLANCHA_CONDA_LIBRARIES "Take the libraries from conda-forge even if the system has them" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -1,4 +1,4 @@
-find_program(PLANCHA_CONDA NAMES micromamba mamba conda
+find_program(PLANCHA_CONDA NAMES micromamba mamba conda NO_CMAKE_SYSTEM_PATH
              DOC "Takes what the system lacks from conda-forge; OFF to use the system's packages alone")
 
 # plancha_conda_install(PREFIX PACKAGE...): makes an environment of conda-forge's packages, once.

@@ -13,7 +13,7 @@ if(NOT PKG_CONFIG_FOUND)
   list(APPEND missing pkg-config)
 endif()
 
-if(missing OR PLANCHA_CONDA_LIBRARIES)
+if(missing)
   set(libraries ${PROJECT_BINARY_DIR}/libraries)
   # Debian 13's versions, where the interfaces have since moved on.
   plancha_conda_install(${libraries} cli11=2.4 cpp-httplib=0.18 fmt=10 libcurl libedit libhwy=1.2 libutf8proc

@@ -119,9 +119,8 @@ def test_export(tiny, tmp_path, dtype):
     folder, oracle, tokenizer = tiny("llama", tie_word_embeddings=True)
     (tmp_path / "pytorch_notes.bin").write_text("mine")
     assert export_to_grilly(str(folder), output_dir=str(tmp_path), dtype=dtype) == tmp_path
-    assert {path.name for path in tmp_path.iterdir()} >= {
-        "model.safetensors", "grilly_config.json", "config.json", "generation_config.json", "pytorch_notes.bin",
-    }  # fmt: skip
+    kept = ["model.safetensors", "grilly_config.json", "config.json", "generation_config.json"]
+    assert all((tmp_path / name).exists() for name in [*kept, "pytorch_notes.bin"])
     weights = load_weights(tmp_path)
     assert set(weights) == set(oracle.state_dict()) - {"lm_head.weight"}
     for name, weight in weights.items():
