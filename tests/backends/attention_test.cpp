@@ -1,0 +1,184 @@
+#include <cmath>
+
+#include "backends/harness.h"
+
+// RopeStore and Attention, over several steps of one cache.
+namespace plancha::test {
+namespace {
+
+class Attentions : public BackendTest {
+ protected:
+  /// Adds a layer to the sketch's last plan, and its queries and result to `wanted`.
+  void add_layer(int heads, CacheLayer shape, Mask mask = Mask::kCausal, RopeStore rope = {.rotate = true},
+                 std::optional<Weight> bias = {}) {
+    rope.in = sketch.input((heads + 2 * shape.kv_heads) * shape.head_dim);
+    rope.heads = heads;
+    rope.cache_layer = sketch.cache_layer(shape);
+    const Value queries = sketch.rope_store(rope);
+    wanted.push_back(queries);
+    wanted.push_back(sketch.attention({.queries = queries,
+                                       .heads = heads,
+                                       .cache_layer = rope.cache_layer,
+                                       .mask = mask,
+                                       .relative_bias = bias}));
+  }
+
+  /// Each step gives every sequence's new tokens; a sequence with none sits the step out.
+  void check_steps(const std::vector<std::vector<int>>& steps, int window = 0) {
+    sequences.resize(steps[0].size());
+    for (const std::vector<int>& lengths : steps) {
+      std::vector<Span> spans;
+      for (size_t i = 0; i < lengths.size(); ++i)
+        if (lengths[i]) spans.push_back(pages.advance(sequences[i], lengths[i], window));
+      SCOPED_TRACE("the first span starts at " + std::to_string(spans[0].start));
+      check(sketch.batch(spans, wanted), attention_noise());
+    }
+  }
+
+  /// The softmax magnifies the scores' error by their size.
+  static double attention_noise() { return 2 * noise(); }
+
+  Pages pages{64};
+  std::vector<Span> sequences;
+  std::vector<Value> wanted;
+};
+PLANCHA_ON_EVERY_BACKEND(Attentions);
+
+TEST_P(Attentions, HeadShapes) {
+  for (const auto& [group, kv_heads, head_dim] :
+       {std::tuple(1, 3, 8), {7, 1, 24}, {3, 2, 64}, {1, 2, 80}, {4, 2, 128}, {2, 1, 256}}) {
+    SCOPED_TRACE("head_dim " + std::to_string(head_dim));
+    sketch = {};
+    sequences.clear();
+    wanted.clear();
+    add_layer(group * kv_heads, {kv_heads, head_dim});
+    load(pages.count());
+    check_steps({{45}, {1}, {40}, {1}});
+  }
+}
+
+TEST_P(Attentions, RaggedSpansWithHeadNorms) {
+  add_layer(6, {2, 64}, Mask::kCausal,
+            {.rotate = true,
+             .query_norm = sketch.vector(64, 0.3F, 1),
+             .key_norm = sketch.vector(64, 0.3F, 1),
+             .epsilon = 0.1F});
+  load(pages.count());
+  check_steps({{70, 1, 31, 0, 0}, {1, 1, 1, 100, 2}, {1, 62, 1, 1, 5}, {1, 1, 1, 1, 1}, {4, 0, 3, 0, 1}});
+}
+
+TEST_P(Attentions, LongContexts) {
+  add_layer(4, {1, 32});
+  load(pages.count());
+  check_steps({{300, 5}, {1, 1}, {211, 0}, {1, 0}, {1, 1}, {190, 1}, {3, 1}, {1, 0}});
+}
+
+TEST_P(Attentions, Windows) {
+  // The layers differ, and pages go once the wider window has left them.
+  add_layer(3, {1, 16, 8});
+  add_layer(2, {2, 16, 45});
+  load(pages.count());
+  check_steps({{32, 3}, {1, 1}, {150, 1}, {1, 70}, {20, 1}, {1, 1}}, 45);
+}
+
+TEST_P(Attentions, WindowOverManyKeys) {
+  add_layer(2, {1, 16, 600});
+  load(pages.count());
+  check_steps({{400}, {350}, {1}, {2}}, 600);
+}
+
+TEST_P(Attentions, BidirectionalLayersShareACacheLayer) {
+  add_layer(3, {3, 32}, Mask::kBidirectional, {});
+  const Value queries = sketch.rope_store({.in = sketch.input(9 * 32), .heads = 3, .cache_layer = 0});
+  wanted.push_back(sketch.attention({.queries = queries, .heads = 3, .mask = Mask::kBidirectional}));
+  load(pages.count());
+  check_steps({{1, 33, 150, 16, 7}});
+}
+
+TEST_P(Attentions, RelativeBias) {
+  const Weight bias = sketch.matrix(Format::kF32, 4, 2 * 20 + 1, 2);
+  add_layer(4, {4, 16}, Mask::kBidirectional, {}, bias);
+  add_layer(4, {2, 16}, Mask::kCausal, {}, bias);
+  load(pages.count());
+  check_steps({{75, 9}, {1, 1}});
+}
+
+TEST_P(Attentions, CrossReadsAnotherPlansKeys) {
+  const int layer = sketch.cache_layer({3, 24});
+  sketch.rope_store({.in = sketch.input(2 * 3 * 24), .heads = 0, .cache_layer = layer});
+  sketch.program.plans.emplace_back();
+  const Value out = sketch.attention(
+      {.queries = sketch.input(3 * 24), .heads = 3, .cache_layer = layer, .mask = Mask::kCross});
+  load(pages.count());
+  check_steps({{70, 5}});
+
+  std::vector<Span> decoders;
+  for (const int source : {0, 1, 0})
+    decoders.push_back({.source_pages = sequences[source].pages, .source_length = sequences[source].length});
+  for (const int length : {1, 40, 1}) {
+    for (Span& span : decoders) pages.advance(span, &span == decoders.data() ? length : 1);
+    check(sketch.batch(decoders, {out}, 1), attention_noise());
+  }
+}
+
+TEST_P(Attentions, StaleCacheRowsAreNeverRead) {
+  add_layer(6, {2, 64});
+  load(pages.count());
+  Span everything;
+  for (int page = 0; page < 6; ++page) everything.pages.push_back(page);
+  everything.length = 6 * kPageTokens;
+  Batch poison = sketch.batch({everything}, {});
+  std::fill(poison.inputs[0].begin(), poison.inputs[0].end(), NAN);
+  runner->submit(poison);
+  runner->wait();
+
+  pages = Pages(6);
+  check_steps({{1, 37}, {1, 1}, {40, 1}, {1, 30}});
+}
+
+TEST_P(Attentions, CopiedPagesForkASequence) {
+  add_layer(6, {2, 64});
+  add_layer(2, {1, 64});
+  load(pages.count());
+  check_steps({{45}});
+  sequences.resize(3, sequences[0]);
+  std::vector<PageCopy> copies;
+  for (const int fork : {1, 2})
+    copies.push_back({sequences[0].pages[1], sequences[fork].pages[1] = pages.take()});
+  for (Span& sequence : sequences) pages.advance(sequence, 1);
+  Batch batch = sketch.batch(sequences, wanted);
+  batch.page_copies = copies;
+  check(batch, attention_noise());
+  check_steps({{1, 1, 1}});
+}
+
+TEST_P(Attentions, GrowingKeepsTheCacheWithAStepInFlight) {
+  add_layer(6, {2, 64});
+  load(2);
+  EXPECT_GE(runner->page_bytes(), 2 * 2 * 64 * kPageTokens * 2);
+  const Batch first = sketch.batch({{.length = 50, .pages = {1, 0}}}, wanted);
+  const Batch second = sketch.batch({{.start = 50, .length = 60, .pages = {1, 0, 2999, 2}}}, wanted);
+  for (Runner* each : {runner.get(), reference.get()}) {
+    each->submit(first);
+    each->grow_cache(3000);
+    each->submit(second);
+  }
+  compare(first, runner->wait(), reference->wait(), attention_noise());
+  compare(second, runner->wait(), reference->wait(), attention_noise());
+}
+
+TEST_P(Attentions, RealSizes) {
+  if (!large()) GTEST_SKIP() << "set PLANCHA_TEST_LARGE=1";
+  for (const int head_dim : {64, 128}) {
+    sketch = {};
+    sequences.clear();
+    wanted.clear();
+    pages = Pages(200);
+    add_layer(32, {8, head_dim});
+    load(pages.count());
+    check_steps({{512, 0}, {1, 0}, {2048, 100}, {1439, 1}, {1, 0}, {1, 1}, {5, 1}});
+  }
+}
+
+}  // namespace
+}  // namespace plancha::test

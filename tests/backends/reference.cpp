@@ -1,0 +1,296 @@
+#include "backends/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <limits>
+#include <numbers>
+#include <numeric>
+
+#include "base/parallel.h"
+#include "plan/noise.h"
+
+namespace plancha::test {
+namespace {
+
+using Row = std::vector<double>;
+using Matrix = std::vector<Row>;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+double activate(Activation activation, double x) {
+  switch (activation) {
+    case Activation::kNone:
+      return x;
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kGelu:
+      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::kGeluTanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::kRelu:
+      return x < 0 ? 0 : x;
+    case Activation::kTanh:
+      return std::tanh(x);
+  }
+  return x;
+}
+
+void normalise(std::span<double> row, std::span<const float> weight, double epsilon, bool centred) {
+  const double mean = centred ? std::accumulate(row.begin(), row.end(), 0.0) / double(row.size()) : 0;
+  double variance = 0;
+  for (const double x : row) variance += (x - mean) * (x - mean) / double(row.size());
+  for (size_t i = 0; i < row.size(); ++i)
+    row[i] = (row[i] - mean) / std::sqrt(variance + epsilon) * weight[i];
+}
+
+Row softmax(Row scores) {
+  const double largest = *std::max_element(scores.begin(), scores.end());
+  double total = 0;
+  for (double& score : scores) total += score = std::exp(score - largest);
+  for (double& score : scores) score /= total;
+  return scores;
+}
+
+class Reference : public Runner {
+ public:
+  explicit Reference(const Program& program) : program_(program) {
+    for (const Tensor& tensor : program.weights) weights_.push_back(tensor.to_floats());
+  }
+
+  int64_t page_bytes() const override { return 0; }
+  void grow_cache(int pages) override {
+    cache_.resize(std::max<size_t>(pages, cache_.size()), Page(program_.cache_layers.size()));
+  }
+  std::vector<OpTime> profile(bool /*enabled*/) override { return {}; }
+
+  void submit(Batch batch) override {
+    batch_ = std::move(batch);
+    for (int32_t& token : batch_.tokens)
+      if (token < 0) token = std::max(choices_.at(-1 - token).chosen.token, 0);
+    choices_.clear();
+    places_.clear();
+    for (const Span& span : batch_.spans)
+      for (int i = 0; i < span.length; ++i) places_.push_back({&span, span.start + i});
+    for (const auto [from, to] : batch_.page_copies) cache_.at(to) = cache_.at(from);
+
+    const Plan& plan = program_.plans.at(batch_.plan);
+    values_.clear();
+    for (const auto [rows, width] : plan.values)
+      values_.emplace_back(rows == Rows::kTokens ? batch_.tokens.size() : batch_.outputs.size(), Row(width));
+    for (size_t i = 0; i < plan.inputs.size(); ++i) {
+      size_t next = 0;
+      for (Row& row : values_[plan.inputs[i]])
+        for (double& x : row) x = batch_.inputs.at(i).at(next++);
+    }
+    for (const Op& op : plan.ops) std::visit([this](const auto& kind) { run(kind); }, op);
+
+    StepResult& result = results_.emplace_back(StepResult{.choices = choices_});
+    for (const Value value : batch_.wanted) {
+      std::vector<float>& flat = result.values.emplace_back();
+      for (const Row& row : values_[value]) flat.insert(flat.end(), row.begin(), row.end());
+    }
+  }
+
+  StepResult wait() override {
+    StepResult result = std::move(results_.front());
+    results_.pop_front();
+    return result;
+  }
+
+ private:
+  /// [cache layer][token]: the keys of every head, then the values. Empty until written.
+  using Page = std::vector<std::array<Row, kPageTokens>>;
+  struct Place {
+    const Span* span;
+    int index;
+  };
+
+  Row& entry(const std::vector<int>& pages, int layer, int index) {
+    return cache_.at(pages.at(index / kPageTokens))[layer][index % kPageTokens];
+  }
+
+  /// Calls compute(row of `value`, its number). Only large values are worth the threads.
+  void for_rows(Value value, const std::function<void(Row&, int64_t)>& compute) {
+    Matrix& rows = values_[value];
+    if (!rows.empty() && rows[0].size() >= 1024)
+      return parallel_for(int64_t(rows.size()), [&](int64_t r) { compute(rows[r], r); });
+    for (size_t r = 0; r < rows.size(); ++r) compute(rows[r], int64_t(r));
+  }
+
+  void run(const Embed& op) {
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      for (size_t i = 0; i < out.size(); ++i) {
+        out[i] = double(op.scale) * weights_[op.tokens].at(batch_.tokens[r] * out.size() + i);
+        if (op.positions) out[i] += weights_[*op.positions].at(batch_.positions[r] * out.size() + i);
+        if (op.token_types) out[i] += weights_[*op.token_types].at(batch_.token_types[r] * out.size() + i);
+      }
+    });
+  }
+
+  void run(const Norm& op) {
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      out = values_[op.in][r];
+      normalise(out, weights_[op.weight], op.epsilon, op.centred);
+      for (size_t i = 0; op.bias && i < out.size(); ++i) out[i] += weights_[*op.bias][i];
+    });
+  }
+
+  void run(const Linear& op) {
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      const Row& in = values_[op.in][r];
+      Row sums;
+      for (const auto& [matrix, bias] : op.segments) {
+        for (size_t n = 0; n * in.size() < weights_[matrix].size(); ++n) {
+          const double start = bias ? weights_[*bias][n] : 0;
+          sums.push_back(std::inner_product(in.begin(), in.end(), &weights_[matrix][n * in.size()], start));
+        }
+      }
+      for (size_t i = 0; i < out.size(); ++i) {
+        out[i] = activate(op.activation, sums.at(i)) * (op.gated ? sums.at(out.size() + i) : 1);
+        if (op.residual) out[i] += values_[*op.residual][r][i];
+      }
+    });
+  }
+
+  void run(const RopeStore& op) {
+    const auto [kv_heads, dim, window] = program_.cache_layers[op.cache_layer];
+    for (size_t r = 0; r < places_.size(); ++r) {
+      Row row = values_[op.in][r];
+      for (int head = 0; head < op.heads + kv_heads; ++head) {
+        const std::span<double> x = std::span(row).subspan(size_t(head) * dim, dim);
+        if (const auto norm = head < op.heads ? op.query_norm : op.key_norm)
+          normalise(x, weights_[*norm], op.epsilon, false);
+        for (int i = 0, j = dim / 2; op.rotate && j < dim; ++i, ++j) {
+          const double cos = batch_.rotations.at(r * dim + i), sin = batch_.rotations.at(r * dim + j);
+          std::tie(x[i], x[j]) = std::pair(x[i] * cos - x[j] * sin, x[j] * cos + x[i] * sin);
+        }
+      }
+      const auto keys = row.begin() + ptrdiff_t(op.heads) * dim;
+      if (op.queries) values_[*op.queries][r].assign(row.begin(), keys);
+      entry(places_[r].span->pages, op.cache_layer, places_[r].index).assign(keys, row.end());
+    }
+  }
+
+  void run(const Attention& op) {
+    const CacheLayer& layer = program_.cache_layers[op.cache_layer];
+    const int64_t dim = layer.head_dim;
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      const auto [span, query] = places_[r];
+      const int first = op.mask == Mask::kCausal && layer.window ? std::max(query + 1 - layer.window, 0) : 0;
+      const int end = op.mask == Mask::kCausal          ? query + 1
+                      : op.mask == Mask::kBidirectional ? span->start + span->length
+                                                        : span->source_length;
+      const std::vector<int>& pages = op.mask == Mask::kCross ? span->source_pages : span->pages;
+      for (int head = 0; head < op.heads; ++head) {
+        const int64_t kv_head = head / (op.heads / layer.kv_heads);
+        const double* q = &values_[op.queries][r][head * dim];
+        Row scores;
+        for (int key = first; key < end; ++key) {
+          const double* k = &entry(pages, op.cache_layer, key).at(kv_head * dim);
+          scores.push_back(op.scale * std::inner_product(q, q + dim, k, 0.0));
+          if (!op.relative_bias) continue;
+          const int columns = int(weights_[*op.relative_bias].size()) / op.heads, reach = columns / 2;
+          scores.back() +=
+              weights_[*op.relative_bias][head * columns + reach + std::clamp(key - query, -reach, reach)];
+        }
+        const Row shares = softmax(scores);
+        for (int key = first; key < end; ++key) {
+          const double* v = &entry(pages, op.cache_layer, key).at((layer.kv_heads + kv_head) * dim);
+          for (int i = 0; i < dim; ++i) out[head * dim + i] += shares[key - first] * v[i];
+        }
+      }
+    });
+  }
+
+  void run(const Select& op) {
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      const auto [first, count] = batch_.outputs[r];
+      for (size_t i = 0; i < out.size(); ++i) {
+        double sum = 0, largest = -kInfinity;
+        for (int row = first; row < first + count; ++row) {
+          sum += values_[op.in][row][i];
+          largest = std::max(largest, values_[op.in][row][i]);
+        }
+        out[i] = op.pooling == Pooling::kMean ? sum / count : largest;
+      }
+    });
+  }
+
+  void run(const Sample& op) {
+    for (size_t r = 0; r < batch_.samplings.size(); ++r) {
+      const Row& logits = values_[op.logits][r];
+      choices_.push_back(
+          reference_choice(std::vector<float>(logits.begin(), logits.end()), batch_.samplings[r]));
+    }
+  }
+
+  Program program_;
+  std::vector<std::vector<float>> weights_;
+  std::vector<Page> cache_;
+  std::deque<StepResult> results_;
+  // Of the latest step:
+  Batch batch_;
+  std::vector<Place> places_;  // a row each
+  std::vector<Matrix> values_;
+  std::vector<Choice> choices_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> load_reference(const Program& program) {
+  return std::make_unique<Reference>(program);
+}
+
+Choice reference_choice(std::span<const float> logits, const Sampling& sampling) {
+  Choice choice{.chosen = {-1, 0}};
+  if (!std::all_of(logits.begin(), logits.end(), [](float x) { return std::isfinite(x); })) return choice;
+  Row scores(logits.begin(), logits.end());
+  for (const auto [token, penalty, bias] : sampling.adjustments)
+    scores[token] = (logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty) + bias;
+
+  std::vector<int> kept;  // likeliest first
+  for (int token = 0; token < int(scores.size()); ++token) {
+    const bool allowed = sampling.allowed.empty() || (sampling.allowed.at(token / 32) >> token % 32 & 1);
+    if (allowed && scores[token] > -kInfinity) kept.push_back(token);
+  }
+  if (kept.empty()) return choice;
+  std::stable_sort(kept.begin(), kept.end(), [&](int a, int b) { return scores[a] > scores[b]; });
+
+  const auto probabilities = [&](double temperature) {
+    Row scaled;
+    for (const int token : kept) scaled.push_back(scores[token] / temperature);
+    return softmax(scaled);
+  };
+  const double normaliser = scores[kept[0]] - std::log(probabilities(1)[0]);
+  const auto candidate = [&](int token) { return Candidate{token, float(scores[token] - normaliser)}; };
+  for (int i = 0; i < std::min(sampling.alternatives, int(kept.size())); ++i)
+    choice.alternatives.push_back(candidate(kept[i]));
+  choice.chosen = candidate(kept[0]);
+  if (sampling.temperature == 0) return choice;
+
+  const auto keep_first = [&](size_t count) {
+    const double last = scores[kept[std::clamp<size_t>(count, 1, kept.size()) - 1]];
+    std::erase_if(kept, [&](int token) { return scores[token] < last; });
+  };
+  if (sampling.top_k > 0) keep_first(sampling.top_k);
+  if (sampling.top_p < 1) {
+    const Row shares = probabilities(sampling.temperature);
+    size_t count = 0;
+    for (double mass = 0; count < shares.size() && mass < sampling.top_p;) mass += shares[count++];
+    keep_first(count);
+  }
+  const Row shares = probabilities(sampling.temperature);
+  keep_first(
+      std::count_if(shares.begin(), shares.end(), [&](double p) { return p >= sampling.min_p * shares[0]; }));
+
+  std::sort(kept.begin(), kept.end());
+  double best = -kInfinity;
+  for (const int token : kept) {
+    const double noisy = scores[token] / sampling.temperature + gumbel_noise(sampling.key, token);
+    if (noisy > best) choice.chosen = candidate(token);
+    best = std::max(best, noisy);
+  }
+  return choice;
+}
+
+}  // namespace plancha::test

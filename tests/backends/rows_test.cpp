@@ -1,0 +1,96 @@
+#include "backends/harness.h"
+
+// The ops that work a row at a time: Embed, Norm and Select.
+namespace plancha::test {
+namespace {
+
+using RowOps = BackendTest;
+PLANCHA_ON_EVERY_BACKEND(RowOps);
+
+TEST_P(RowOps, EmbedReadsEveryFormat) {
+  std::vector<Value> wanted;
+  for (int index = 0; index < kFormatCount; ++index) {
+    const auto format = Format(index);
+    const int width = info(format).two_level ? 512 : info(format).quantised() ? 96 : 37;
+    wanted.push_back(sketch.embed({.tokens = sketch.matrix(format, 41, width), .scale = 1.7F}));
+  }
+  load();
+  Batch batch = sketch.batch({{.length = 5}}, wanted);
+  batch.tokens = {40, 0, 17, 17, 33};
+  check(batch, noise());
+}
+
+TEST_P(RowOps, EmbedAddsPositionsAndTokenTypes) {
+  const Weight tokens = sketch.matrix(Format::kF32, 50, 70), positions = sketch.matrix(Format::kF16, 90, 70);
+  const Weight types = sketch.matrix(Format::kBF16, 2, 70);
+  const Value both =
+      sketch.embed({.tokens = tokens, .scale = 3, .positions = positions, .token_types = types});
+  const Value one = sketch.embed({.tokens = tokens, .positions = positions});
+  load();
+  Batch batch = sketch.batch({{.length = 80}, {.length = 3}}, {both, one});
+  for (int row = 0; row < batch.rows(); ++row) {
+    batch.tokens[row] = row * 7 % 50;
+    batch.positions.push_back(89 - row);
+    batch.token_types.push_back(row % 3 == 0);
+  }
+  check(batch, noise());
+}
+
+TEST_P(RowOps, EmbedSharesItsTableWithALinear) {
+  for (const Format format : {Format::kBF16, Format::kQ6_K}) {
+    sketch = {};
+    const Weight table = sketch.matrix(format, 301, 256);
+    const Value embedded = sketch.embed({.tokens = table});
+    const Value logits = sketch.linear({.in = sketch.select(embedded), .segments = {{table}}});
+    load();
+    Batch batch = sketch.batch({{.length = 2}, {.length = 1}}, {embedded, logits});
+    batch.tokens = {5, 300, 128};
+    check(batch, noise(format));
+  }
+}
+
+TEST_P(RowOps, Norms) {
+  std::vector<Value> wanted;
+  for (const int width : {7, 1031}) {
+    const Value in = sketch.input(width);
+    wanted.insert(wanted.end(), {sketch.norm(in), sketch.norm(in, true, true), sketch.norm(in, true)});
+  }
+  load();
+  for (const int rows : {1, 37}) check(sketch.batch({{.length = rows}}, wanted), kFloatNoise);
+}
+
+TEST_P(RowOps, NormsTakeRowsOfAnySize) {
+  const Value in = sketch.input(200);
+  const std::vector<Value> wanted = {sketch.norm(in), sketch.norm(in, true, true)};
+  load();
+  Batch batch = sketch.batch({{.length = 4}}, wanted);
+  for (int i = 0; i < 200; ++i) {
+    batch.inputs[0][i] *= 1e6F;
+    batch.inputs[0][200 + i] *= 3e-3F;  // epsilon matters
+    batch.inputs[0][400 + i] = 0;
+    batch.inputs[0][600 + i] += 20;  // the mean of squares less the squared mean would cancel
+  }
+  check(batch, kFloatNoise);
+}
+
+TEST_P(RowOps, SelectPicksAndPools) {
+  const Value in = sketch.input(77), mean = sketch.select(in), largest = sketch.select(in, Pooling::kMax);
+  load();
+  Batch batch = sketch.batch({{.length = 150}, {.length = 9}}, {mean, largest});
+  batch.outputs = {{158, 1}, {0, 150}, {150, 9}, {3, 2}, {0, 1}};
+  check(batch, kFloatNoise);
+}
+
+TEST_P(RowOps, OutputRowsAreSkippedWithoutOutputs) {
+  const Value normed = sketch.norm(sketch.input(64));
+  const Value logits = sketch.linear(sketch.norm(sketch.select(normed)), Format::kF16, 50);
+  sketch.plan().ops.emplace_back(Sample{logits});
+  load();
+  Batch batch = sketch.batch({{.length = 6}}, {normed, logits});
+  check(batch, noise());
+  batch.outputs.clear();
+  check(batch, noise());
+}
+
+}  // namespace
+}  // namespace plancha::test
