@@ -8,6 +8,7 @@
 #include "checkpoint/hub.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/views.h"
+#include "models/network.h"
 #include "text/tokenizer.h"
 
 namespace plancha {
@@ -21,6 +22,25 @@ Checkpoint open_for_export(const std::string& model, const ExportOptions& option
   if (!options.config.empty()) checkpoint.config = Config::parse(options.config, "the config");
   if (!options.weights.empty()) checkpoint.tensors = borrow_arrays(options.weights);
   return checkpoint;
+}
+
+// Building the model also checks its config and tensors, so that no broken file is written.
+GgufOptions describe(const Checkpoint& checkpoint, GgufOptions options) {
+  const models::Network network = models::build_network(checkpoint, {});
+  if (network.task == Task::kTokenClassification || network.task == Task::kQuestionAnswering)
+    fail(ErrorKind::kUnsupported, "{} has a {} head, which GGUF cannot hold", checkpoint.name,
+         task_name(network.task));
+  if (network.rope) options.rope_divisors = network.rope->divisors();
+  options.labels = network.labels;
+  if (models::is_sentence_embedder(checkpoint)) {
+    using enum models::SentencePooling;
+    const models::SentenceModules modules = models::read_sentence_modules(checkpoint);
+    if (!modules.dense.empty() || modules.pooling == kMax)
+      fail(ErrorKind::kUnsupported, "{} has max pooling or a Dense module, which GGUF cannot hold",
+           checkpoint.name);
+    options.pooling = modules.pooling == kMean ? "mean" : modules.pooling == kFirst ? "cls" : "lasttoken";
+  }
+  return options;
 }
 
 }  // namespace
@@ -49,7 +69,8 @@ void export_model(const std::string& model, const std::string& output, const Exp
   } else if (!checkpoint.vocabulary && text::Tokenizer::exists(checkpoint)) {
     checkpoint.vocabulary = std::make_shared<GgufVocabulary>(text::Tokenizer(checkpoint).to_gguf());
   }
-  write_gguf(output, to_gguf(checkpoint, recipe, format), file_progress(options.progress));
+  write_gguf(output, to_gguf(checkpoint, describe(checkpoint, {recipe, format})),
+             file_progress(options.progress));
 }
 
 void read_weights(const std::string& path, const std::function<void(const Array&)>& visit) {

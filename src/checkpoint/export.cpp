@@ -18,13 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 using Texts = std::map<std::string, std::string, std::less<>>;
 
-bool same_values(const Tensor& a, const Tensor& b) {
-  if (a.format != b.format || a.shape != b.shape) return false;
-  std::vector<std::byte> a_scratch, b_scratch;
-  const std::byte* bytes = a.source->read(0, a.rows(), a_scratch);
-  return std::equal(bytes, bytes + a.bytes(), b.source->read(0, b.rows(), b_scratch));
-}
-
 std::string pretty(const nlohmann::json& value) {
   return value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
@@ -82,7 +75,7 @@ Tensors without_tied_copies(const Checkpoint& checkpoint) {
   });
   for (const char* head : {"lm_head.weight", "cls.predictions.decoder.weight", "lm_head.decoder.weight",
                            "vocab_projector.weight"})
-    if (table != tensors.end() && tensors.contains(head) && same_values(tensors.at(head), table->second))
+    if (table != tensors.end() && tensors.contains(head) && same_bytes(table->second, tensors.at(head)))
       tensors.erase(head);
   return tensors;
 }

@@ -20,6 +20,13 @@ bool is_left_out(std::string_view name) {
                              [&](const char* ending) { return name.ends_with(ending); });
 }
 
+// llama.cpp refuses a value of the wrong type, and JSON may write 8.0 as 8.
+Json typed(const Config& config, std::string_view key) {
+  if (key == "truncate") return config.get<bool>(key);
+  if (key == "top_k" || key == "original_max_position_embeddings") return config.get<int>(key);
+  return config.get<float>(key);
+}
+
 // general.file_type, by the commonest format.
 int file_type(const Tensors& tensors, const std::optional<Recipe>& recipe) {
   static const std::map<Format, int> kTypes = {
@@ -35,10 +42,10 @@ int file_type(const Tensors& tensors, const std::optional<Recipe>& recipe) {
 // Writes a checkpoint's settings and tensors, and refuses any setting that the file would silently lose.
 class Exporter {
  public:
-  Exporter(const Checkpoint& checkpoint, const GgufFamily& family)
-      : checkpoint_(checkpoint), config_(checkpoint.config), family_(family) {}
+  Exporter(const Checkpoint& checkpoint, const GgufFamily& family, const GgufOptions& options)
+      : checkpoint_(checkpoint), config_(checkpoint.config), family_(family), options_(options) {}
 
-  GgufFile run(const std::optional<Recipe>& recipe, std::optional<Format> format) {
+  GgufFile run() {
     write_settings();
     if (family_.architecture == "gpt2") {
       write_gpt2();
@@ -49,20 +56,21 @@ class Exporter {
     } else {
       write_llama();
     }
-    const Tensors tensors = write_tensors(recipe, format);
-    if (tensors.contains("cls.output.weight")) write_labels(tensors.at("cls.output.weight").rows());
-    write_pooling();
-    write_text_settings(tensors);
-    metadata_["general.file_type"] = file_type(tensors, recipe);
-    return {Config(std::move(metadata_), checkpoint_.name), tensors};
+    write_head();
+    write_tensors();
+    write_sampling();
+    write_vocabulary();
+    metadata_["general.file_type"] = file_type(tensors_, options_.recipe);
+    return {Config(std::move(metadata_), checkpoint_.name), std::move(tensors_)};
   }
 
  private:
   Json& setting(std::string_view name) { return metadata_[fmt::format("{}.{}", family_.architecture, name)]; }
 
-  static void require(const Config& config, std::string_view key, std::initializer_list<Json> values) {
+  static void require(const Config& config, std::string_view key, std::initializer_list<Json> values,
+                      const char* what = "which") {
     if (const auto value = config.find(key); value && std::ranges::count(values, value->json()) == 0)
-      config.refuse(key, fmt::format("is {:.40}, which GGUF cannot record", value->dump()),
+      config.refuse(key, fmt::format("is {:.40}, {} GGUF cannot record", value->dump(), what),
                     ErrorKind::kUnsupported);
   }
 
@@ -95,16 +103,16 @@ class Exporter {
     const char* type_key = rope.has("rope_type") ? "rope_type" : "type";
     require(rope, type_key, {"default", "linear", "yarn", "llama3"});
     const auto type = rope.get<std::string>(type_key, "default");
+    if (type == "llama3") {
+      require(config_, "model_type", {"llama", "mistral"}, "whose llama3 RoPE");
+      tensors_["rope_freqs.weight"] =
+          make_tensor("rope_freqs.weight", {head_dim_ / 2}, options_.rope_divisors);
+    }
     if (type != "linear" && type != "yarn") return;
     for (const char* key : {"mscale", "mscale_all_dim"}) require(rope, key, {});
     setting("rope.scaling.type") = type;
-    for (const auto& [gguf, hugging_face] : kGgufRopeKeys) {
-      if (!rope.has(hugging_face)) continue;
-      const bool real = hugging_face != "truncate" && hugging_face != "original_max_position_embeddings";
-      setting(gguf) = real                         ? Json(rope.get<float>(hugging_face))
-                      : hugging_face == "truncate" ? Json(rope.get<bool>(hugging_face))
-                                                   : Json(rope.get<int>(hugging_face));
-    }
+    for (const auto& [gguf, hugging_face] : kGgufRopeKeys)
+      if (rope.has(hugging_face)) setting(gguf) = typed(rope, hugging_face);
   }
 
   void write_gpt2() {
@@ -133,9 +141,8 @@ class Exporter {
     setting("decoder_start_token_id") = config_.get<int>("decoder_start_token_id", 0);
   }
 
-  Tensors write_tensors(const std::optional<Recipe>& recipe, std::optional<Format> format) {
+  void write_tensors() {
     const Tensors kept = without_tied_copies(checkpoint_);
-    Tensors tensors;
     for (auto [name, tensor] : kept) {
       std::string modern = name;
       if (name.ends_with(".gamma") || name.ends_with(".beta"))
@@ -154,55 +161,37 @@ class Exporter {
       if (role.kind == WeightRole::kEmbedding && family_.architecture != "bert" &&
           !kept.contains("lm_head.weight"))
         role.kind = WeightRole::kHead;
-      if (matrix && recipe) tensor = recipe->apply(tensor, role);
-      // llama.cpp's element-wise ops take only F32.
-      if (!matrix || (format && !(recipe && info(tensor.format).quantised())))
-        tensor = convert(tensor, matrix ? *format : Format::kF32);
-      tensors.emplace(renamed->name, tensor);
+      if (matrix && options_.recipe) tensor = options_.recipe->apply(tensor, role);
+      Format format = options_.format.value_or(tensor.format);
+      if (options_.recipe && info(tensor.format).quantised()) format = tensor.format;
+      tensors_.emplace(renamed->name, convert(tensor, matrix ? format : Format::kF32));  // as llama.cpp needs
     }
-    if (!tensors.contains("token_embd.weight"))
+    if (!tensors_.contains("token_embd.weight"))
       fail(ErrorKind::kBadFile, "{} has no embedding table", checkpoint_.name);
-    return tensors;
   }
 
-  void write_labels(int64_t count) {
+  void write_head() {
     constexpr int kRanking = 4;
-    setting("pooling_type") = kRanking;
-    const Config labels = config_.get<Config>("id2label", {});
-    for (int64_t i = 0; i < count; ++i)
-      setting("classifier.output_labels")
-          .push_back(labels.get<std::string>(std::to_string(i), fmt::format("LABEL_{}", i)));
-  }
-
-  void write_pooling() {
-    const auto modules = checkpoint_.read_config("modules.json");
-    for (const Config& module : modules ? modules->as<std::vector<Config>>() : std::vector<Config>()) {
-      const auto type = module.get<std::string>("type");
-      if (type.ends_with(".Transformer") || type.ends_with(".Normalize")) continue;
-      const auto pooling = checkpoint_.read_config(module.get<std::string>("path") + "/config.json");
-      if (!type.ends_with(".Pooling") || !pooling) require(module, "type", {});
-      // Older files have a flag for each mode, such as pooling_mode_cls_token.
-      auto modes = pooling->get<std::vector<std::string>>("pooling_mode", {});
-      for (const std::string& key : pooling->keys())
-        if (key.starts_with("pooling_mode_") && pooling->get<bool>(key))
-          modes.push_back(key.substr(13, key.rfind("_token") - 13));
-      const auto mode = std::ranges::find(kGgufPoolings, modes.size() == 1 ? modes[0] : "");
-      if (mode == kGgufPoolings.end())
-        pooling->refuse("", "has a pooling that GGUF cannot record", ErrorKind::kUnsupported);
-      setting("pooling_type") = mode - kGgufPoolings.begin() + 1;
+    if (!options_.labels.empty()) {
+      require(config_, "model_type", {"bert", "qwen3"}, "whose classifier");
+      setting("classifier.output_labels") = options_.labels;
+      setting("pooling_type") = kRanking;
+    } else if (!options_.pooling.empty()) {
+      setting("pooling_type") =
+          std::ranges::find(kGgufPoolings, options_.pooling) - kGgufPoolings.begin() + 1;
     }
   }
 
-  void write_text_settings(const Tensors& tensors) {
-    const Config generation = checkpoint_.generation.value_or(Config());
-    if (generation.get<bool>("do_sample", false)) metadata_["general.sampling.temp"] = 1.0;
+  void write_sampling() {
+    if (generation_.get<bool>("do_sample", false)) metadata_["general.sampling.temp"] = 1.0;
     for (const auto& [gguf, hugging_face] : kGgufSamplingKeys)
-      if (generation.has(hugging_face) &&
-          (generation.get<bool>("do_sample", false) || hugging_face == "repetition_penalty"))
-        metadata_[gguf] = hugging_face == "top_k" ? Json(generation.get<int>(hugging_face))
-                                                  : Json(generation.get<float>(hugging_face));
+      if (generation_.has(hugging_face) &&
+          (generation_.get<bool>("do_sample", false) || hugging_face == "repetition_penalty"))
+        metadata_[gguf] = typed(generation_, hugging_face);
+  }
 
-    const int64_t size = tensors.at("token_embd.weight").rows();
+  void write_vocabulary() {
+    const int64_t size = tensors_.at("token_embd.weight").rows();
     setting("vocab_size") = size;
     metadata_["tokenizer.ggml.model"] = "no_vocab";
     if (!checkpoint_.vocabulary) return;
@@ -215,7 +204,7 @@ class Exporter {
       vocabulary.tokens.push_back(fmt::format("[PAD{}]", vocabulary.tokens.size()));
     vocabulary.types.resize(size, GgufVocabulary::Type::kUnused);
     if (!vocabulary.scores.empty()) vocabulary.scores.resize(size, -1e4F);
-    for (const int id : generation.get<std::vector<int>>("eos_token_id", {}))
+    for (const int id : generation_.get<std::vector<int>>("eos_token_id", {}))
       for (auto* slot : {&vocabulary.eos, &vocabulary.end_of_turn, &vocabulary.end_of_message})
         if (id >= 0 && id < size && slot->value_or(id) == id) {
           *slot = id;
@@ -227,20 +216,22 @@ class Exporter {
   const Checkpoint& checkpoint_;
   const Config& config_;
   const GgufFamily& family_;
+  const GgufOptions& options_;
+  const Config generation_ = checkpoint_.generation.value_or(Config());
   Json metadata_;
+  Tensors tensors_;
   int head_dim_ = 0;
 };
 
 }  // namespace
 
-GgufFile to_gguf(const Checkpoint& checkpoint, const std::optional<Recipe>& recipe,
-                 std::optional<Format> format) {
+GgufFile to_gguf(const Checkpoint& checkpoint, const GgufOptions& options) {
   const auto type = checkpoint.config.get<std::string>("model_type");
   const GgufFamily* family = find_gguf_family(type == "mistral" ? "llama" : type);
   if (!family)
     fail(ErrorKind::kUnsupported, "{} is a {} model, which can be exported only to a folder", checkpoint.name,
          type);
-  return Exporter(checkpoint, *family).run(recipe, format);
+  return Exporter(checkpoint, *family, options).run();
 }
 
 }  // namespace plancha

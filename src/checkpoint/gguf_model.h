@@ -10,10 +10,17 @@ namespace plancha {
 /// If only the vocabulary is needed, an unknown architecture or a file without tensors is no error.
 Checkpoint from_gguf(const GgufFile& file, bool need_weights = true);
 
-/// The vocabulary is Checkpoint::vocabulary, and llama3 RoPE scaling must already be "rope_freqs.weight".
-/// Matrices go through the recipe, or else to `format`, or else stay as they are.
-GgufFile to_gguf(const Checkpoint& checkpoint, const std::optional<Recipe>& recipe,
-                 std::optional<Format> format);
+struct GgufOptions {
+  std::optional<Recipe> recipe;
+  std::optional<Format> format;  // of the matrices that no recipe quantises; by default as stored
+  // What only the model's own code can work out.
+  std::vector<float> rope_divisors;
+  std::vector<std::string> labels;
+  std::string_view pooling;  // of an embedder: one of kGgufPoolings
+};
+
+/// The vocabulary is Checkpoint::vocabulary. A setting that GGUF cannot record is an error.
+GgufFile to_gguf(const Checkpoint& checkpoint, const GgufOptions& options);
 
 /// Null if the file has none.
 std::shared_ptr<const GgufVocabulary> read_gguf_vocabulary(const Config& metadata);

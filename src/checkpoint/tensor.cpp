@@ -1,5 +1,8 @@
 #include "checkpoint/tensor.h"
 
+#include <algorithm>
+#include <cstring>
+
 namespace plancha {
 namespace {
 
@@ -29,6 +32,20 @@ std::vector<float> Tensor::to_floats() const {
   std::vector<std::byte> scratch;
   dequantise(format, source->read(0, rows(), scratch), values);
   return values;
+}
+
+bool same_bytes(const Tensor& a, const Tensor& b) {
+  if (a.format != b.format || a.shape != b.shape) return false;
+  constexpr int64_t kRows = 1024;
+  std::vector<std::byte> scratch_a, scratch_b;
+  for (int64_t first = 0; first < a.rows(); first += kRows) {
+    const int64_t count = std::min(kRows, a.rows() - first);
+    const bool same = std::memcmp(a.source->read(first, count, scratch_a),
+                                  b.source->read(first, count, scratch_b), count * a.row_bytes()) == 0;
+    b.source->evict(first, count);
+    if (!same) return false;
+  }
+  return true;
 }
 
 Tensor make_tensor(std::string name, Format format, std::vector<int64_t> shape, std::vector<std::byte> data) {

@@ -36,6 +36,9 @@ struct Tensor {
 
 using Tensors = std::map<std::string, Tensor, std::less<>>;
 
+/// Whether two tensors have one format, shape and content. Evicts the second.
+bool same_bytes(const Tensor& a, const Tensor& b);
+
 /// A tensor that owns its data.
 Tensor make_tensor(std::string name, Format format, std::vector<int64_t> shape, std::vector<std::byte> data);
 Tensor make_tensor(std::string name, std::vector<int64_t> shape, std::span<const float> values);

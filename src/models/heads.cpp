@@ -1,26 +1,9 @@
-#include <cstring>
+
 
 #include "base/error.h"
 #include "models/family.h"
 
 namespace plancha::models {
-namespace {
-
-bool same_bytes(const Tensor& a, const Tensor& b) {
-  if (a.format != b.format) return false;
-  constexpr int64_t kRows = 1024;
-  std::vector<std::byte> scratch_a, scratch_b;
-  for (int64_t first = 0; first < a.rows(); first += kRows) {
-    const int64_t count = std::min(kRows, a.rows() - first);
-    const bool same = std::memcmp(a.source->read(first, count, scratch_a),
-                                  b.source->read(first, count, scratch_b), count * a.row_bytes()) == 0;
-    b.source->evict(first, count);
-    if (!same) return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 Vocabulary vocabulary(Blueprint& blueprint, const Scope& table, const Scope& head, bool tied) {
   const Network& network = blueprint.network;

@@ -68,6 +68,12 @@ void Rope::divide(std::span<const float> divisors) {
   for (size_t i = 0; i < frequencies_.size(); ++i) frequencies_[i] /= divisors[i];
 }
 
+std::vector<float> Rope::divisors() const {
+  std::vector<float> ratios = frequencies_of(base_);
+  for (size_t i = 0; i < ratios.size(); ++i) ratios[i] /= frequencies_[i];
+  return ratios;
+}
+
 // Pairs that turn often within the original length stay, slow ones are slowed by `factor`, and those
 // between are blended by their number of turns.
 void Rope::scale_llama3(const Config& scaling, double factor, int original) {

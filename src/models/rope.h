@@ -16,6 +16,8 @@ class Rope {
 
   /// Divides each frequency, as a GGUF file's rope_freqs.weight asks.
   void divide(std::span<const float> divisors);
+  /// All that the frequencies have been divided by.
+  std::vector<float> divisors() const;
   int context() const { return context_; }
   /// Dynamic scaling: whether a pass over this many tokens changes the frequencies of them all.
   bool stretches(int length) const { return dynamic_factor_ > 0 && length > trained_; }

@@ -25,7 +25,7 @@ class Files : public FolderTest {
       model.tensors[name] = random_tensor(name, {2, 32});
     model.vocabulary = std::make_shared<GgufVocabulary>(GgufVocabulary{
         .model = "llama", .tokens = {"a", "b"}, .scores = {0, 1}, .precompiled_charsmap = "x", .eos = 1});
-    write_gguf(folder_ / "tiny.gguf", to_gguf(model, Recipe("q8_0"), {}));
+    write_gguf(folder_ / "tiny.gguf", to_gguf(model, {Recipe("q8_0")}));
     return read("tiny.gguf");
   }
 };
