@@ -1,2 +1,4 @@
 add_subdirectory(cpu)
-plancha_module(backends plancha_cpu)
+add_subdirectory(gpu)
+add_subdirectory(vulkan)
+plancha_module(backends plancha_cpu plancha_vulkan)

@@ -51,7 +51,8 @@ std::array<uint32_t, 8> code_words(const Block& block) {
 }
 
 template <int kBits>
-void pack_blocks(const Layout& layout, const std::byte* source, int row, const std::array<std::byte*, kPlanes>& group) {
+void pack_blocks(const Layout& layout, const std::byte* source, int row,
+                 const std::array<std::byte*, kPlanes>& group) {
   constexpr size_t kLowBytes = kBits < 4 ? 8 : 16, kHighBytes = size_t(4) * kBits - kLowBytes;
   const FormatInfo& format = info(layout.format);
   const size_t scales = scale_bytes(format), supers = format.offset ? 4 : 2;
@@ -66,11 +67,13 @@ void pack_blocks(const Layout& layout, const std::byte* source, int row, const s
     std::memcpy(group[kHigh] + index * kHighBytes, words.data() + kLowBytes / 4, kHighBytes);
     const uint32_t word = scale_word(format, block), super = block.scale | uint32_t(block.offset) << 16;
     for (size_t i = 0; i < scales; ++i) group[kScales][index * scales + i] = std::byte(word >> 8 * i);
-    if (format.two_level && item % kSuperItems == 0) std::memcpy(group[kSupers] + (item + row) * supers, &super, supers);
+    if (format.two_level && item % kSuperItems == 0)
+      std::memcpy(group[kSupers] + (item + row) * supers, &super, supers);
   }
 }
 
-void pack_floats(const Layout& layout, const std::byte* source, int row, const std::array<std::byte*, kPlanes>& group) {
+void pack_floats(const Layout& layout, const std::byte* source, int row,
+                 const std::array<std::byte*, kPlanes>& group) {
   const int64_t bytes = stored_bytes(layout.format, layout.width);
   const int planes = layout.format == Format::kF32 ? 2 : 1;
   for (int64_t piece = 0; piece * 16 < bytes; ++piece) {
@@ -82,7 +85,8 @@ void pack_floats(const Layout& layout, const std::byte* source, int row, const s
   }
 }
 
-bool pack_narrowed(const Layout& layout, const std::byte* source, int row, const std::array<std::byte*, kPlanes>& group) {
+bool pack_narrowed(const Layout& layout, const std::byte* source, int row,
+                   const std::array<std::byte*, kPlanes>& group) {
   thread_local std::vector<float> floats;
   thread_local std::vector<uint16_t> halves;
   floats.resize(layout.width);

@@ -6,8 +6,9 @@
 
 // How matrices lie in a GPU's memory. An *item* is what one thread loads at a time: 32 quantised weights of a
 // row, or 8 floats. Rows come in groups of eight, and a group is a run of *tiles* of 8 rows x 4 items, row by
-// row; the last tile may be narrower. So 32 threads read 512 consecutive bytes, in a matrix-vector product and
-// as a tensor core's operand alike. Each part of an item lies in a plane of its own, which keeps loads aligned.
+// row; the last tile may be narrower. So 32 threads read 512 consecutive bytes, in a matrix-vector product
+// and as a tensor core's operand alike. Each part of an item lies in a plane of its own, which keeps loads
+// aligned.
 namespace plancha::gpu {
 
 constexpr int kGroupRows = 8;

@@ -53,9 +53,9 @@ struct Dispatch {
   Kernel kernel;
   std::array<int, 3> workgroups{1, 1, 1};
   std::vector<Argument> arguments;
-  int tickets = 0;           // counters for workgroups that hand their parts to the last one
+  int tickets = 0;             // counters for workgroups that hand their parts to the last one
   bool shares_output = false;  // it writes other elements of the same buffers as the dispatch before
-  double work = 0;           // seconds at a teraflop and 100 GB/s
+  double work = 0;             // seconds at a teraflop and 100 GB/s
   int stage = 0;
 
   Dispatch& constants(std::initializer_list<Kernel::Constant> more) {

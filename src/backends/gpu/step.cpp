@@ -125,15 +125,17 @@ int64_t table_bytes(const StepLayout& layout, const Batch& batch) {
   return cursor.end;
 }
 
-void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch, std::span<const Address> pages,
-                  uint32_t serial, std::byte* tables) {
+void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch,
+                  std::span<const Address> pages, uint32_t serial, std::byte* tables) {
   Cursor cursor{layout.fixed_bytes};
   write_spans(layout, batch, pages, cursor, tables);
   if (layout.narrow_tiles > layout.rotations)
-    std::copy(batch.rotations.begin(), batch.rotations.end(), reinterpret_cast<float*>(tables + layout.rotations));
+    std::copy(batch.rotations.begin(), batch.rotations.end(),
+              reinterpret_cast<float*>(tables + layout.rotations));
   for (size_t i = 0; i < batch.outputs.size(); ++i) put(tables, layout.outputs, i, batch.outputs[i]);
   for (size_t i = 0; i < batch.page_copies.size(); ++i)
-    put(tables, layout.page_copies, i, std::array{pages[batch.page_copies[i].from], pages[batch.page_copies[i].to]});
+    put(tables, layout.page_copies, i,
+        std::array{pages[batch.page_copies[i].from], pages[batch.page_copies[i].to]});
   for (size_t i = 0; i < batch.samplings.size(); ++i) {
     const Sampling& it = batch.samplings[i];
     const auto adjustments = int32_t(append(tables, cursor, it.adjustments) / 4);
@@ -151,7 +153,8 @@ void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch
   put(tables, 0, 0, std::array{uint32_t(cursor.end / 16), serial});
 }
 
-StepResult read_results(const Plan& plan, const StepLayout& layout, const Batch& batch, const std::byte* results) {
+StepResult read_results(const Plan& plan, const StepLayout& layout, const Batch& batch,
+                        const std::byte* results) {
   StepResult result;
   const auto* candidates = reinterpret_cast<const Candidate*>(results + layout.choices);
   for (const Sampling& sampling : batch.samplings) {
@@ -166,7 +169,8 @@ StepResult read_results(const Plan& plan, const StepLayout& layout, const Batch&
     const auto* source = reinterpret_cast<const float*>(results + layout.wanted[i]);
     std::vector<float>& floats = result.values.emplace_back();
     floats.reserve(rows * value.width);
-    for (size_t row = 0; row < rows; ++row, source += stride_of(value)) floats.insert(floats.end(), source, source + value.width);
+    for (size_t row = 0; row < rows; ++row, source += stride_of(value))
+      floats.insert(floats.end(), source, source + value.width);
   }
   return result;
 }

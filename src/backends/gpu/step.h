@@ -68,9 +68,10 @@ struct StepLayout {
 int64_t table_bytes(const StepLayout& layout, const Batch& batch);
 
 /// `pages` has each cache page's address. The tables start with their size in 16-byte vectors, and `serial`.
-void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch, std::span<const Address> pages,
-                  uint32_t serial, std::byte* tables);
+void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch,
+                  std::span<const Address> pages, uint32_t serial, std::byte* tables);
 
-StepResult read_results(const Plan& plan, const StepLayout& layout, const Batch& batch, const std::byte* results);
+StepResult read_results(const Plan& plan, const StepLayout& layout, const Batch& batch,
+                        const std::byte* results);
 
 }  // namespace plancha::gpu

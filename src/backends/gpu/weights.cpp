@@ -25,7 +25,9 @@ std::vector<RowRun> runs_of(const std::vector<int64_t>& heights, bool gated, int
   for (size_t segment = 0; segment < heights.size(); ++segment) {
     const int64_t from = gated ? first / 2 : std::max<int64_t>(first - start, 0);
     const int64_t to = std::min(gated ? end / 2 : end - start, heights[segment]);
-    if (from < to) runs.push_back({segment, from, to - from, gated ? first + int64_t(segment) * kGroupRows : start + from});
+    if (from < to)
+      runs.push_back(
+          {segment, from, to - from, gated ? first + int64_t(segment) * kGroupRows : start + from});
     start += heights[segment];
   }
   return runs;
@@ -37,14 +39,16 @@ int64_t joined_row(const RowRun& run, bool gated, int64_t i) {
 
 std::vector<int64_t> heights_of(const std::vector<Tensor>& segments) {
   std::vector<int64_t> heights(segments.size());
-  std::transform(segments.begin(), segments.end(), heights.begin(), [](const Tensor& it) { return it.rows(); });
+  std::transform(segments.begin(), segments.end(), heights.begin(),
+                 [](const Tensor& it) { return it.rows(); });
   return heights;
 }
 
 void pack_groups(const Matrix& matrix, const std::vector<Tensor>& segments, int64_t first_row, int groups,
                  std::byte* target) {
   const Layout& layout = matrix.layout;
-  const auto runs = runs_of(heights_of(segments), matrix.gated, first_row, first_row + int64_t(groups) * kGroupRows);
+  const auto runs =
+      runs_of(heights_of(segments), matrix.gated, first_row, first_row + int64_t(groups) * kGroupRows);
   int64_t rows = 0;
   for (const RowRun& run : runs) rows += run.count;
   if (rows < int64_t(groups) * kGroupRows || layout.width % layout.item_weights != 0)
@@ -58,9 +62,11 @@ void pack_groups(const Matrix& matrix, const std::vector<Tensor>& segments, int6
       const int64_t row = joined_row(run, matrix.gated, i) - first_row;
       std::array<std::byte*, kPlanes> group{};
       for (int plane = 0; plane < kPlanes; ++plane)
-        group[plane] = target + layout.plane_start(plane, groups) + row / kGroupRows * layout.group_bytes[plane];
+        group[plane] =
+            target + layout.plane_start(plane, groups) + row / kGroupRows * layout.group_bytes[plane];
       if (!pack_row(layout, tensor.format, source + i * tensor.row_bytes(), int(row % kGroupRows), group))
-        fail(ErrorKind::kUnsupported, "{} has a weight too large for 16 bits: use dtype float32", tensor.name);
+        fail(ErrorKind::kUnsupported, "{} has a weight too large for 16 bits: use dtype float32",
+             tensor.name);
     }
     tensor.source->evict(run.first, run.count);
   }
@@ -114,7 +120,8 @@ Weights::Weights(const Program& program, Precision precision, int64_t largest_bl
 std::vector<Weights::Biases> Weights::joins(const Linear& op) const {
   std::vector<Biases> found;
   for (const auto& [matrix, bias] : op.segments) {
-    if (found.empty() || shapes_[found.back().first.matrices[0]].format != shapes_[matrix].format) found.emplace_back();
+    if (found.empty() || shapes_[found.back().first.matrices[0]].format != shapes_[matrix].format)
+      found.emplace_back();
     found.back().first.matrices.push_back(matrix);
     found.back().second.push_back(bias.value_or(-1));
   }
@@ -147,7 +154,8 @@ void Weights::claim(const Program& program, const Op& op) {
   if (const auto* rope = std::get_if<RopeStore>(&op)) vectors = {rope->query_norm, rope->key_norm};
   if (const auto* attention = std::get_if<Attention>(&op)) vectors = {attention->relative_bias};
   for (const auto weight : vectors)
-    if (weight && !vectors_.contains(*weight)) claim_floats(program.weights[*weight].to_floats(), vectors_[*weight]);
+    if (weight && !vectors_.contains(*weight))
+      claim_floats(program.weights[*weight].to_floats(), vectors_[*weight]);
 }
 
 void Weights::claim_linear(const Program& program, const Linear& op) {
@@ -198,8 +206,9 @@ void Weights::claim_floats(std::vector<float> values, Address& address) {
   const auto bytes = int64_t(values.size() * sizeof(float));
   claims_.push_back({bytes, [this, &address, bytes, values = std::move(values)](Address placed) {
                        address = placed;
-                       parcels_.push_back({{{0, bytes, placed}},
-                                           [=](std::byte* target) { std::memcpy(target, values.data(), bytes); }});
+                       parcels_.push_back({{{0, bytes, placed}}, [=](std::byte* target) {
+                                             std::memcpy(target, values.data(), bytes);
+                                           }});
                      }});
 }
 

@@ -10,20 +10,28 @@ namespace {
 
 Api load() {
   Api api;
-  const auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(library_function("libvulkan.so.1", "vkGetInstanceProcAddr"));
+  const auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
+      library_function("libvulkan.so.1", "vkGetInstanceProcAddr"));
   if (!find) return {.problem = "the Vulkan loader is not installed"};
-  const auto list = reinterpret_cast<PFN_vkEnumerateInstanceExtensionProperties>(find(nullptr, "vkEnumerateInstanceExtensionProperties"));
+  const auto list = reinterpret_cast<PFN_vkEnumerateInstanceExtensionProperties>(
+      find(nullptr, "vkEnumerateInstanceExtensionProperties"));
   const auto offered = enumerate<VkExtensionProperties>([&](auto... into) { list(nullptr, into...); });
 
-  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "Plancha", .apiVersion = VK_API_VERSION_1_2};
-  VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
-  const char* portability = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;  // without it, MoltenVK stays hidden
-  if (std::any_of(offered.begin(), offered.end(), [&](auto& it) { return std::string_view(it.extensionName) == portability; })) {
+  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                      .pEngineName = "Plancha",
+                                      .apiVersion = VK_API_VERSION_1_2};
+  VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                            .pApplicationInfo = &application};
+  const char* portability =
+      VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;  // without it, MoltenVK stays hidden
+  if (std::any_of(offered.begin(), offered.end(),
+                  [&](auto& it) { return std::string_view(it.extensionName) == portability; })) {
     info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
     info.enabledExtensionCount = 1;
     info.ppEnabledExtensionNames = &portability;
   }
-  if (reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"))(&info, nullptr, &api.instance) != VK_SUCCESS)
+  if (reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"))(&info, nullptr,
+                                                                                &api.instance) != VK_SUCCESS)
     return {.problem = "no Vulkan driver is installed"};
 
   api.GetInstanceProcAddr = find;

@@ -17,7 +17,8 @@ std::string seal(std::string_view content) {
   static const size_t kernels = [] {
     size_t hash = 0;
     for (const auto& [name, code] : embedded_shaders())
-      hash = hash * 31 + std::hash<std::string_view>()({reinterpret_cast<const char*>(code.data()), code.size_bytes()});
+      hash = hash * 31 +
+             std::hash<std::string_view>()({reinterpret_cast<const char*>(code.data()), code.size_bytes()});
     return hash;
   }();
   return fmt::format("{:016x}\n", kernels ^ std::hash<std::string_view>()(content));

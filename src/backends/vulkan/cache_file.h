@@ -5,8 +5,8 @@
 
 #include "backends/vulkan/capabilities.h"
 
-// What is worth keeping between runs for one GPU, driver and set of kernels. All of it can be made again, so a
-// file that is missing, damaged or cannot be written is no error.
+// What is worth keeping between runs for one GPU, driver and set of kernels. All of it can be made again, so
+// a file that is missing, damaged or cannot be written is no error.
 namespace plancha::vulkan {
 
 /// Empty if there is none.

@@ -23,14 +23,19 @@ struct Report {
   VkPhysicalDeviceVulkan11Properties v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
   VkPhysicalDeviceVulkan12Properties v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
   VkPhysicalDeviceMaintenance4Properties buffers{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES};
-  VkPhysicalDeviceSubgroupSizeControlProperties sizes{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
-  VkPhysicalDeviceShaderIntegerDotProductProperties dot{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
-  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
-  VkPhysicalDeviceShaderCoreProperties2AMD amd{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+  VkPhysicalDeviceSubgroupSizeControlProperties sizes{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+  VkPhysicalDeviceShaderIntegerDotProductProperties dot{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
+  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+  VkPhysicalDeviceShaderCoreProperties2AMD amd{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
   VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
   VkPhysicalDeviceVulkan11Features features11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
   VkPhysicalDeviceVulkan12Features features12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
-  VkPhysicalDeviceSubgroupSizeControlFeatures size_features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
+  VkPhysicalDeviceSubgroupSizeControlFeatures size_features{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
 };
 
 Report::Report(VkPhysicalDevice physical) {
@@ -65,8 +70,9 @@ Quirks quirks_of(const Report& report) {
 }
 
 std::string missing_from(const Report& report) {
-  constexpr VkSubgroupFeatureFlags kOperations = VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT |
-                                                 VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+  constexpr VkSubgroupFeatureFlags kOperations =
+      VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT |
+      VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
   if (report.base.properties.apiVersion < VK_API_VERSION_1_2) return "Vulkan 1.2";
   if (!report.features12.bufferDeviceAddress) return "buffer device addresses";
   if (!report.features12.vulkanMemoryModel) return "the Vulkan memory model";
@@ -77,17 +83,21 @@ std::string missing_from(const Report& report) {
 }
 
 // The shapes of f16 products with float32 sums.
-std::set<std::array<int, 3>> matrix_shapes([[maybe_unused]] VkPhysicalDevice physical, [[maybe_unused]] const Report& report) {
+std::set<std::array<int, 3>> matrix_shapes([[maybe_unused]] VkPhysicalDevice physical,
+                                           [[maybe_unused]] const Report& report) {
   std::set<std::array<int, 3>> shapes;
 #if PLANCHA_MATRIX_KERNELS
-  if (!report.has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || !report.features12.shaderFloat16) return shapes;
+  if (!report.has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || !report.features12.shaderFloat16)
+    return shapes;
   const auto list = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
       vk().GetInstanceProcAddr(vk().instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-  for (const auto& it : enumerate<VkCooperativeMatrixPropertiesKHR>([&](auto... into) { list(physical, into...); },
-                                                                    {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR})) {
+  for (const auto& it :
+       enumerate<VkCooperativeMatrixPropertiesKHR>([&](auto... into) { list(physical, into...); },
+                                                   {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR})) {
     const auto fits = [](uint32_t size) { return size == 8 || size == 16; };
-    if (it.scope == VK_SCOPE_SUBGROUP_KHR && it.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && it.BType == it.AType &&
-        it.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && it.ResultType == it.CType && fits(it.MSize) && fits(it.NSize) && fits(it.KSize))
+    if (it.scope == VK_SCOPE_SUBGROUP_KHR && it.AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+        it.BType == it.AType && it.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && it.ResultType == it.CType &&
+        fits(it.MSize) && fits(it.NSize) && fits(it.KSize))
       shapes.insert({int(it.MSize), int(it.NSize), int(it.KSize)});
   }
 #endif
@@ -96,47 +106,63 @@ std::set<std::array<int, 3>> matrix_shapes([[maybe_unused]] VkPhysicalDevice phy
 
 void read_limits(const Report& report, const Settings& settings, Capabilities& device) {
   const VkPhysicalDeviceLimits& limits = report.base.properties.limits;
-  const auto lowered = [&](std::string_view name, uint64_t reported) { return std::min(reported, settings.get(name, reported)); };
-  device.pins_subgroup = report.size_features.subgroupSizeControl && report.size_features.computeFullSubgroups &&
+  const auto lowered = [&](std::string_view name, uint64_t reported) {
+    return std::min(reported, settings.get(name, reported));
+  };
+  device.pins_subgroup = report.size_features.subgroupSizeControl &&
+                         report.size_features.computeFullSubgroups &&
                          (report.sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
-  device.subgroup = int(device.pins_subgroup ? std::clamp(32U, report.sizes.minSubgroupSize, report.sizes.maxSubgroupSize)
-                                             : report.v11.subgroupSize);
-  uint32_t threads = std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U});
-  if (device.pins_subgroup) threads = std::min(threads, report.sizes.maxComputeWorkgroupSubgroups * device.subgroup);
+  device.subgroup =
+      int(device.pins_subgroup ? std::clamp(32U, report.sizes.minSubgroupSize, report.sizes.maxSubgroupSize)
+                               : report.v11.subgroupSize);
+  uint32_t threads =
+      std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U});
+  if (device.pins_subgroup)
+    threads = std::min(threads, report.sizes.maxComputeWorkgroupSubgroups * device.subgroup);
   device.threads = int(std::bit_floor(std::max<uint64_t>(lowered("threads", threads), 128)));
-  device.shared_bytes = int(std::max<uint64_t>(lowered("shared_bytes", limits.maxComputeSharedMemorySize), 16384));
+  device.shared_bytes =
+      int(std::max<uint64_t>(lowered("shared_bytes", limits.maxComputeSharedMemorySize), 16384));
   for (int axis = 0; axis < 3; ++axis)
-    device.workgroups[axis] = int(lowered("workgroups", std::min(limits.maxComputeWorkGroupCount[axis], 1U << 30)));
-  const int guess = device.kind == DeviceKind::kDiscreteGpu ? 32 : device.kind == DeviceKind::kIntegratedGpu ? 12 : 4;
+    device.workgroups[axis] =
+        int(lowered("workgroups", std::min(limits.maxComputeWorkGroupCount[axis], 1U << 30)));
+  const int guess = device.kind == DeviceKind::kDiscreteGpu     ? 32
+                    : device.kind == DeviceKind::kIntegratedGpu ? 12
+                                                                : 4;
   const int reported = int(report.nvidia.shaderSMCount + report.amd.activeComputeUnitCount);
   device.cores = std::max(settings.get("cores", reported ? reported : guess), 1);
   device.timestamp_seconds = limits.timestampPeriod * 1e-9;
 
   // Kernels reach a matrix's planes with 32-bit offsets.
-  uint64_t largest = std::min<uint64_t>(report.v11.maxMemoryAllocationSize, device.quirks.small_buffers ? 1U << 30 : 2000U << 20);
+  uint64_t largest = std::min<uint64_t>(report.v11.maxMemoryAllocationSize,
+                                        device.quirks.small_buffers ? 1U << 30 : 2000U << 20);
   if (report.buffers.maxBufferSize) largest = std::min(largest, report.buffers.maxBufferSize);
   device.largest_allocation = int64_t(lowered("allocation_bytes", largest));
   VkPhysicalDeviceMemoryProperties2 memory{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
   vk().GetPhysicalDeviceMemoryProperties2(device.physical, &memory);
-  for (const VkMemoryHeap& heap : std::span(memory.memoryProperties.memoryHeaps, memory.memoryProperties.memoryHeapCount))
-    if (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) device.memory = std::max(device.memory, int64_t(lowered("memory_bytes", heap.size)));
+  for (const VkMemoryHeap& heap :
+       std::span(memory.memoryProperties.memoryHeaps, memory.memoryProperties.memoryHeapCount))
+    if (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
+      device.memory = std::max(device.memory, int64_t(lowered("memory_bytes", heap.size)));
 }
 
 void choose_tiers(const Report& report, const Settings& settings, Capabilities& device) {
   const auto shapes = matrix_shapes(device.physical, report);
   device.has_budget = report.has(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
   device.has_float16 = report.features12.shaderFloat16;
-  device.has_dot = report.has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) &&
-                   (report.dot.integerDotProduct4x8BitPackedSignedAccelerated || device.kind == DeviceKind::kSoftwareGpu);
-  device.has_matrices = !shapes.empty() && !device.quirks.slow_matrices && device.pins_subgroup && device.subgroup <= 64;
-  device.emulates_fragments = settings.get("emulate_fragments", false) && device.subgroup == 32 && device.has_float16;
+  device.has_dot =
+      report.has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) &&
+      (report.dot.integerDotProduct4x8BitPackedSignedAccelerated || device.kind == DeviceKind::kSoftwareGpu);
+  device.has_matrices =
+      !shapes.empty() && !device.quirks.slow_matrices && device.pins_subgroup && device.subgroup <= 64;
+  device.emulates_fragments =
+      settings.get("emulate_fragments", false) && device.subgroup == 32 && device.has_float16;
   if (device.has_matrices) device.matrix_shape = *shapes.rbegin();
 
   device.tiers = {Tier::kPortable};
   if (device.has_dot) device.tiers.push_back(Tier::kInt8);
   if (device.has_matrices) device.tiers.push_back(Tier::kMatrix);
-  if (device.emulates_fragments ||
-      (device.has_matrices && device.quirks.known_fragments && device.subgroup == 32 && shapes.contains({16, 8, 16})))
+  if (device.emulates_fragments || (device.has_matrices && device.quirks.known_fragments &&
+                                    device.subgroup == 32 && shapes.contains({16, 8, 16})))
     device.tiers.push_back(Tier::kFragments);
 
   if (device.has_budget) device.extensions.push_back(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
@@ -153,27 +179,31 @@ DeviceKind kind_of(VkPhysicalDeviceType type) {
 
 }  // namespace
 
-std::string_view name_of(Tier tier) { return std::array{"portable", "int8", "matrix", "fragments"}[int(tier)]; }
+std::string_view name_of(Tier tier) {
+  return std::array{"portable", "int8", "matrix", "fragments"}[int(tier)];
+}
 
 std::vector<Capabilities> find_devices(const Settings& settings) {
   std::vector<Capabilities> devices;
   if (!vk().instance) return devices;
   std::map<std::string, size_t> by_uuid;
-  for (VkPhysicalDevice physical :
-       enumerate<VkPhysicalDevice>([](auto... into) { vk().EnumeratePhysicalDevices(vk().instance, into...); })) {
+  for (VkPhysicalDevice physical : enumerate<VkPhysicalDevice>(
+           [](auto... into) { vk().EnumeratePhysicalDevices(vk().instance, into...); })) {
     const Report report(physical);
     const VkPhysicalDeviceProperties& properties = report.base.properties;
-    Capabilities device{.physical = physical,
-                        .name = properties.deviceName,
-                        .driver = fmt::format("{} {}", report.v12.driverName, report.v12.driverInfo),
-                        .identity = fmt::format("{:x}-{:x}-{:x}-{:02x}", properties.vendorID, properties.deviceID,
-                                                properties.driverVersion, fmt::join(properties.pipelineCacheUUID, "")),
-                        .missing = missing_from(report),
-                        .kind = kind_of(properties.deviceType),
-                        .quirks = quirks_of(report)};
+    Capabilities device{
+        .physical = physical,
+        .name = properties.deviceName,
+        .driver = fmt::format("{} {}", report.v12.driverName, report.v12.driverInfo),
+        .identity = fmt::format("{:x}-{:x}-{:x}-{:02x}", properties.vendorID, properties.deviceID,
+                                properties.driverVersion, fmt::join(properties.pipelineCacheUUID, "")),
+        .missing = missing_from(report),
+        .kind = kind_of(properties.deviceType),
+        .quirks = quirks_of(report)};
     if (device.missing.empty()) read_limits(report, settings, device), choose_tiers(report, settings, device);
 
-    const auto [known, is_new] = by_uuid.emplace(fmt::format("{:02x}", fmt::join(report.v11.deviceUUID, "")), devices.size());
+    const auto [known, is_new] =
+        by_uuid.emplace(fmt::format("{:02x}", fmt::join(report.v11.deviceUUID, "")), devices.size());
     if (is_new || devices[known->second].driver == device.driver || device.kind == DeviceKind::kSoftwareGpu)
       devices.push_back(std::move(device));
     else if (devices[known->second].quirks.second_choice)

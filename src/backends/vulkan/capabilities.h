@@ -23,7 +23,7 @@ struct Quirks {
   bool small_buffers = false;    // fails near 2 GiB, whatever limit it reports
   bool second_choice = false;    // another driver for the same GPU is better
   bool known_fragments = false;  // lays out 16 x 8 x 16 matrices as kernels/fragments.glsl says
-  bool orderly = false;          // tested to start dispatches in order and keep them running, as overlap needs
+  bool orderly = false;  // tested to start dispatches in order and keep them running, as overlap needs
 };
 
 /// A physical device, as far as it matters here, within any limits forced by the settings.

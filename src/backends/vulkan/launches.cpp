@@ -49,17 +49,21 @@ std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem&
   struct Shape {
     int threads, per_core, depth;
   };
-  std::vector<Shape> shapes = {{256, 4, 4}, {512, 2, 4}, {512, 1, 8}, {1024, 1, 4}, {1024, 1, 2}, {128, 8, 4}};
+  std::vector<Shape> shapes = {{256, 4, 4},  {512, 2, 4},  {512, 1, 8},
+                               {1024, 1, 4}, {1024, 1, 2}, {128, 8, 4}};
   if (device.quirks.orderly) std::swap(shapes[0], shapes[tokens == 1 ? 3 : 2]);
   std::vector<Launch> found;
   for (const auto& [wanted_threads, per_core, depth] : shapes) {
     int threads = std::min(wanted_threads, device.threads);
     const int most_rows = threads / tokens / 8 * step;  // a thread an output
     const int waves = ceil_div(problem.all_rows, most_rows * device.cores * per_core);
-    const int rows = std::min(round_up(ceil_div(problem.all_rows, waves * device.cores * per_core), step), most_rows);
-    while (threads > 128 && threads / 32 > rows / 8 * layout.tiles() && threads / 2 >= rows * tokens) threads /= 2;
+    const int rows =
+        std::min(round_up(ceil_div(problem.all_rows, waves * device.cores * per_core), step), most_rows);
+    while (threads > 128 && threads / 32 > rows / 8 * layout.tiles() && threads / 2 >= rows * tokens)
+      threads /= 2;
     const int wide_item = layout.group_bytes[gpu::kHigh] == layout.group_bytes[gpu::kLow] ? 2 : 1;
-    found.push_back({threads, rows, tokens, 0, std::max(depth * (layout.item_weights == 8 ? 2 : 1) / wide_item, 2), 1});
+    found.push_back(
+        {threads, rows, tokens, 0, std::max(depth * (layout.item_weights == 8 ? 2 : 1) / wide_item, 2), 1});
   }
   return found;
 }
@@ -73,17 +77,20 @@ int shared_bytes(const Capabilities& device, Method method, const Launch& launch
 // In arbitrary units: full waves of workgroups, a thinner last one, and the exchange of split sums.
 double estimate(const Capabilities& device, const Problem& problem, const Tile& tile, int splits) {
   const int chunks = ceil_div(problem.matrix.layout.width, 128);
-  const int workgroups = ceil_div(problem.all_rows, tile.rows) * ceil_div(token_class(problem.tokens), tile.tokens) * splits;
+  const int workgroups =
+      ceil_div(problem.all_rows, tile.rows) * ceil_div(token_class(problem.tokens), tile.tokens) * splits;
   const int per_core = ceil_div(workgroups, device.cores), last = (per_core - 1) % tile.resident + 1;
   const double load = per_core - last + std::max<double>(last, 0.4 * tile.resident + 0.6 * last);
   const double exchange = splits == 1 ? 0 : 1 + 0.5 * splits;
-  return load * tile.rows * std::max(tile.tokens, 32) * (ceil_div(chunks, splits) + 2 + exchange) / tile.speed;
+  return load * tile.rows * std::max(tile.tokens, 32) * (ceil_div(chunks, splits) + 2 + exchange) /
+         tile.speed;
 }
 
 std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem& problem) {
-  const std::span<const Tile> tiles = problem.method == Method::kFragments ? std::span<const Tile>(kFragmentTiles)
-                                      : problem.method == Method::kMatrix  ? std::span<const Tile>(kMatrixTiles)
-                                                                           : std::span<const Tile>(kFloatTiles);
+  const std::span<const Tile> tiles =
+      problem.method == Method::kFragments ? std::span<const Tile>(kFragmentTiles)
+      : problem.method == Method::kMatrix  ? std::span<const Tile>(kMatrixTiles)
+                                           : std::span<const Tile>(kFloatTiles);
   const int widest = std::max(token_class(problem.tokens), tiles[0].tokens);
   const int chunks = ceil_div(problem.matrix.layout.width, 128);
   std::vector<std::pair<double, Launch>> ranked;
@@ -91,12 +98,14 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
     Launch launch{tile.threads, tile.rows, tile.tokens, tile.row_workers, tile.depth, 1};
     if (problem.method == Method::kMatrix) launch.threads = tile.threads * device.subgroup / 32;
     if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
-        launch.threads / 32 > launch.rows / 8 || shared_bytes(device, problem.method, launch) + 512 > device.shared_bytes ||
+        launch.threads / 32 > launch.rows / 8 ||
+        shared_bytes(device, problem.method, launch) + 512 > device.shared_bytes ||
         (device.emulates_fragments && tile.rows * tile.tokens > 2048))
       continue;
     const int tile_count = ceil_div(problem.all_rows, tile.rows) * ceil_div(problem.tokens, tile.tokens);
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {
-      if (splits > 1 && (splits > chunks / 2 || tile_count * splits > 2 * device.cores * tile.resident)) break;
+      if (splits > 1 && (splits > chunks / 2 || tile_count * splits > 2 * device.cores * tile.resident))
+        break;
       launch.splits = splits;
       const double narrow = tile.tokens < std::min(widest, 64) ? 1.5 : 1;  // it reads the weights again
       ranked.emplace_back(estimate(device, problem, tile, splits) * narrow, launch);
@@ -112,12 +121,14 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
 }  // namespace
 
 std::string Problem::name() const {
-  return fmt::format("{}/{}/{}x{}{}/{}", int(method), info(matrix.layout.format).name, all_rows, matrix.layout.width,
-                     matrix.gated ? "g" : "", method == Method::kMatvec ? tokens : token_class(tokens));
+  return fmt::format("{}/{}/{}x{}{}/{}", int(method), info(matrix.layout.format).name, all_rows,
+                     matrix.layout.width, matrix.gated ? "g" : "",
+                     method == Method::kMatvec ? tokens : token_class(tokens));
 }
 
 std::vector<Launch> candidates(const Capabilities& device, const Problem& problem) {
-  return problem.method == Method::kMatvec ? matvec_candidates(device, problem) : matmul_candidates(device, problem);
+  return problem.method == Method::kMatvec ? matvec_candidates(device, problem)
+                                           : matmul_candidates(device, problem);
 }
 
 }  // namespace plancha::vulkan

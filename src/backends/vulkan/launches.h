@@ -5,7 +5,8 @@
 #include "backends/gpu/weights.h"
 #include "backends/vulkan/capabilities.h"
 
-// How a linear op's work is cut into workgroups: by rule from the device's limits, or as `plancha tune` measured.
+// How a linear op's work is cut into workgroups: by rule from the device's limits, or as `plancha tune`
+// measured.
 namespace plancha::vulkan {
 
 enum class Method { kMatvec, kFloats, kMatrix, kFragments };

@@ -12,7 +12,9 @@ namespace {
 int padded_dim(const CacheLayer& layer) { return round_up(layer.head_dim, 32); }
 
 // The most threads that can share a head's dimensions, eight at a time.
-int most_lanes(const Capabilities& device, int dim) { return std::min((dim / 8) & -(dim / 8), device.subgroup); }
+int most_lanes(const Capabilities& device, int dim) {
+  return std::min((dim / 8) & -(dim / 8), device.subgroup);
+}
 
 bool changes_queries(const RopeStore& op) { return op.rotate || op.query_norm; }
 
@@ -40,20 +42,29 @@ void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeSt
     dispatch.reads("", cache_layers_[layer]);
     return;
   }
-  dispatch.constants({{"ROTATE", rope->rotate}, {"QUERY_NORM", rope->query_norm.has_value()}, {"KEY_NORM", rope->key_norm.has_value()}});
-  dispatch.writes("", cache_layers_[layer]).reads("rows", table(layout_.rows)).reads("rotations", table(layout_.rotations));
-  dispatch.set("query_norm", target_.weights.vector(rope->query_norm)).set("key_norm", target_.weights.vector(rope->key_norm));
+  dispatch.constants({{"ROTATE", rope->rotate},
+                      {"QUERY_NORM", rope->query_norm.has_value()},
+                      {"KEY_NORM", rope->key_norm.has_value()}});
+  dispatch.writes("", cache_layers_[layer])
+      .reads("rows", table(layout_.rows))
+      .reads("rotations", table(layout_.rotations));
+  dispatch.set("query_norm", target_.weights.vector(rope->query_norm))
+      .set("key_norm", target_.weights.vector(rope->key_norm));
   dispatch.set("epsilon", rope->epsilon);
 }
 
 void Lowering::lower(const RopeStore& op) {
   // Queries that only the next op attends with need not be written.
-  const auto is_next = [&](const Op* reader) { return reader != plan_.ops.data() && std::get_if<RopeStore>(reader - 1) == &op; };
+  const auto is_next = [&](const Op* reader) {
+    return reader != plan_.ops.data() && std::get_if<RopeStore>(reader - 1) == &op;
+  };
   State* queries = op.queries ? &values_[*op.queries] : nullptr;
-  const Attention* reader = queries && !queries->wanted && queries->readers.size() == 1 && is_next(queries->readers[0])
-                                ? std::get_if<Attention>(queries->readers[0])
-                                : nullptr;
-  if (reader && shape_.single_tokens && reader->mask == Mask::kCausal && reader->cache_layer == op.cache_layer) {
+  const Attention* reader =
+      queries && !queries->wanted && queries->readers.size() == 1 && is_next(queries->readers[0])
+          ? std::get_if<Attention>(queries->readers[0])
+          : nullptr;
+  if (reader && shape_.single_tokens && reader->mask == Mask::kCausal &&
+      reader->cache_layer == op.cache_layer) {
     queries->rope = &op;
     queries->alias = op.in;
     return;
@@ -62,24 +73,31 @@ void Lowering::lower(const RopeStore& op) {
 
   const bool writes_queries = queries && !queries->alias;
   const int source = plain(op.in), result = writes_queries ? plain(*op.queries) : -1;
-  const int heads = (writes_queries ? op.heads : 0) + 2 * target_.program.cache_layers[op.cache_layer].kv_heads;
+  const int heads =
+      (writes_queries ? op.heads : 0) + 2 * target_.program.cache_layers[op.cache_layer].kv_heads;
   const int threads = std::min(device_.threads, 256), batch = shape_.tokens > 64 ? 4 : 1;
-  Dispatch& it = add("rope_store", "rope_store", threads).constants({{"FIRST_HEAD", writes_queries ? 0 : op.heads}, {"BATCH", batch}});
+  Dispatch& it = add("rope_store", "rope_store", threads)
+                     .constants({{"FIRST_HEAD", writes_queries ? 0 : op.heads}, {"BATCH", batch}});
   bind_cache(it, op.cache_layer, op.heads, &op);
   it.reads("source", source).set("source_stride", stride(op.in)).set("tokens", shape_.tokens);
   if (writes_queries) it.writes("result", result).set("stride", stride(*op.queries));
   spread(it, ceil_div(int64_t(shape_.tokens) * heads, int64_t(threads / device_.subgroup) * batch));
 }
 
-// Shapes a dispatch of single tokens: a workgroup has the heads that share keys, and its teams divide the keys.
+// Shapes a dispatch of single tokens: a workgroup has the heads that share keys, and its teams divide the
+// keys.
 void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
   const CacheLayer& cache = target_.program.cache_layers[op.cache_layer];
   const bool fragments = target_.has_fragments();
-  const int dim = padded_dim(cache), group = op.heads / cache.kv_heads, lanes = fragments ? 4 : most_lanes(device_, dim);
+  const int dim = padded_dim(cache), group = op.heads / cache.kv_heads,
+            lanes = fragments ? 4 : most_lanes(device_, dim);
   const int team_threads = fragments ? 32 : lanes, fewest_threads = std::max(device_.subgroup, 32);
   int threads = std::min(device_.threads, target_.settings.get("attention_threads", 256));
-  int heads = std::min({group, target_.settings.get("attention_heads", 8), fragments ? 8 : std::max(64 * lanes / dim, 1)});
-  const auto fits = [&] { return (threads / team_threads * heads + heads + 2) * (4 * dim + 16) + 512 <= device_.shared_bytes; };
+  int heads = std::min(
+      {group, target_.settings.get("attention_heads", 8), fragments ? 8 : std::max(64 * lanes / dim, 1)});
+  const auto fits = [&] {
+    return (threads / team_threads * heads + heads + 2) * (4 * dim + 16) + 512 <= device_.shared_bytes;
+  };
   while (group % heads != 0 || !fits()) {
     if (group % heads == 0 && threads > fewest_threads && (threads > 128 || heads == 1))
       threads /= 2;
@@ -92,8 +110,11 @@ void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
   int keys = op.mask == Mask::kCross ? shape_.source_keys : shape_.keys;
   if (op.mask == Mask::kCausal && cache.window != 0) keys = std::min(keys, cache.window);
   const int workgroups = tiles * op.heads / heads;
-  const int most_splits = device_.cores * target_.settings.get("attention_per_core", fragments ? 1 : 4) / workgroups;
-  const int splits = std::max(std::min({most_splits, keys / (teams * step_keys * target_.settings.get("attention_steps", 2)), 64}), 1);
+  const int most_splits =
+      device_.cores * target_.settings.get("attention_per_core", fragments ? 1 : 4) / workgroups;
+  const int splits = std::max(
+      std::min({most_splits, keys / (teams * step_keys * target_.settings.get("attention_steps", 2)), 64}),
+      1);
 
   dispatch.constants({{"THREADS", threads},
                       {"TILE_HEADS", heads},
@@ -114,22 +135,32 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
   const Value from = queries.alias.value_or(op.queries);
   const int source = plain(from), result = output(op.out, order), dim = padded_dim(cache);
   const bool fragments = target_.has_fragments();
-  Dispatch& it = schedule_.dispatches.emplace_back(Dispatch{
-      wide ? "attention, tiles" : "attention", {!fragments ? "attention" : device_.emulates_fragments ? "attention_emulated" : "attention_fragments"}});
+  Dispatch& it =
+      schedule_.dispatches.emplace_back(Dispatch{wide ? "attention, tiles" : "attention",
+                                                 {!fragments                   ? "attention"
+                                                  : device_.emulates_fragments ? "attention_emulated"
+                                                                               : "attention_fragments"}});
   bind_cache(it, op.cache_layer, op.heads, queries.rope);
   it.constants({{"MASK", int(op.mask)},
                 {"WINDOW", cache.window},
                 {"REACH", op.relative_bias ? target_.weights.width(*op.relative_bias) / 2 : 0},
                 {"STORES", queries.rope != nullptr},
                 {"PREPARED_FOR", order}});
-  it.reads("source", source).set("source_stride", stride(from)).writes("result", result).set("stride", stride(op.out));
-  it.reads("tiles", table(wide ? layout_.wide_tiles : layout_.narrow_tiles), first_tile * int64_t(sizeof(gpu::TileEntry)));
-  it.reads("tables", table(0)).set("relative_bias", target_.weights.vector(op.relative_bias)).set("scale", op.scale);
+  it.reads("source", source)
+      .set("source_stride", stride(from))
+      .writes("result", result)
+      .set("stride", stride(op.out));
+  it.reads("tiles", table(wide ? layout_.wide_tiles : layout_.narrow_tiles),
+           first_tile * int64_t(sizeof(gpu::TileEntry)));
+  it.reads("tables", table(0))
+      .set("relative_bias", target_.weights.vector(op.relative_bias))
+      .set("scale", op.scale);
   if (!wide) {
     divide_keys(it, op, tiles);
     return it;
   }
-  const int lanes = !fragments && dim > 128 && device_.threads >= 256 ? std::min(most_lanes(device_, dim), 8) : 4;
+  const int lanes =
+      !fragments && dim > 128 && device_.threads >= 256 ? std::min(most_lanes(device_, dim), 8) : 4;
   it.constants({{"THREADS", gpu::kWideTileTokens / 2 * lanes},
                 {"TILE_TOKENS", gpu::kWideTileTokens},
                 {"LANES", lanes},
@@ -143,7 +174,8 @@ void Lowering::lower(const Attention& op) {
   const int head_dim = target_.program.cache_layers[op.cache_layer].head_dim;
   const int order = head_dim % 4 == 0 ? direct_order(op.out) : 0;
   // Attention gets about a quarter of a matrix product's speed.
-  const double token_work = 16e-12 * width(op.out) * (op.mask == Mask::kCross ? shape_.source_keys : shape_.keys);
+  const double token_work =
+      16e-12 * width(op.out) * (op.mask == Mask::kCross ? shape_.source_keys : shape_.keys);
   bool is_first = true;
   for (const bool wide : {true, false}) {
     const int tiles = wide ? shape_.wide_tiles : shape_.narrow_tiles;

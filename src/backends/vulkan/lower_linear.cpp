@@ -26,13 +26,16 @@ void Lowering::bind_matrix(Dispatch& dispatch, const gpu::Matrix& matrix) {
 void Lowering::bind_norm(Dispatch& dispatch, const Norm* norm) const {
   if (!norm) return;
   dispatch.constants({{"NORM", true}, {"CENTRED", norm->centred}, {"NORM_BIAS", norm->bias.has_value()}});
-  dispatch.set("norm_weight", target_.weights.vector(norm->weight)).set("norm_bias", target_.weights.vector(norm->bias));
+  dispatch.set("norm_weight", target_.weights.vector(norm->weight))
+      .set("norm_bias", target_.weights.vector(norm->bias));
   dispatch.set("epsilon", norm->epsilon);
 }
 
 Method Lowering::method_for(Value input) const {
   const bool halves = target_.precision == Precision::kAuto && target_.tier >= Tier::kMatrix;
-  const Method method = !halves ? Method::kFloats : target_.has_fragments() ? Method::kFragments : Method::kMatrix;
+  const Method method = !halves                   ? Method::kFloats
+                        : target_.has_fragments() ? Method::kFragments
+                                                  : Method::kMatrix;
   const int most = method == Method::kFragments ? 2 : method == Method::kMatrix ? 4 : 8;
   return rows(input) <= target_.settings.get("matvec_tokens", most) ? Method::kMatvec : method;
 }
@@ -48,11 +51,15 @@ bool Lowering::only_feeds_products(Value value) const {
 // The item size that a value can be written for directly, as f16, sparing a pass over it; or 0.
 int Lowering::direct_order(Value value) const {
   const State& state = values_[value];
-  if (method_for(value) < Method::kMatrix || width(value) % 128 != 0 || state.readers.size() != 1 || !only_feeds_products(value))
+  if (method_for(value) < Method::kMatrix || width(value) % 128 != 0 || state.readers.size() != 1 ||
+      !only_feeds_products(value))
     return 0;
   const auto products = target_.weights.products(std::get<Linear>(*state.readers[0]));
   const int order = products[0].matrix.layout.item_weights;
-  return std::all_of(products.begin(), products.end(), [&](auto& it) { return it.matrix.layout.item_weights == order; }) ? order : 0;
+  return std::all_of(products.begin(), products.end(),
+                     [&](auto& it) { return it.matrix.layout.item_weights == order; })
+             ? order
+             : 0;
 }
 
 void Lowering::lower(const Norm& op) { values_[op.out].norm = &op; }
@@ -65,10 +72,12 @@ void Lowering::prepare(Value value, int item_weights) {
   const int source = plain(norm ? norm->in : value), vectors = round_up(width(value), 128) / 4;
   const bool halves = item_weights != 0 && method_for(value) >= Method::kMatrix;
   const bool as_floats = norm && (item_weights == 0 || !only_feeds_products(value));
-  const int threads = std::clamp(int(std::bit_ceil(unsigned(ceil_div(vectors, 4)))), std::max(device_.subgroup, 32), device_.threads);
+  const int threads = std::clamp(int(std::bit_ceil(unsigned(ceil_div(vectors, 4)))),
+                                 std::max(device_.subgroup, 32), device_.threads);
 
   Dispatch& it = add(fmt::format("{} {}", norm ? "norm" : "prepare", width(value)), "prepare", threads);
-  it.constants({{"WIDTH", width(value)}, {"PLAIN", as_floats}, {"PREPARED_FOR", item_weights}, {"HALVES", halves}});
+  it.constants(
+      {{"WIDTH", width(value)}, {"PLAIN", as_floats}, {"PREPARED_FOR", item_weights}, {"HALVES", halves}});
   bind_norm(it, norm);
   it.reads("source", source).set("tokens", rows(value));
   spread(it, rows(value));
@@ -92,17 +101,22 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
   const int groups = launch.rows / gpu::kGroupRows;
 
   // Tokens share a workgroup as far as their inputs fit in its shared memory.
-  bool int8 = info(layout.format).quantised() && target_.precision == Precision::kAuto && target_.tier >= Tier::kInt8 && device_.has_dot;
+  bool int8 = info(layout.format).quantised() && target_.precision == Precision::kAuto &&
+              target_.tier >= Tier::kInt8 && device_.has_dot;
   const auto tiles_that_fit = [&] {
     const int subgroups = launch.threads / device_.subgroup;
-    const int room = (device_.shared_bytes - 4 * subgroups - 128) / launch.tokens - (launch.threads / 32 + groups) * 32 - 4 * subgroups - 32;
+    const int room = (device_.shared_bytes - 4 * subgroups - 128) / launch.tokens -
+                     (launch.threads / 32 + groups) * 32 - 4 * subgroups - 32;
     return std::min(room / (int8 ? 192 : 16 * layout.item_weights), layout.tiles());
   };
   while (launch.tokens > 1 && tiles_that_fit() < layout.tiles()) launch.tokens = ceil_div(launch.tokens, 2);
   int8 = int8 && tiles_that_fit() == layout.tiles();
 
   Dispatch& it = add("", int8 ? "matvec_int8" : "matvec", launch.threads);
-  it.constants({{"TOKENS", launch.tokens}, {"GROUPS", groups}, {"IN_FLIGHT", launch.depth}, {"STAGED_TILES", tiles_that_fit()}});
+  it.constants({{"TOKENS", launch.tokens},
+                {"GROUPS", groups},
+                {"IN_FLIGHT", launch.depth},
+                {"STAGED_TILES", tiles_that_fit()}});
   bind_norm(it, norm);
   it.reads("source", source);
   it.workgroups = {ceil_div(problem.matrix.groups, groups), ceil_div(problem.tokens, launch.tokens), 1};
@@ -127,7 +141,8 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
   if (problem.method == Method::kFragments) it.constants({{"STAGE_SLABS", launch.depth}});
   it.reads("source", input.buffer);
   if (input.row_scales) it.reads("row_scales", *input.row_scales);
-  it.workgroups = {ceil_div(problem.tokens, launch.tokens), ceil_div(problem.matrix.groups * gpu::kGroupRows, launch.rows), launch.splits};
+  it.workgroups = {ceil_div(problem.tokens, launch.tokens),
+                   ceil_div(problem.matrix.groups * gpu::kGroupRows, launch.rows), launch.splits};
   if (launch.splits > 1) {
     it.tickets = it.workgroups[0] * it.workgroups[1];
     it.writes("parts", scratch(it.workgroup_count() * launch.rows * launch.tokens * 4));
@@ -143,7 +158,9 @@ void Lowering::link_upcoming(const gpu::Matrix& matrix) {
     it.constants({{"TOUCHES", touches},
                   {"TOUCH_STRIDE", target_.settings.get("touch_stride", 64)},
                   {"TOUCH_EARLY", target_.settings.get("touch_early", 0)}});
-    it.set("upcoming", matrix.address).set("upcoming_bytes", std::min(matrix.bytes(), target_.settings.get("touch_bytes", int64_t(1) << 30)));
+    it.set("upcoming", matrix.address)
+        .set("upcoming_bytes",
+             std::min(matrix.bytes(), target_.settings.get("touch_bytes", int64_t(1) << 30)));
   }
   last_matvecs_.clear();
 }
@@ -152,7 +169,8 @@ void Lowering::lower(const Linear& op) {
   const auto products = target_.weights.products(op);
   const Method method = method_for(op.in);
   const bool gates_apart = op.gated && !products[0].matrix.gated;
-  const bool may_narrow = target_.narrow_outputs && method >= Method::kMatrix && products.size() == 1 && !op.residual;
+  const bool may_narrow =
+      target_.narrow_outputs && method >= Method::kMatrix && products.size() == 1 && !op.residual;
   const int order = may_narrow ? direct_order(op.out) : 0;
   int all_rows = 0;
   for (const auto& [matrix, bias] : products) {
@@ -181,9 +199,13 @@ void Lowering::lower(const Linear& op) {
                   {"PREPARED_FOR", order}});
     it.writes("result", result, int64_t(4) * matrix.first_column).set("bias", product.bias);
     if (adds) it.reads("residual", residual, int64_t(4) * matrix.first_column);
-    it.set("groups", matrix.groups).set("tokens", problem.tokens).set("columns", matrix.columns).set("stride", stride(op.out));
+    it.set("groups", matrix.groups)
+        .set("tokens", problem.tokens)
+        .set("columns", matrix.columns)
+        .set("stride", stride(op.out));
     it.shares_output = matrix.first_column != 0;
-    it.work = 1e-11 * double(matrix.bytes()) + 2e-12 * matrix.groups * gpu::kGroupRows * matrix.layout.width * problem.tokens;
+    it.work = 1e-11 * double(matrix.bytes()) +
+              2e-12 * matrix.groups * gpu::kGroupRows * matrix.layout.width * problem.tokens;
   }
 }
 

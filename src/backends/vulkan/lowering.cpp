@@ -11,7 +11,8 @@ namespace plancha::vulkan {
 
 using gpu::Dispatch;
 
-Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu::StepLayout& layout, double most_work)
+Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu::StepLayout& layout,
+                   double most_work)
     : target_(target),
       device_(target.device),
       shape_(shape),
@@ -20,7 +21,8 @@ Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu:
       most_work_(most_work),
       values_(plan_.values.size()),
       sampled_(schedule_.add_buffer({gpu::Space::kNone})) {
-  for (size_t i = 0; i < target.program.cache_layers.size(); ++i) cache_layers_.push_back(schedule_.add_buffer({gpu::Space::kNone}));
+  for (size_t i = 0; i < target.program.cache_layers.size(); ++i)
+    cache_layers_.push_back(schedule_.add_buffer({gpu::Space::kNone}));
   for (const Op& op : plan_.ops)
     for (const Value value : reads(op)) values_[value].readers.push_back(&op);
   for (const Value value : shape.wanted) values_[value].wanted = true;
@@ -68,7 +70,10 @@ void Lowering::lower(const Embed& op) {
     for (const auto& [matrix, bias] : target_.weights.table(*weight)) {
       Dispatch& it = add("embed", "embed", 128).constants({{"TABLE", kind}});
       bind_matrix(it, matrix);
-      it.reads("rows", table(layout_.rows)).writes("result", result).reads("", sampled_).set("sampled", target_.sampled);
+      it.reads("rows", table(layout_.rows))
+          .writes("result", result)
+          .reads("", sampled_)
+          .set("sampled", target_.sampled);
       it.set("first_row", matrix.first_column).set("row_count", matrix.columns).set("tokens", shape_.tokens);
       it.set("scale", kind == 0 ? op.scale : 1.0F);
       it.shares_output = matrix.first_column != 0;
@@ -89,15 +94,18 @@ void Lowering::lower(const Select& op) {
 void Lowering::lower(const Sample& op) {
   if (!shape_.samples) return;
   const int vocabulary = width(op.logits), chunks = ceil_div(vocabulary, 8), source = plain(op.logits);
-  if (vocabulary > 1 << 24) fail(ErrorKind::kUnsupported, "a vocabulary of {} tokens is past the limit of 2^24", vocabulary);
+  if (vocabulary > 1 << 24)
+    fail(ErrorKind::kUnsupported, "a vocabulary of {} tokens is past the limit of 2^24", vocabulary);
   const int threads = std::min(device_.threads, device_.kind == DeviceKind::kDiscreteGpu ? 512 : 128);
-  const int parts = std::clamp(2 * device_.cores / shape_.outputs, 1, std::min(ceil_div(chunks, threads), threads));
+  const int parts =
+      std::clamp(2 * device_.cores / shape_.outputs, 1, std::min(ceil_div(chunks, threads), threads));
   const int64_t outputs = shape_.outputs;
   Dispatch& it = add("sample", "sample", threads);
   it.reads("source", source).reads("samplings", table(layout_.samplings)).reads("tables", table(0));
   it.writes("adjusted", scratch(outputs * chunks * 32)).writes("chunk_peaks", scratch(outputs * chunks * 4));
   it.writes("summaries", scratch(outputs * parts * 16)).writes("", sampled_).set("sampled", target_.sampled);
-  it.writes("choices", schedule_.add_buffer({gpu::Space::kResults, 0, layout_.choices})).set("vocabulary", vocabulary);
+  it.writes("choices", schedule_.add_buffer({gpu::Space::kResults, 0, layout_.choices}))
+      .set("vocabulary", vocabulary);
   it.workgroups = {parts, shape_.outputs, 1};
   it.tickets = shape_.outputs;
 }
@@ -106,8 +114,11 @@ void Lowering::read_back(Value value, int64_t offset) {
   const int source = plain(value);
   const int64_t vectors = int64_t(rows(value)) * stride(value) / 4;
   Dispatch& it = add("read back", "copy", 128);
-  it.reads("source", source).writes("result", schedule_.add_buffer({gpu::Space::kResults, 0, offset})).set("vectors", vectors);
-  it.workgroups[0] = int(std::min<int64_t>({ceil_div(vectors, 128), int64_t(8) * device_.cores, device_.workgroups[0]}));
+  it.reads("source", source)
+      .writes("result", schedule_.add_buffer({gpu::Space::kResults, 0, offset}))
+      .set("vectors", vectors);
+  it.workgroups[0] =
+      int(std::min<int64_t>({ceil_div(vectors, 128), int64_t(8) * device_.cores, device_.workgroups[0]}));
 }
 
 }  // namespace plancha::vulkan

@@ -30,7 +30,8 @@ struct Target {
 class Lowering {
  public:
   /// No dispatch is given much more than `most_work`, where it can be cut.
-  Lowering(const Target& target, const gpu::StepShape& shape, const gpu::StepLayout& layout, double most_work);
+  Lowering(const Target& target, const gpu::StepShape& shape, const gpu::StepLayout& layout,
+           double most_work);
   gpu::Schedule take() { return std::move(schedule_); }
 
  private:
@@ -42,10 +43,10 @@ class Lowering {
   struct State {
     std::vector<const Op*> readers;
     bool wanted = false;
-    std::optional<int> buffer;          // as plain floats
-    const Norm* norm = nullptr;         // that defines it, for its readers to fold in
-    const RopeStore* rope = nullptr;    // that defines it and is left to the attention
-    std::optional<Value> alias;         // its rows start those of this value
+    std::optional<int> buffer;         // as plain floats
+    const Norm* norm = nullptr;        // that defines it, for its readers to fold in
+    const RopeStore* rope = nullptr;   // that defines it and is left to the attention
+    std::optional<Value> alias;        // its rows start those of this value
     std::map<int, Prepared> prepared;  // by the weights in an item of the matrix that reads it
   };
 

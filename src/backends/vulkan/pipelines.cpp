@@ -12,7 +12,7 @@
 namespace plancha::vulkan {
 namespace {
 
-constexpr uint32_t kArgumentBytes = 128;        // what every device allows
+constexpr uint32_t kArgumentBytes = 128;         // what every device allows
 constexpr size_t kLargestCacheFile = 256 << 20;  // past this it starts afresh, as drivers never drop entries
 
 template <class Map>
@@ -25,7 +25,9 @@ const auto& named(const Map& map, std::string_view name, std::string_view kernel
 }  // namespace
 
 Pipelines::Pipelines(const Gpu& gpu)
-    : gpu_(gpu), layout_(gpu.device(), vk().DestroyPipelineLayout), cache_(gpu.device(), vk().DestroyPipelineCache) {
+    : gpu_(gpu),
+      layout_(gpu.device(), vk().DestroyPipelineLayout),
+      cache_(gpu.device(), vk().DestroyPipelineCache) {
   const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, kArgumentBytes};
   layout_.create(vk().CreatePipelineLayout,
                  VkPipelineLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
@@ -35,7 +37,8 @@ Pipelines::Pipelines(const Gpu& gpu)
   const std::string cached = read_cache_file(gpu.capabilities(), "pipelines");
   cached_bytes_ = cached.size() < kLargestCacheFile ? cached.size() : 0;
   cache_.create(vk().CreatePipelineCache,
-                VkPipelineCacheCreateInfo{VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, nullptr, 0, cached_bytes_, cached.data()},
+                VkPipelineCacheCreateInfo{VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, nullptr, 0,
+                                          cached_bytes_, cached.data()},
                 "reading the pipeline cache");
   for (const auto& [name, code] : embedded_shaders()) shaders_.emplace(name, Shader(code));
 }
@@ -50,7 +53,9 @@ Pipelines::~Pipelines() {
   for (const auto& [kernel, entry] : entries_) vk().DestroyPipeline(gpu_.device(), entry.pipeline, nullptr);
 
   size_t bytes = 0;
-  if (vk().GetPipelineCacheData(gpu_.device(), cache_.get(), &bytes, nullptr) != VK_SUCCESS || bytes <= cached_bytes_) return;
+  if (vk().GetPipelineCacheData(gpu_.device(), cache_.get(), &bytes, nullptr) != VK_SUCCESS ||
+      bytes <= cached_bytes_)
+    return;
   std::string data(bytes, '\0');
   if (vk().GetPipelineCacheData(gpu_.device(), cache_.get(), &bytes, data.data()) == VK_SUCCESS)
     write_cache_file(gpu_.capabilities(), "pipelines", data);
@@ -61,15 +66,18 @@ void Pipelines::prepare(const gpu::Schedule& schedule, bool urgent) {
   std::vector<Entries::iterator> wanted;
   for (const gpu::Dispatch& dispatch : schedule.dispatches) {
     const auto [entry, is_new] = entries_.try_emplace(dispatch.kernel);
-    if (is_new || (urgent && !entry->second.started && std::count(wanted.begin(), wanted.end(), entry) == 0)) wanted.push_back(entry);
+    if (is_new || (urgent && !entry->second.started && std::count(wanted.begin(), wanted.end(), entry) == 0))
+      wanted.push_back(entry);
   }
   if (wanted.empty()) return;
   queue_.insert(urgent ? queue_.begin() : queue_.end(), wanted.begin(), wanted.end());
-  while (int(workers_.size()) < std::min(usable_cores() / 2 + 1, int(queue_.size()))) workers_.emplace_back([this] { work(); });
+  while (int(workers_.size()) < std::min(usable_cores() / 2 + 1, int(queue_.size())))
+    workers_.emplace_back([this] { work(); });
   changed_.notify_all();
 }
 
-void Pipelines::record(VkCommandBuffer list, const gpu::Dispatch& dispatch, std::span<const uint64_t> addresses) {
+void Pipelines::record(VkCommandBuffer list, const gpu::Dispatch& dispatch,
+                       std::span<const uint64_t> addresses) {
   const Shader& shader = shaders_.at(dispatch.kernel.name);
   std::array<std::byte, kArgumentBytes> arguments{};
   for (const gpu::Dispatch::Argument& it : dispatch.arguments) {
@@ -81,9 +89,11 @@ void Pipelines::record(VkCommandBuffer list, const gpu::Dispatch& dispatch, std:
   const auto [x, y, z] = dispatch.workgroups;
   const auto& limit = gpu_.capabilities().workgroups;
   if (x > limit[0] || y > limit[1] || z > limit[2])
-    fail(ErrorKind::kUnsupported, "{} needs {} x {} x {} workgroups, past the GPU's limit", dispatch.label, x, y, z);
+    fail(ErrorKind::kUnsupported, "{} needs {} x {} x {} workgroups, past the GPU's limit", dispatch.label, x,
+         y, z);
   vk().CmdBindPipeline(list, VK_PIPELINE_BIND_POINT_COMPUTE, get(dispatch.kernel));
-  vk().CmdPushConstants(list, layout_.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, kArgumentBytes, arguments.data());
+  vk().CmdPushConstants(list, layout_.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0, kArgumentBytes,
+                        arguments.data());
   vk().CmdDispatch(list, x, y, z);
 }
 
@@ -137,11 +147,13 @@ VkPipeline Pipelines::compile(const gpu::Kernel& kernel) const {
     values.push_back(value);
     if (value != 0 && is_verbose()) description += fmt::format(" {}={}", name, value);
   }
-  const VkSpecializationInfo constants{uint32_t(places.size()), places.data(), 4 * values.size(), values.data()};
+  const VkSpecializationInfo constants{uint32_t(places.size()), places.data(), 4 * values.size(),
+                                       values.data()};
 
   Owned<VkShaderModule> module(gpu_.device(), vk().DestroyShaderModule);
   module.create(vk().CreateShaderModule,
-                VkShaderModuleCreateInfo{VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0, shader.code.size_bytes(), shader.code.data()},
+                VkShaderModuleCreateInfo{VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
+                                         shader.code.size_bytes(), shader.code.data()},
                 "compiling a kernel");
   VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
                                    .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
@@ -150,14 +162,16 @@ VkPipeline Pipelines::compile(const gpu::Kernel& kernel) const {
                                              .pName = "main",
                                              .pSpecializationInfo = &constants},
                                    .layout = layout_.get()};
-  VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
-                                                           nullptr, uint32_t(device.subgroup)};
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
+      uint32_t(device.subgroup)};
   if (device.pins_subgroup) {
     chain(info.stage, size);
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }
   VkPipeline pipeline = VK_NULL_HANDLE;
-  check(vk().CreateComputePipelines(gpu_.device(), cache_.get(), 1, &info, nullptr, &pipeline), "compiling a kernel");
+  check(vk().CreateComputePipelines(gpu_.device(), cache_.get(), 1, &info, nullptr, &pipeline),
+        "compiling a kernel");
   log_debug("compiled {}{} in {:.3f} s", kernel.name, description,
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   return pipeline;

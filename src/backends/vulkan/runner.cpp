@@ -21,13 +21,15 @@ constexpr double kSpinSeconds = 0.004;
 
 }  // namespace
 
-VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Mode mode, const Program& program, Precision precision)
+VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Mode mode, const Program& program,
+                           Precision precision)
     : context_(std::move(context)),
       gpu_(context_->gpu),
       program_{{}, program.cache_layers, program.plans},
       weights_(program, precision, gpu_.capabilities().largest_allocation,
                [&](int64_t bytes) {
-                 return blocks_.emplace_back(std::make_unique<Buffer>(gpu_, bytes, Buffer::Place::kDevice))->address();
+                 return blocks_.emplace_back(std::make_unique<Buffer>(gpu_, bytes, Buffer::Place::kDevice))
+                     ->address();
                }),
       target_{gpu_.capabilities(), mode.tier, precision, context_->settings, program_, weights_},
       page_bytes_(target_.layer_offset(program.cache_layers.size())),
@@ -83,12 +85,14 @@ void VulkanRunner::retarget(const std::function<void(Target&)>& change) {
 std::shared_ptr<VulkanRunner::Compiled> VulkanRunner::compile(const gpu::StepShape& shape) {
   if (const auto found = compiled_.find(shape); found != compiled_.end()) {
     const auto& recording = found->second->recordings[0];
-    const bool cut_too_finely = recording && recording->lists().size() > 1 && most_work() > 2 * found->second->most_work;
+    const bool cut_too_finely =
+        recording && recording->lists().size() > 1 && most_work() > 2 * found->second->most_work;
     if (!cut_too_finely) return found->second;
   }
   if (compiled_.size() >= kMostShapes)
-    compiled_.erase(std::min_element(compiled_.begin(), compiled_.end(),
-                                     [](auto& a, auto& b) { return a.second->last_used < b.second->last_used; }));
+    compiled_.erase(std::min_element(compiled_.begin(), compiled_.end(), [](auto& a, auto& b) {
+      return a.second->last_used < b.second->last_used;
+    }));
   const gpu::StepLayout layout(program_, shape);
   auto made = std::make_shared<Compiled>(Compiled{layout, lower(shape, layout), most_work()});
   context_->pipelines.prepare(made->schedule, true);
@@ -100,7 +104,8 @@ void VulkanRunner::reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Buffe
   if (buffer && buffer->bytes() >= bytes) return;
   for (const auto& [shape, compiled] : compiled_) compiled->recordings = {};
   buffer.reset();
-  const int64_t roomy = std::min(std::max<int64_t>(bytes + std::min<int64_t>(bytes / 2, 16 << 20), 1 << 16), gpu_.capabilities().largest_allocation);
+  const int64_t roomy = std::min(std::max<int64_t>(bytes + std::min<int64_t>(bytes / 2, 16 << 20), 1 << 16),
+                                 gpu_.capabilities().largest_allocation);
   buffer = std::make_shared<Buffer>(gpu_, std::max(bytes, roomy), place);
 }
 
@@ -117,11 +122,13 @@ void VulkanRunner::clear_faults() {
 void VulkanRunner::launch(Step& step) {
   const gpu::StepShape shape = gpu::shape_of(step.batch);
   if (shape.samples && shape.outputs > kMostOutputs)
-    fail(ErrorKind::kUnsupported, "{} samples in one step are past the limit of {}", shape.outputs, kMostOutputs);
+    fail(ErrorKind::kUnsupported, "{} samples in one step are past the limit of {}", shape.outputs,
+         kMostOutputs);
   step.compiled = compile(shape);
   Compiled& compiled = *step.compiled;
   if (control_bytes(compiled.schedule) > shared_.control->bytes())
-    fail(ErrorKind::kUnsupported, "a step of {} dispatches needs more counters than there are", compiled.schedule.dispatches.size());
+    fail(ErrorKind::kUnsupported, "a step of {} dispatches needs more counters than there are",
+         compiled.schedule.dispatches.size());
 
   const int64_t table_bytes = gpu::table_bytes(compiled.layout, step.batch);
   Slot& slot = slots_[step.slot];
@@ -131,14 +138,16 @@ void VulkanRunner::launch(Step& step) {
   reserve(slot.results, compiled.layout.result_bytes, Buffer::Place::kHost);
   auto& recording = compiled.recordings[step.slot];
   if (!recording) {
-    const RecordingOptions options{overlaps(shape), target_.settings.get("max_spins", 1U << 18), profile_.has_value(),
-                                   compiled.most_work, page_bytes_};
-    recording = std::make_shared<Recording>(gpu_, context_->pipelines, compiled.schedule, shape, compiled.layout,
-                                            Workspace{shared_.control, shared_.arena, shared_.tables, slot.upload, slot.results}, options);
+    const RecordingOptions options{overlaps(shape), target_.settings.get("max_spins", 1U << 18),
+                                   profile_.has_value(), compiled.most_work, page_bytes_};
+    recording = std::make_shared<Recording>(
+        gpu_, context_->pipelines, compiled.schedule, shape, compiled.layout,
+        Workspace{shared_.control, shared_.arena, shared_.tables, slot.upload, slot.results}, options);
   }
   step.recording = recording;
   step.serial = compiled.last_used = ++serial_;
-  gpu::write_tables(program_.plans[shape.plan], compiled.layout, step.batch, pages_, step.serial, slot.upload->mapped());
+  gpu::write_tables(program_.plans[shape.plan], compiled.layout, step.batch, pages_, step.serial,
+                    slot.upload->mapped());
   step.submitted = Clock::now();
   gpu_.submit(recording->lists(), slot.fence.handle());
 }
@@ -182,7 +191,8 @@ StepResult VulkanRunner::wait() {
   speed_ = std::max(speed_, step.recording->work() / seconds);
 
   for (const OpTime& time : step.recording->times()) {
-    auto sum = std::find_if(profile_->begin(), profile_->end(), [&](const OpTime& it) { return it.name == time.name; });
+    auto sum = std::find_if(profile_->begin(), profile_->end(),
+                            [&](const OpTime& it) { return it.name == time.name; });
     if (sum == profile_->end()) sum = profile_->insert(sum, {time.name});
     sum->calls += time.calls;
     sum->seconds += time.seconds;
@@ -196,7 +206,8 @@ StepResult VulkanRunner::wait() {
 
 std::vector<OpTime> VulkanRunner::profile(bool enabled) {
   if (enabled != profile_.has_value()) compiled_.clear();
-  return std::exchange(profile_, enabled ? std::optional(std::vector<OpTime>()) : std::nullopt).value_or(std::vector<OpTime>());
+  return std::exchange(profile_, enabled ? std::optional(std::vector<OpTime>()) : std::nullopt)
+      .value_or(std::vector<OpTime>());
 }
 
 }  // namespace plancha::vulkan

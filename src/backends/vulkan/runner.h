@@ -10,7 +10,8 @@ namespace plancha::vulkan {
 
 /// An open device, shared by the programs loaded on it.
 struct Context {
-  Context(Capabilities capabilities, Settings settings) : settings(std::move(settings)), gpu(std::move(capabilities)), pipelines(gpu) {}
+  Context(Capabilities capabilities, Settings settings)
+      : settings(std::move(settings)), gpu(std::move(capabilities)), pipelines(gpu) {}
 
   Settings settings;
   Gpu gpu;
@@ -77,7 +78,7 @@ class VulkanRunner : public Runner {
 
   std::shared_ptr<Context> context_;
   Gpu& gpu_;
-  Program program_;  // without its weights
+  Program program_;                              // without its weights
   std::vector<std::unique_ptr<Buffer>> blocks_;  // of weights and of cache pages
   gpu::Weights weights_;
   Tuning tuning_;

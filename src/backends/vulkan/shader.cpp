@@ -6,7 +6,15 @@ namespace plancha::vulkan {
 namespace {
 
 constexpr size_t kHeaderWords = 5;
-enum Opcode { kName = 5, kMemberName = 6, kTypeInt = 21, kTypeFloat = 22, kTypeStruct = 30, kDecorate = 71, kMemberDecorate = 72 };
+enum Opcode {
+  kName = 5,
+  kMemberName = 6,
+  kTypeInt = 21,
+  kTypeFloat = 22,
+  kTypeStruct = 30,
+  kDecorate = 71,
+  kMemberDecorate = 72
+};
 enum Decoration { kSpecId = 1, kOffset = 35 };
 
 }  // namespace
@@ -27,7 +35,8 @@ Shader::Shader(std::span<const uint32_t> code) : code(code) {
       arguments[members[operands[1]]].offset = operands[3];
     if (opcode == kTypeInt || opcode == kTypeFloat) scalars.insert(operands[0]);
     if (opcode == kTypeStruct && operands[0] == block) {
-      for (const auto& [index, name] : members) arguments[name].bytes = scalars.contains(operands[1 + index]) ? 4 : 8;
+      for (const auto& [index, name] : members)
+        arguments[name].bytes = scalars.contains(operands[1 + index]) ? 4 : 8;
     }
   }
 }

@@ -8,12 +8,15 @@
 
 namespace plancha::vulkan {
 
-void upload(Gpu& gpu, const std::vector<gpu::Parcel>& parcels, const std::vector<std::unique_ptr<Buffer>>& blocks) {
+void upload(Gpu& gpu, const std::vector<gpu::Parcel>& parcels,
+            const std::vector<std::unique_ptr<Buffer>>& blocks) {
   // Small parcels travel together: load i is parcels [starts[i], starts[i + 1]).
   std::vector<size_t> starts;
   int64_t bytes = 0, largest = 0;
   for (size_t i = 0; i < parcels.size(); ++i) {
-    if (i == 0 || bytes + parcels[i].bytes() > std::min(gpu::Weights::kParcelBytes, gpu.capabilities().largest_allocation - 16)) starts.push_back(i), bytes = 0;
+    if (i == 0 || bytes + parcels[i].bytes() >
+                      std::min(gpu::Weights::kParcelBytes, gpu.capabilities().largest_allocation - 16))
+      starts.push_back(i), bytes = 0;
     bytes += round_up(parcels[i].bytes(), 16);
     largest = std::max(largest, bytes);
   }
@@ -24,13 +27,15 @@ void upload(Gpu& gpu, const std::vector<gpu::Parcel>& parcels, const std::vector
     Commands commands(gpu);
     VkCommandBuffer list = commands.begin();
     int64_t offset = 0;
-    for (const gpu::Parcel& parcel : std::span(parcels).subspan(starts[load], starts[load + 1] - starts[load])) {
+    for (const gpu::Parcel& parcel :
+         std::span(parcels).subspan(starts[load], starts[load + 1] - starts[load])) {
       parcel.write(staging.mapped() + offset);
       for (const gpu::Parcel::Piece& piece : parcel.pieces) {
         const Buffer& block = **std::find_if(blocks.begin(), blocks.end(), [&](const auto& it) {
           return piece.target - it->address() < uint64_t(it->bytes());
         });
-        const VkBufferCopy copy{VkDeviceSize(offset + piece.offset), piece.target - block.address(), VkDeviceSize(piece.bytes)};
+        const VkBufferCopy copy{VkDeviceSize(offset + piece.offset), piece.target - block.address(),
+                                VkDeviceSize(piece.bytes)};
         vk().CmdCopyBuffer(list, staging.handle(), block.handle(), 1, &copy);
       }
       offset += round_up(parcel.bytes(), 16);

@@ -13,7 +13,9 @@ namespace {
 class VulkanDevice : public Device {
  public:
   VulkanDevice(std::shared_ptr<Context> context, int index, Mode mode)
-      : context_(std::move(context)), mode_(mode), description_(describe(context_->gpu.capabilities(), index, mode.tier)) {}
+      : context_(std::move(context)),
+        mode_(mode),
+        description_(describe(context_->gpu.capabilities(), index, mode.tier)) {}
 
   const DeviceDescription& description() const override { return description_; }
   int64_t free_memory() const override { return context_->gpu.free_memory(); }
@@ -36,7 +38,8 @@ class VulkanDevice : public Device {
     for (int trial = 0; trial < 3; ++trial) {
       Commands commands(gpu);
       VkCommandBuffer list = commands.begin();
-      for (int pass = 0; pass < kPasses; ++pass) context_->pipelines.record(list, stream, {}), commands.barrier();
+      for (int pass = 0; pass < kPasses; ++pass)
+        context_->pipelines.record(list, stream, {}), commands.barrier();
       const auto start = std::chrono::steady_clock::now();
       run_now(gpu, commands);
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
@@ -74,11 +77,13 @@ std::unique_ptr<Device> open(int index, const DeviceOptions& options) {
   const Settings settings = Settings::from_environment();
   std::string problem;
   const Capabilities device = usable_devices(settings, problem).at(index);
-  const auto named = std::find_if(device.tiers.begin(), device.tiers.end(), [&](Tier it) { return name_of(it) == options.tier; });
+  const auto named = std::find_if(device.tiers.begin(), device.tiers.end(),
+                                  [&](Tier it) { return name_of(it) == options.tier; });
   if (!options.tier.empty() && named == device.tiers.end())
     fail(ErrorKind::kInvalidArgument, "{} has no tier '{}'; it has {}", device.name, options.tier,
          fmt::join(describe(device, index, device.tiers.back()).tiers, ", "));
-  const Mode mode{options.tier.empty() ? device.tiers.back() : *named, settings.get("overlap", device.quirks.orderly)};
+  const Mode mode{options.tier.empty() ? device.tiers.back() : *named,
+                  settings.get("overlap", device.quirks.orderly)};
   return std::make_unique<VulkanDevice>(std::make_shared<Context>(device, settings), index, mode);
 }
 

@@ -1,0 +1,168 @@
+#!/usr/bin/env python3
+"""Writes a GGUF file with a published model's shapes and random weights, for timing. Needs numpy alone."""
+
+import argparse
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+Value = str | int | float | bool | list[str] | list[int]
+
+
+@dataclass(frozen=True)
+class Model:
+    architecture: str
+    layers: int
+    width: int
+    feed_forward: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    vocabulary: int
+    tied: bool
+
+
+MODELS = {
+    "smollm2-135m": Model("llama", 30, 576, 1536, 9, 3, 64, 49152, True),
+    "llama-3.2-1b": Model("llama", 16, 2048, 8192, 32, 8, 64, 128256, True),
+    "llama-3.1-8b": Model("llama", 32, 4096, 14336, 32, 8, 128, 128256, False),
+    "qwen2.5-7b": Model("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, False),
+    "qwen3-0.6b": Model("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, True),
+}
+# GGUF's type number, and a block's fields: random bytes, or an f16 that gives weights a spread near 0.02.
+TYPES: dict[str, tuple[int, int, list[int | float]]] = {
+    "f32": (0, 1, []),
+    "f16": (1, 1, []),
+    "bf16": (30, 1, []),
+    "q4_0": (2, 32, [0.0044, 16]),
+    "q5_0": (6, 32, [0.0022, 20]),
+    "q8_0": (8, 32, [0.00027, 32]),
+    "q4_k": (12, 256, [0.000075, 0.00056, 140]),
+    "q6_k": (14, 256, [208, 0.000015]),
+}
+RECIPES = {"f16": 1, "bf16": 32, "q4_0": 2, "q8_0": 7, "q4_k_m": 15, "q6_k": 18}
+
+
+def random_blocks(kind: str, count: int = 65521) -> np.ndarray:
+    """[count, bytes]. The count is prime, so that tensors which cycle through them have no equal rows."""
+    random = np.random.default_rng(1)
+    if kind == "f32":
+        return np.ones((count, 1), np.float32).view(np.uint8)
+    if kind in ("f16", "bf16"):
+        weights = 0.02 * random.standard_normal((count * 32 + 7, 1), np.float32)
+        return (
+            weights.astype(np.float16).view(np.uint8) if kind == "f16" else weights.view(np.uint8)[:, 2:].copy()
+        )
+    signs = random.choice([-1, 1], (count, 1))
+    return np.hstack(
+        [
+            random.integers(0, 256, (count, field), np.uint8)
+            if isinstance(field, int)
+            else (field * signs).astype(np.float16).view(np.uint8)
+            for field in TYPES[kind][2]
+        ]
+    )
+
+
+def tensor_list(model: Model, recipe: str) -> list[tuple[str, str, list[int]]]:
+    """Each tensor's name, type and shape, with the types that llama.cpp's recipe would choose."""
+    found = []
+
+    def matrix(name: str, rows: int, columns: int, finer: bool = False) -> None:
+        kind = "q6_k" if finer and recipe.startswith("q4") else recipe.removesuffix("_m")
+        if columns % 256:
+            kind = {"q4_k": "q5_0", "q6_k": "q8_0"}.get(kind, kind)
+        found.append((f"{name}.weight", kind, [columns, rows]))
+
+    def vector(name: str, size: int) -> None:
+        found.append((name, "f32", [size]))
+
+    queries, keys, edge = model.heads * model.head_dim, model.kv_heads * model.head_dim, model.layers // 8
+    matrix("token_embd", model.vocabulary, model.width, model.tied)
+    for layer in range(model.layers):
+        at = f"blk.{layer}."
+        finer = recipe == "q4_k_m" and (not edge <= layer < model.layers * 7 // 8 or (layer - edge) % 3 == 2)
+        for name, rows in ("attn_q", queries), ("attn_k", keys), ("attn_v", keys):
+            matrix(at + name, rows, model.width, finer and name == "attn_v")
+            if model.architecture == "qwen2":
+                vector(f"{at}{name}.bias", rows)
+            if model.architecture == "qwen3" and name != "attn_v":
+                vector(f"{at}{name}_norm.weight", model.head_dim)
+        matrix(at + "attn_output", model.width, queries)
+        matrix(at + "ffn_gate", model.feed_forward, model.width)
+        matrix(at + "ffn_up", model.feed_forward, model.width)
+        matrix(at + "ffn_down", model.width, model.feed_forward, finer)
+        vector(at + "attn_norm.weight", model.width)
+        vector(at + "ffn_norm.weight", model.width)
+    vector("output_norm.weight", model.width)
+    if not model.tied:
+        matrix("output", model.vocabulary, model.width, True)
+    return found
+
+
+def encode(value: Value) -> tuple[int, bytes]:
+    """A metadata value's type number and bytes."""
+    if isinstance(value, str):
+        return 8, struct.pack("<Q", len(value.encode())) + value.encode()
+    if isinstance(value, list):
+        if isinstance(value[0], int):
+            return 9, struct.pack(f"<IQ{len(value)}i", 5, len(value), *value)
+        return 9, struct.pack("<IQ", 8, len(value)) + b"".join(encode(it)[1] for it in value)
+    number, code = {bool: (7, "?"), int: (4, "I"), float: (6, "f")}[type(value)]
+    return number, struct.pack("<" + code, value)
+
+
+def write(name: str, recipe: str, path: Path, tokenizer: dict[str, Value] | None = None) -> None:
+    """`tokenizer` has the tokenizer.* keys; without them the file takes token ids only."""
+    model = MODELS[name]
+    shape: dict[str, Value] = {
+        "block_count": model.layers,
+        "context_length": 131072,
+        "embedding_length": model.width,
+        "feed_forward_length": model.feed_forward,
+        "vocab_size": model.vocabulary,
+        "rope.freq_base": 500000.0,
+        "attention.head_count": model.heads,
+        "attention.head_count_kv": model.kv_heads,
+        "attention.key_length": model.head_dim,
+        "attention.value_length": model.head_dim,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+    }
+    metadata: dict[str, Value] = {
+        "general.architecture": model.architecture,
+        "general.file_type": RECIPES[recipe],
+        **{f"{model.architecture}.{key}": value for key, value in shape.items()},
+        **(tokenizer or {"tokenizer.ggml.model": "no_vocab"}),
+    }
+    tensors = tensor_list(model, recipe)
+    blocks = {kind: random_blocks(kind) for kind in {kind for _, kind, _ in tensors}}
+    sizes = [int(np.prod(dims)) // TYPES[kind][1] * blocks[kind].shape[1] for _, kind, dims in tensors]
+
+    with path.open("wb") as file:
+        file.write(struct.pack("<4sIQQ", b"GGUF", 3, len(tensors), len(metadata)))
+        for key, value in metadata.items():
+            number, data = encode(value)
+            file.write(encode(key)[1] + struct.pack("<I", number) + data)
+        offset = 0
+        for (tensor, kind, dims), size in zip(tensors, sizes, strict=True):
+            file.write(encode(tensor)[1] + struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, TYPES[kind][0], offset))
+            offset += size + -size % 32
+        for (_, kind, _), size in zip(tensors, sizes, strict=True):
+            file.write(bytes(-file.tell() % 32))
+            cycle = blocks[kind].reshape(-1).data
+            file.writelines(cycle[: size - done] for done in range(0, size, len(cycle)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("format", choices=RECIPES)
+    parser.add_argument("path", type=Path)
+    arguments = parser.parse_args()
+    write(arguments.model, arguments.format, arguments.path)
+
+
+if __name__ == "__main__":
+    main()
