@@ -36,6 +36,15 @@ int tick(void* context, curl_off_t /*unused*/, curl_off_t /*unused*/, curl_off_t
   return transfer.succeeds(transfer.request.on_wait) ? 0 : 1;
 }
 
+// libcurl's default is a path on the machine that built it, which a wheel leaves behind.
+std::optional<std::string> certificate_file() {
+  if (auto chosen = environment("SSL_CERT_FILE")) return chosen;
+  for (const char* file :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"})
+    if (std::error_code unreadable; std::filesystem::exists(file, unreadable)) return file;
+  return std::nullopt;
+}
+
 std::shared_ptr<void> open_handle(const std::string& token) {
   CURL* curl = curl_easy_init();
   if (!curl) fail(ErrorKind::kIo, "libcurl did not start");
@@ -51,7 +60,7 @@ std::shared_ptr<void> open_handle(const std::string& token) {
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, tick);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  if (const auto certificates = environment("SSL_CERT_FILE"))
+  if (const auto certificates = certificate_file())
     curl_easy_setopt(curl, CURLOPT_CAINFO, certificates->c_str());
   if (!token.empty()) {
     // libcurl withholds this once a redirect changes the host, the port or the scheme.
