@@ -26,7 +26,7 @@ if(NOT PLANCHA_MATRIX_KERNELS)
   plancha_find_vulkan(${PROJECT_BINARY_DIR}/vulkan-tools)
 endif()
 if(NOT PLANCHA_GLSLC OR NOT PLANCHA_VULKAN_HEADERS)
-  message(FATAL_ERROR "Vulkan's headers or glslc are missing. Run: sudo apt-get install glslc libvulkan-dev")
+  plancha_stop_for_packages("glslc or Vulkan's headers")
 elseif(NOT PLANCHA_MATRIX_KERNELS)
   message(NOTICE "Building without the Vulkan tiers 'matrix' and 'fragments': this glslc predates cooperative "
                  "matrices. With micromamba on PATH, a newer one is taken from conda-forge.")

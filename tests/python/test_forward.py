@@ -30,12 +30,14 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+DYNAMIC = {"rope_type": "dynamic", "rope_theta": 500.0, "factor": 2.0}
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 32}
 # These change only what the host works out, so one back end is enough.
 HOST_VARIANTS = [
     ("llama", {"rope_parameters": {"rope_type": "default", "rope_theta": 77.0}}),
     ("llama", {"rope_parameters": LLAMA3}),
     ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 3.0}}),
+    ("llama", {"rope_parameters": DYNAMIC, "max_position_embeddings": 64}),
     ("llama", {"rms_norm_eps": 0.1}),
     ("qwen2", {"rope_parameters": YARN}),
     ("qwen3", {"rope_parameters": YARN | {"attention_factor": 1.5, "beta_fast": 4, "beta_slow": 2}}),

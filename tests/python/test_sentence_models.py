@@ -43,9 +43,10 @@ def test_pooling(tiny, device, tmp_path, pooling):
     assert_same_embeddings(save_embedder(tiny("bert").folder, tmp_path, pooling), device)
 
 
-@pytest.mark.parametrize("pooling", ["lasttoken", "mean_sqrt_len_tokens", ("cls", "mean")], ids=str)
-def test_rarer_pooling(tiny, tmp_path, pooling):
-    assert_same_embeddings(save_embedder(tiny("roberta").folder, tmp_path, pooling))
+@pytest.mark.parametrize("pooling", ["weightedmean", ("cls", "mean")], ids=str)
+def test_rarer_pooling_is_refused(tiny, tmp_path, pooling):
+    with pytest.raises(NotImplementedError, match="pooling_mode"):
+        plancha.Embedder(save_embedder(tiny("bert").folder, tmp_path, pooling), device="cpu")
 
 
 @pytest.mark.parametrize("family", ["distilbert", "t5"])
