@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+
+namespace plancha::text {
+
+constexpr int32_t kUnbounded = std::numeric_limits<int32_t>::max();
+
+/// Rules over bytes that call each other. A rule is a node from which paths lead to kReturn, and each call
+/// of it has a counter of its own, for lengths.
+struct Grammar {
+  using Node = int32_t;
+  static constexpr Node kReturn = 0;
+
+  struct Edge {
+    enum class Kind : uint8_t {
+      kBytes,       // takes one byte from `low` to `high`
+      kFree,        // takes nothing, like all that follow
+      kCall,        // passes through the rule `argument`
+      kCountBelow,  // needs the counter below `argument`, and raises it
+      kCountUpTo,   // raises the counter, but not past `argument`
+      kAtLeast,     // needs the counter at `argument` or more
+    };
+    Kind kind;
+    uint8_t low = 0, high = 0;
+    Node to;
+    int32_t argument = 0;
+  };
+
+  struct Place {
+    std::vector<Edge> edges;
+    /// If positive, any string characters may come here and after, until the counter would pass this.
+    int32_t text_limit = 0;
+  };
+
+  std::vector<Place> places{1};
+  Node start = kReturn;
+
+  Node add();
+  /// These add an edge and return its end, which is a new node unless one is given.
+  static constexpr Node kNew = -1;
+  Node bytes(Node from, uint8_t low, uint8_t high, Node to = kNew);
+  Node text(Node from, std::string_view text, Node to = kNew);
+  Node skip(Node from, Node to = kNew) { return link(from, Edge::Kind::kFree, 0, to); }
+  Node call(Node from, Node rule, Node to = kNew) { return link(from, Edge::Kind::kCall, rule, to); }
+  /// One more of something that comes from `least` to `most` times.
+  Node count(Node from, int32_t least, int32_t most, Node to = kNew);
+  Node at_least(Node from, int32_t least, Node to = kNew) {
+    return link(from, Edge::Kind::kAtLeast, least, to);
+  }
+
+  /// Removes the edges after which no text could be finished. Returns whether any text is left.
+  bool prune();
+
+ private:
+  Node link(Node from, Edge::Kind kind, int32_t argument, Node to);
+};
+
+template <class... Args>
+[[noreturn]] void refuse_schema(fmt::format_string<Args...> problem, Args&&... args) {
+  fail(ErrorKind::kInvalidArgument, "JSON schema: {}", fmt::format(problem, std::forward<Args>(args)...));
+}
+
+}  // namespace plancha::text

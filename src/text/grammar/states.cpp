@@ -1,0 +1,114 @@
+#include "text/grammar/states.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace plancha::text {
+namespace {
+
+using Kind = Grammar::Edge::Kind;
+
+// Nested anyOf with branches that overlap can double the stacks at each level.
+constexpr size_t kMaxStacks = 1 << 13;
+
+}  // namespace
+
+States::States(const Grammar& grammar) : grammar_(grammar) { id_of({}); }
+
+States::Id States::start() { return follow_free_edges({{grammar_.start}}); }
+
+int32_t States::index_of(Frame frame) {
+  const auto [known, is_new] = frame_indices_.try_emplace(frame, frames_.size());
+  if (is_new) {
+    frames_.push_back(frame);
+    visits_.push_back(0);
+  }
+  return known->second;
+}
+
+States::Id States::id_of(Stacks stacks) {
+  const auto [known, is_new] = ids_.try_emplace(std::move(stacks), stacks_.size());
+  if (is_new) {
+    stacks_.push_back(&known->first);
+    next_.emplace_back().fill(-1);
+  }
+  return known->second;
+}
+
+States::Id States::follow_free_edges(std::vector<Frame> open) {
+  Stacks stacks;
+  for (++search_; !open.empty();) {
+    const Frame frame = open.back();
+    open.pop_back();
+    if (frame.node == Grammar::kReturn && frame.caller >= 0) {
+      open.push_back(frames_[frame.caller]);
+      continue;
+    }
+    const int32_t index = index_of(frame);
+    if (std::exchange(visits_[index], search_) == search_) continue;
+    bool rests = frame.node == Grammar::kReturn;
+    for (const Grammar::Edge& edge : grammar_.places[frame.node].edges) {
+      Frame after{edge.to, frame.counter, frame.caller};
+      const bool below = frame.counter < edge.argument;
+      rests = rests || edge.kind == Kind::kBytes;
+      if (edge.kind == Kind::kBytes || (edge.kind == Kind::kCountBelow && !below) ||
+          (edge.kind == Kind::kAtLeast && below))
+        continue;
+      if (below && (edge.kind == Kind::kCountBelow || edge.kind == Kind::kCountUpTo)) ++after.counter;
+      open.push_back(edge.kind == Kind::kCall ? Frame{edge.argument, 0, index_of(after)} : after);
+    }
+    if (rests) stacks.push_back(index);
+    if (stacks.size() > kMaxStacks) refuse_schema("it can be read in more than {} ways at once", kMaxStacks);
+  }
+  std::ranges::sort(stacks);
+  return id_of(std::move(stacks));
+}
+
+States::Id States::find_next(Id state, uint8_t byte) {
+  // The bytes round this one that take the same edges get the same answer.
+  int low = 0, high = 255;
+  std::vector<Frame> after;
+  for (const int32_t index : *stacks_[state]) {
+    const Frame frame = frames_[index];
+    for (const Grammar::Edge& edge : grammar_.places[frame.node].edges) {
+      if (edge.kind != Kind::kBytes) continue;
+      const bool taken = byte >= edge.low && byte <= edge.high;
+      if (taken) after.push_back({edge.to, frame.counter, frame.caller});
+      if (edge.low <= byte) low = std::max(low, taken ? edge.low : edge.high + 1);
+      if (edge.high >= byte) high = std::min(high, taken ? edge.high : edge.low - 1);
+    }
+  }
+  const Id found = after.empty() ? kDead : follow_free_edges(std::move(after));
+  std::fill(next_[state].begin() + low, next_[state].begin() + high + 1, found);
+  return found;
+}
+
+bool States::can_end(Id state) const {
+  return std::ranges::any_of(*stacks_[state],
+                             [&](int32_t index) { return frames_[index].node == Grammar::kReturn; });
+}
+
+bool States::can_go_on(Id state) const { return stacks_[state]->size() > (can_end(state) ? 1 : 0); }
+
+std::pair<int32_t, States::Id> States::split_text(Id state) {
+  int32_t room = 0;
+  Stacks others;
+  for (const int32_t index : *stacks_[state]) {
+    // The counter already includes the character that comes next.
+    const int32_t limit = grammar_.places[frames_[index].node].text_limit;
+    if (limit > 0) room = std::max(room, limit == kUnbounded ? limit : limit - frames_[index].counter + 1);
+    if (limit == 0) others.push_back(index);
+  }
+  return {room, id_of(std::move(others))};
+}
+
+States::Id States::keep_only(Id state) {
+  Stacks kept = *stacks_[state];
+  ids_.clear();
+  stacks_.clear();
+  next_.clear();
+  id_of({});
+  return id_of(std::move(kept));
+}
+
+}  // namespace plancha::text

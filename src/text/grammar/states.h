@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <unordered_map>
+
+#include "text/grammar/automaton.h"
+
+namespace plancha::text {
+
+/// A grammar as a deterministic automaton, built as it is used. A state is a set of call stacks.
+class States {
+ public:
+  using Id = int32_t;
+  static constexpr Id kDead = 0;
+
+  explicit States(const Grammar& grammar);
+
+  Id start();
+  Id next(Id state, uint8_t byte) {
+    const Id known = next_[state][byte];
+    return known >= 0 ? known : find_next(state, byte);
+  }
+  bool can_end(Id state) const;
+  bool can_go_on(Id state) const;
+
+  /// How many characters of any kind a state takes within a string, and its stacks that are not in one.
+  std::pair<int32_t, Id> split_text(Id state);
+
+  size_t size() const { return next_.size(); }
+  /// Forgets all states, and returns this one's new id.
+  Id keep_only(Id state);
+
+ private:
+  /// The top of a stack. Frames are shared, so equal stacks have equal indices.
+  struct Frame {
+    Grammar::Node node;
+    int32_t counter = 0;
+    int32_t caller = -1;  // where to go on after kReturn
+    bool operator==(const Frame&) const = default;
+  };
+  struct FrameHash {
+    size_t operator()(const Frame& frame) const {
+      return ((size_t(frame.node) << 24) + frame.counter) * 0x9e3779b97f4a7c15 + frame.caller;
+    }
+  };
+  using Stacks = std::vector<int32_t>;  // rising; each top takes a byte next, or ends the text
+
+  int32_t index_of(Frame frame);
+  Id id_of(Stacks stacks);
+  Id follow_free_edges(std::vector<Frame> open);
+  Id find_next(Id state, uint8_t byte);
+
+  const Grammar& grammar_;
+  std::vector<Frame> frames_;
+  std::unordered_map<Frame, int32_t, FrameHash> frame_indices_;
+  std::vector<int64_t> visits_;  // for each frame, the last search that reached it
+  int64_t search_ = 0;
+  std::map<Stacks, Id> ids_;
+  std::vector<const Stacks*> stacks_;
+  std::vector<std::array<Id, 256>> next_;  // -1 until needed
+};
+
+}  // namespace plancha::text
