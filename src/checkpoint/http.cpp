@@ -8,7 +8,7 @@
 namespace plancha {
 namespace {
 
-constexpr long kConnectSeconds = 10, kStallSeconds = 60, kMaxRedirects = 10;
+constexpr long kConnectSeconds = 10, kStallSeconds = 30, kMaxRedirects = 10;
 
 // Exceptions must not pass through libcurl, so callbacks park them here.
 struct Transfer {
@@ -55,7 +55,8 @@ std::shared_ptr<void> open_handle(const std::string& token) {
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, kMaxRedirects);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+  const long stall_seconds = std::strtol(environment("HF_HUB_DOWNLOAD_TIMEOUT").value_or("").c_str(), nullptr, 10);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds > 0 ? stall_seconds : kStallSeconds);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, tick);

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::chrono::milliseconds kPatienceIfCached(1500), kPatience(60000);
+constexpr std::chrono::milliseconds kPatienceIfCached(1500), kNoLimit(0);
 
 // NAME or OWNER/NAME, by the Hub's rules.
 bool is_hub_id(std::string_view id) {
@@ -111,7 +111,7 @@ fs::path locate_on_hub(const std::string& id, const std::string& revision, const
   }
   if (is_offline()) return *cached;
   try {
-    repository.connect(cached ? kPatienceIfCached : kPatience);
+    repository.connect(cached ? kPatienceIfCached : kNoLimit);
   } catch (const Error& error) {
     if (!cached) throw;
     log_debug("using the cached {}: {}", id, error.what());
