@@ -50,6 +50,9 @@ class Runner {
   virtual StepResult wait() = 0;
   /// Returns the times gathered since the last call, and turns gathering on or off. With no step in flight.
   virtual std::vector<OpTime> profile(bool enabled) = 0;
+  /// Measures ways to run the program and keeps the fastest for later loads; returns how many kernels it chose.
+  /// With no step in flight; what the cache held is lost.
+  virtual int tune() { return 0; }
 };
 
 class Device {

@@ -155,7 +155,7 @@ void choose_tiers(const Report& report, const Settings& settings, Capabilities& 
   device.has_matrices =
       !shapes.empty() && !device.quirks.slow_matrices && device.pins_subgroup && device.subgroup <= 64;
   device.emulates_fragments =
-      settings.get("emulate_fragments", false) && device.subgroup == 32 && device.has_float16;
+      settings.get("emulate_fragments", false) && device.subgroup <= 32 && device.has_float16;
   if (device.has_matrices) device.matrix_shape = *shapes.rbegin();
 
   device.tiers = {Tier::kPortable};
@@ -212,12 +212,16 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
   return devices;
 }
 
+int step_rows(const Capabilities& device, Tier tier) {
+  return device.cores >= 64 && tier >= Tier::kMatrix ? 2048 : 512;
+}
+
 DeviceDescription describe(const Capabilities& device, int index, Tier tier) {
   DeviceDescription description{fmt::format("vulkan:{}", index), device.name, device.kind, device.driver};
   for (const Tier offered : device.tiers)
     if (offered <= tier) description.tiers.emplace_back(name_of(offered));
   description.memory = device.memory;
-  description.step_rows = device.cores >= 64 && tier >= Tier::kMatrix ? 2048 : 512;
+  description.step_rows = step_rows(device, tier);
   return description;
 }
 

@@ -49,6 +49,8 @@ struct Capabilities {
 /// In the loader's order, without the lesser of two drivers for one GPU.
 std::vector<Capabilities> find_devices(const Settings& settings);
 
+int step_rows(const Capabilities& device, Tier tier);
+
 DeviceDescription describe(const Capabilities& device, int index, Tier tier);
 
 }  // namespace plancha::vulkan

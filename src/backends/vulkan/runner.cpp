@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <utility>
 
+#include "backends/vulkan/tuning.h"
 #include "backends/vulkan/upload.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -40,12 +42,34 @@ VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Mode mode, const Pr
       overlap_(mode.overlap),
       speed_(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? 2 : 0.2) {
   target_.sampled = sampled_.address();
-  target_.choose = [this](const Problem& problem) {
-    const auto tuned = tuning_.find(problem.name());
-    return tuned != tuning_.end() ? tuned->second : candidates(gpu_.capabilities(), problem).front();
-  };
+  use_tuning(read_tuning(gpu_.capabilities()));
   clear_faults();
-  upload(gpu_, weights_.take_parcels(), blocks_);
+  // The first steps' kernels compile while the weights go up, and then those of other sizes.
+  const bool compiles_ahead = target_.settings.get("compile_ahead", gpu_.capabilities().kind != DeviceKind::kSoftwareGpu);
+  const std::vector<gpu::Parcel> parcels = weights_.take_parcels();
+  std::future<void> ahead;
+  if (compiles_ahead)
+    ahead = std::async(std::launch::async, [this] { prepare_all_sizes(*this, program_, step_rows(gpu_.capabilities(), target_.tier)); });
+  upload(gpu_, parcels, blocks_);
+  if (ahead.valid()) ahead.get();
+}
+
+void VulkanRunner::use_tuning(Tuning tuning) {
+  retarget([&](Target& target) {
+    target.choose = [&device = gpu_.capabilities(), tuning = std::move(tuning)](const Problem& problem) {
+      // A tuned launch counts only while the device's limits still allow it.
+      const std::vector<Launch> all = candidates(device, problem);
+      const auto tuned = tuning.find(problem.name());
+      return tuned != tuning.end() && std::count(all.begin(), all.end(), tuned->second) != 0 ? tuned->second : all.front();
+    };
+  });
+}
+
+int VulkanRunner::tune() {
+  Tuning tuning = vulkan::tune(*this, target_, step_rows(gpu_.capabilities(), target_.tier));
+  const auto count = int(tuning.size());
+  use_tuning(std::move(tuning));
+  return count;
 }
 
 VulkanRunner::~VulkanRunner() { gpu_.drain(); }

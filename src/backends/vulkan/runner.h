@@ -36,6 +36,7 @@ class VulkanRunner : public Runner {
   void submit(Batch batch) override;
   StepResult wait() override;
   std::vector<OpTime> profile(bool enabled) override;
+  int tune() override;
 
   /// False once a wait has expired.
   bool overlaps() const { return overlap_; }
@@ -67,6 +68,7 @@ class VulkanRunner : public Runner {
     Clock::time_point submitted;
   };
 
+  void use_tuning(Tuning tuning);
   bool overlaps(const gpu::StepShape& shape) const;
   double most_work() const;
   gpu::Schedule lower(const gpu::StepShape& shape, const gpu::StepLayout& layout) const;
@@ -81,7 +83,6 @@ class VulkanRunner : public Runner {
   Program program_;                              // without its weights
   std::vector<std::unique_ptr<Buffer>> blocks_;  // of weights and of cache pages
   gpu::Weights weights_;
-  Tuning tuning_;
   Target target_;
   int64_t page_bytes_;
   std::vector<gpu::Address> pages_;

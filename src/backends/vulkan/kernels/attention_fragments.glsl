@@ -53,7 +53,11 @@ void walk_keys() {
   UNROLLED(q, QUERIES) if (THREAD % 4 != 0) total[q] = 0;  // each lane keeps a share until the end
   const uint first_token = THREAD / 32 % (QUERY_TEAMS / 8) * 8 * QUERIES / TILE_HEADS;
   const uint first_own = tile.first_index + first_token, last_own = first_own + 8 * QUERIES - 1;
+#ifdef EMULATED
+  const uint stop = end_key;
+#else
   const uint stop = first_token >= tile.tokens ? 0 : MASK == CAUSAL ? min(end_key, last_own + 1) : end_key;
+#endif
 
   for (uint first = first_key + key_team() * STEP_KEYS; first < stop; first += KEY_TEAMS * STEP_KEYS) {
     Fragment products[BLOCKS * 2];

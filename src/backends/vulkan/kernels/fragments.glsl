@@ -4,13 +4,19 @@
 //   a: rows g and g + 8 at k = 2t, then the same at k = 2t + 8
 //   b: column g at k = 2t, then at k = 2t + 8
 //   sums: row g at columns 2t and 2t + 1, then row g + 8
-#ifdef EMULATED  // so that software drivers can test the kernels
+#ifdef EMULATED  // so that software drivers can test the kernels; the whole workgroup must call it
 #define Fragment vec4
+shared uvec4 emulated_a[THREADS];
+shared uvec2 emulated_b[THREADS];
+
 Fragment multiply_add(uvec4 a, uvec2 b, Fragment sums) {
+  barrier();
+  emulated_a[THREAD] = a, emulated_b[THREAD] = b;
+  barrier();
   [[dont_unroll]] for (uint t = 0; t < 4; ++t) {
-    const uvec4 rows = subgroupShuffle(a, THREAD % 32 / 4 * 4 + t);
-    const vec4 left = unpack_halves(subgroupShuffle(b, THREAD % 4 * 8 + t));
-    const vec4 right = unpack_halves(subgroupShuffle(b, THREAD % 4 * 8 + 4 + t));
+    const uint column = THREAD / 32 * 32 + THREAD % 4 * 8 + t;
+    const uvec4 rows = emulated_a[THREAD / 4 * 4 + t];
+    const vec4 left = unpack_halves(emulated_b[column]), right = unpack_halves(emulated_b[column + 4]);
     const vec4 upper = unpack_halves(rows.xz), lower = unpack_halves(rows.yw);
     sums += vec4(dot(upper, left), dot(upper, right), dot(lower, left), dot(lower, right));
   }

@@ -7,7 +7,7 @@
 layout(constant_id = 40) const uint STAGE_SLABS = 4;  // between two barriers: 1, 2 or 4
 
 const uint GROUPS = TILE_ROWS / 8 / ROW_WORKERS;                   // a subgroup's, of eight rows
-const uint EIGHTS = TILE_TOKENS / 8 / (SUBGROUPS / ROW_WORKERS);  // a subgroup's, of eight tokens
+const uint EIGHTS = TILE_TOKENS / 8 / (THREADS / 32 / ROW_WORKERS);  // a subgroup's, of eight tokens
 const uint STAGE_PIECES = TILE_TOKENS * 4 * STAGE_SLABS, COPIES = CEIL_DIV(STAGE_PIECES, THREADS);
 const uint PAIRS = GROUPS * EIGHTS;
 
@@ -15,7 +15,7 @@ shared uvec4 staged[2][STAGE_PIECES];  // [eight tokens][slab][lane]
 uvec4 fetched[COPIES];
 
 uint first_group() { return THREAD / 32 % ROW_WORKERS * GROUPS; }
-uint first_eight() { return ROW_WORKERS == SUBGROUPS ? 0 : THREAD / 32 / ROW_WORKERS * EIGHTS; }
+uint first_eight() { return ROW_WORKERS == THREADS / 32 ? 0 : THREAD / 32 / ROW_WORKERS * EIGHTS; }
 
 uvec2 place(uint i) {
   return uvec2((first_eight() + i / GROUPS) * 8 + THREAD % 4 * 2 + i % 2,
