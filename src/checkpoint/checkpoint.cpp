@@ -23,6 +23,9 @@ Checkpoint open_folder(const std::string& name, const fs::path& folder, bool nee
     fail(ErrorKind::kNotFound, "{} has no {}", name, kConfigFile);
   }
   checkpoint.generation = checkpoint.read_config("generation_config.json");
+  if (const auto file = checkpoint.find_file(kVocabularyFile);
+      file && !checkpoint.find_file("tokenizer.json"))
+    checkpoint.vocabulary = read_gguf_vocabulary(read_gguf(*file).metadata);
   if (!need_weights) return checkpoint;
   if (const auto scheme = checkpoint.config.find("quantization_config"))
     scheme->refuse("",

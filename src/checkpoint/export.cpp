@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/os.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/gguf_model.h"
 #include "checkpoint/grilly.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/views.h"
@@ -35,6 +36,11 @@ Texts small_files(const Checkpoint& checkpoint, const FolderOptions& options) {
   for (const std::string& name : side_files(checkpoint, options.tokenizer))
     texts[name] = *checkpoint.read_file(name);
   if (checkpoint.generation) texts.emplace("generation_config.json", pretty(checkpoint.generation->json()));
+  if (checkpoint.vocabulary && options.tokenizer) {
+    nlohmann::json metadata;
+    write_gguf_vocabulary(*checkpoint.vocabulary, metadata);
+    texts[std::string(kVocabularyFile)] = gguf_header({Config(std::move(metadata), checkpoint.name)});
+  }
   nlohmann::json config = checkpoint.config.json();
   // transformers 5 reads the first, and 4 the second.
   if (options.format) config["dtype"] = config["torch_dtype"] = dtype_name(*options.format);
@@ -81,9 +87,6 @@ Tensors without_tied_copies(const Checkpoint& checkpoint) {
 }
 
 void export_folder(const Checkpoint& checkpoint, const fs::path& folder, const FolderOptions& options) {
-  if (checkpoint.vocabulary && options.tokenizer)
-    fail(ErrorKind::kUnsupported,
-         "the tokenizer of {} can be kept only in a GGUF file: export with --no-tokenizer", checkpoint.name);
   std::error_code absent;
   const bool in_place = fs::equivalent(checkpoint.folder, folder, absent);
   Tensors tensors = without_tied_copies(checkpoint);

@@ -7,7 +7,8 @@
 namespace plancha {
 namespace {
 
-constexpr std::array<std::string_view, 12> kTokenizerFiles = {"tokenizer.json",
+constexpr std::array<std::string_view, 13> kTokenizerFiles = {kVocabularyFile,
+                                                              "tokenizer.json",
                                                               "tokenizer_config.json",
                                                               "special_tokens_map.json",
                                                               "added_tokens.json",

@@ -14,6 +14,9 @@ constexpr std::string_view kWeightsFile = "model.safetensors", kIndexFile = "mod
 constexpr std::string_view kPickleFile = "pytorch_model.bin",
                            kPickleIndexFile = "pytorch_model.bin.index.json";
 
+/// In a folder exported from a GGUF file: its vocabulary, as a GGUF file with no tensors.
+constexpr std::string_view kVocabularyFile = "tokenizer.gguf";
+
 /// Whether a name from a stranger stays inside the folder that it is joined to.
 bool stays_inside(std::string_view name);
 

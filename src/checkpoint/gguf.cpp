@@ -219,7 +219,7 @@ GgufFile read_gguf(const std::filesystem::path& path) {
   return whole;
 }
 
-void write_gguf(const std::filesystem::path& path, const GgufFile& content, const FileProgress& progress) {
+std::string gguf_header(const GgufFile& content) {
   HeaderWriter header{"GGUF"};
   header.number<uint32_t>(3);
   header.number<uint64_t>(content.tensors.size());
@@ -229,7 +229,6 @@ void write_gguf(const std::filesystem::path& path, const GgufFile& content, cons
     header.number(HeaderWriter::type_of(value, Type::kU32));
     header.value(value);
   }
-  std::vector<Tensor> tensors;
   int64_t offset = 0;
   for (const auto& [name, tensor] : content.tensors) {
     header.string(name);
@@ -238,12 +237,17 @@ void write_gguf(const std::filesystem::path& path, const GgufFile& content, cons
     header.number(info(tensor.format).gguf_type);
     header.number(offset);
     offset += round_up(tensor.bytes(), kDefaultAlignment);
-    tensors.push_back(tensor);
   }
   header.bytes.resize(round_up(header.bytes.size(), kDefaultAlignment));
 
+  return header.bytes;
+}
+
+void write_gguf(const std::filesystem::path& path, const GgufFile& content, const FileProgress& progress) {
+  std::vector<Tensor> tensors;
+  for (const auto& [name, tensor] : content.tensors) tensors.push_back(tensor);
   AtomicFile file(path);
-  file.write(header.bytes);
+  file.write(gguf_header(content));
   write_tensors(file, path.filename().string(), tensors, kDefaultAlignment, progress);
   file.commit();
 }

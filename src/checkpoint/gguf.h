@@ -17,7 +17,9 @@ std::vector<std::string> gguf_parts(const std::string& path);
 /// Given any part of a split, reads them all.
 GgufFile read_gguf(const std::filesystem::path& path);
 
-/// Whole numbers are written as UINT32, and in arrays as INT32; other numbers as FLOAT32.
+/// All that precedes the data. Whole numbers are UINT32, and in arrays INT32; other numbers are FLOAT32.
+std::string gguf_header(const GgufFile& content);
+
 void write_gguf(const std::filesystem::path& path, const GgufFile& content,
                 const FileProgress& progress = {});
 

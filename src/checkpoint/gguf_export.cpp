@@ -39,6 +39,26 @@ int file_type(const Tensors& tensors, const std::optional<Recipe>& recipe) {
   return kTypes.at(recipe ? recipe->base() : Format(std::ranges::max_element(weights) - weights.begin()));
 }
 
+// GGUF stores RoBERTa as BERT, without the rows of its position table that precede the first position.
+Checkpoint roberta_as_bert(Checkpoint checkpoint) {
+  const int unused = checkpoint.config.get<int>("pad_token_id", 1) + 1;
+  const int positions = checkpoint.config.get<int>("max_position_embeddings") - unused;
+  Json config = checkpoint.config.json();
+  config.update({{"model_type", "bert"}, {"max_position_embeddings", positions}});
+  checkpoint.config = Config(std::move(config), checkpoint.config.file());
+  for (const auto& [stored_name, tensor] : std::exchange(checkpoint.tensors, {})) {
+    std::string name = stored_name;
+    for (const auto& [from, to] : {KeyPair("roberta.", ""),
+                                   {"classifier.dense.", "pooler.dense."},
+                                   {"classifier.out_proj.", "classifier."},
+                                   {"lm_head.", "cls."}})
+      if (name.starts_with(from)) name.replace(0, from.size(), to);
+    const bool is_positions = name == "embeddings.position_embeddings.weight";
+    checkpoint.tensors.emplace(name, is_positions ? slice_rows(tensor, unused, positions) : tensor);
+  }
+  return checkpoint;
+}
+
 // Writes a checkpoint's settings and tensors, and refuses any setting that the file would silently lose.
 class Exporter {
  public:
@@ -227,6 +247,7 @@ class Exporter {
 
 GgufFile to_gguf(const Checkpoint& checkpoint, const GgufOptions& options) {
   const auto type = checkpoint.config.get<std::string>("model_type");
+  if (type == "roberta" || type == "xlm-roberta") return to_gguf(roberta_as_bert(checkpoint), options);
   const GgufFamily* family = find_gguf_family(type == "mistral" ? "llama" : type);
   if (!family)
     fail(ErrorKind::kUnsupported, "{} is a {} model, which can be exported only to a folder", checkpoint.name,

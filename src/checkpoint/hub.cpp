@@ -46,8 +46,8 @@ bool names(const std::string& file, const std::string& word) {
 std::vector<std::string> gguf_models(const FileNames& files) {
   std::vector<std::string> models;
   for (const std::string& file : files)
-    if (file.ends_with(".gguf") && !names(file, "mmproj") && !names(file, "imatrix") &&
-        gguf_parts(file)[0] == file)
+    if (file.ends_with(".gguf") && file != kVocabularyFile && !names(file, "mmproj") &&
+        !names(file, "imatrix") && gguf_parts(file)[0] == file)
       models.push_back(file);
   return models;
 }
@@ -99,7 +99,14 @@ fs::path locate_on_hub(const std::string& id, const std::string& revision, const
     const FileNames& files = repository.files();
     const bool only_gguf =
         !files.contains(kWeightsFile) && !files.contains(kIndexFile) && !gguf_models(files).empty();
-    return !quant.empty() || only_gguf ? fetch_gguf(repository, quant) : fetch_folder(repository, options);
+    try {
+      fs::path path =
+          !quant.empty() || only_gguf ? fetch_gguf(repository, quant) : fetch_folder(repository, options);
+      repository.remember();
+      return path;
+    } catch (const fs::filesystem_error& error) {
+      fail(ErrorKind::kIo, "cannot use the cache at {}: {}", error.path1().string(), error.code().message());
+    }
   };
 
   std::optional<fs::path> cached;
@@ -110,16 +117,16 @@ fs::path locate_on_hub(const std::string& id, const std::string& revision, const
       fail(ErrorKind::kNotFound, "HF_HUB_OFFLINE is set, and the cache lacks {}: {}", id, error.what());
   }
   if (is_offline()) return *cached;
+  bool connected = false;
   try {
     repository.connect(cached ? kPatienceIfCached : kNoLimit);
+    connected = true;
+    return fetch_all();
   } catch (const Error& error) {
-    if (!cached) throw;
-    log_debug("using the cached {}: {}", id, error.what());
+    if (!cached || (connected && error.kind() != ErrorKind::kIo)) throw;
+    if (connected || is_verbose()) log_info("using the cached {}: {}", id, error.what());
     return *cached;
   }
-  fs::path path = fetch_all();
-  repository.remember();
-  return path;
 }
 
 }  // namespace
@@ -138,11 +145,7 @@ fs::path locate_model(const std::string& model, const OpenOptions& options) {
     fail(ErrorKind::kNotFound, "model '{}' was not found: it is no file, folder or Hub id", model);
   if (revision.empty() || !stays_inside(revision))
     fail(ErrorKind::kInvalidArgument, "'{}' is not a revision", revision);
-  try {
-    return locate_on_hub(id, revision, quant, options);
-  } catch (const fs::filesystem_error& error) {
-    fail(ErrorKind::kIo, "cannot use the cache at {}: {}", error.path1().string(), error.code().message());
-  }
+  return locate_on_hub(id, revision, quant, options);
 }
 
 }  // namespace plancha
