@@ -2,16 +2,19 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -142,5 +145,27 @@ FileLock::~FileLock() { close(descriptor_); }
 bool FileLock::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
+
+void allow_rebinding(int socket) {
+  const int yes = 1;
+  setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+}
+
+void widen_backlog(int socket) { listen(socket, SOMAXCONN); }
+
+bool wait_readable(int socket, int milliseconds) {
+  pollfd wanted{.fd = socket, .events = POLLIN};
+  return poll(&wanted, 1, milliseconds) > 0;
+}
+
+void close_connection(int socket, int patience) {
+  shutdown(socket, SHUT_WR);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(patience);
+  std::string unread(1 << 16, '\0');
+  while (wait_readable(socket, patience) && recv(socket, unread.data(), unread.size(), 0) > 0) {
+    if (std::chrono::steady_clock::now() > deadline) break;
+  }
+  close(socket);
+}
 
 }  // namespace plancha

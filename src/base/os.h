@@ -83,4 +83,13 @@ class FileLock {
 
 bool is_terminal(std::FILE* stream);
 
+/// Lets a port be bound again at once after a restart, but not by two servers together.
+void allow_rebinding(int socket);
+/// Lets as many connections wait on a listening socket as the system allows.
+void widen_backlog(int socket);
+bool wait_readable(int socket, int milliseconds);
+/// First reads away what the peer still sends, for at most `patience` milliseconds: closing on unread bytes
+/// resets the connection, and the peer may then lose the last answer.
+void close_connection(int socket, int patience);
+
 }  // namespace plancha

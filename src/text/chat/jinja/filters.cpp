@@ -18,13 +18,14 @@ bool is_set(Option option) { return option && !option->is(Type::kNone); }
 bool is_on(Option option) { return option && option->truth(); }
 
 /// Follows a path such as "function.name" or "parts.0".
-Value follow(Value value, Option path) {
+Value follow(Value value, Option path, Option fallback = {}) {
   if (!is_set(path)) return value;
-  if (!path->is_text()) return item(value, *path);
-  for (const std::string_view part : split(path->text(), ".")) {
+  const std::string parts = path->str();
+  for (const std::string_view part : split(parts, ".")) {
     int64_t index = 0;
     const bool numeric = !part.empty() && std::from_chars(part.begin(), part.end(), index).ptr == part.end();
     value = item(value, numeric ? Value(index) : part);
+    if (!value.is_defined() && is_set(fallback)) value = *fallback;
   }
   return value;
 }
@@ -94,8 +95,7 @@ Value map(Input input, Given given) {
       continue;
     }
     const auto [path, fallback] = given.take("attribute", "default");
-    value = follow(value, path);
-    if (!value.is_defined() && is_set(fallback)) value = *fallback;
+    value = follow(value, path, fallback);
   }
   return {std::move(values), Type::kIterator};
 }

@@ -204,6 +204,9 @@ void Value::write_repr(std::string& out) const {
     case Type::kText:
       out += text_repr(text());
       break;
+    case Type::kMarkup:
+      out += fmt::format("Markup({})", text_repr(text()));
+      break;
     case Type::kList:
     case Type::kTuple:
       out += is(Type::kList) ? '[' : '(';

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "plancha/generation.h"
+#include "server/fields.h"
+
+// OpenAI's requests for text, in the engine's terms.
+namespace plancha::server {
+
+constexpr int kMaxChoices = 128;
+
+GenerateOptions chat_options(const Body& body);
+GenerateOptions completion_options(const Body& body);
+Conversation read_conversation(const Body& body);
+
+}  // namespace plancha::server
