@@ -1,0 +1,1 @@
+plancha_test(chat plancha_chat)
