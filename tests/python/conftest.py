@@ -62,3 +62,19 @@ def tiny(tmp_path_factory):
         return tiny_models.make(tmp_path_factory.mktemp(family), family, head, **config)
 
     return lambda family, head=None, **config: make(json.dumps([family, head, config], sort_keys=True))
+
+
+@pytest.fixture(scope="session")
+def refusal(run):
+    """refusal(*args, ...): runs `plancha`, which must fail with a one-line cause, and returns that line."""
+
+    def refused(*args, **options):
+        result = run(*args, check=False, **options)
+        *earlier, cause = result.stderr.splitlines()
+        assert result.returncode != 0
+        assert not result.stdout
+        assert cause.startswith("plancha: error: ")
+        assert all(line.startswith("plancha: running on") for line in earlier), result.stderr
+        return cause
+
+    return refused

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "plancha/model.h"
+
+// Results go to standard output; everything else goes to standard error.
+namespace plancha::cli {
+
+using Json =
+    nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t, uint64_t, float>;
+
+/// Writes at once. A full disk is an error.
+void write_result(std::string_view text);
+std::string json_line(const Json& value);
+
+template <class... Args>
+void print_line(fmt::format_string<Args...> line, Args&&... args) {
+  write_result(fmt::format(line, std::forward<Args>(args)...) + "\n");
+}
+
+/// One line on standard error, with any control characters of a stranger's names made harmless.
+void note(std::string_view line);
+void note_device(const Model& model);
+
+/// Draws a bar on a terminal, and elsewhere prints a line every ten seconds. Throws once interrupted.
+void show_progress(const Progress& progress);
+void clear_progress();
+
+std::string human_bytes(double bytes);
+
+/// While one exists, the first Ctrl-C sets a flag instead of ending the program.
+class InterruptScope {
+ public:
+  InterruptScope();
+  ~InterruptScope();
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+
+  static bool interrupted();
+};
+
+}  // namespace plancha::cli

@@ -1,0 +1,177 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/os.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/input.h"
+
+// Texts are read, run and written a batch at a time, so memory does not grow with the file.
+namespace plancha::cli {
+namespace {
+
+constexpr size_t kBatchTexts = 2048, kBatchBytes = 8 << 20;
+
+// The arguments, or a file's lines that are not blank.
+class Texts {
+ public:
+  explicit Texts(const Arguments& arguments) : given_(arguments.texts) {
+    if (given_.empty() == arguments.input.empty())
+      fail(ErrorKind::kInvalidArgument,
+           "give texts as arguments, or --file with one a line, or - for standard input");
+    if (given_.empty() || given_ == std::vector<std::string>{"-"}) {
+      file_.emplace(given_.empty() ? arguments.input : "-");
+      given_.clear();
+    }
+    if (std::error_code absent; std::filesystem::equivalent(arguments.input, arguments.output, absent))
+      fail(ErrorKind::kInvalidArgument, "--output would replace the input, {}", arguments.input);
+  }
+
+  std::vector<std::string> next_batch() {
+    std::vector<std::string> batch = std::exchange(given_, {});
+    before_ = file_ ? file_->bytes_read() : 0;
+    for (size_t bytes = 0; file_ && batch.size() < kBatchTexts && bytes < kBatchBytes;) {
+      std::optional<std::string> line = file_->line();
+      if (!line) break;
+      if (line->ends_with('\n')) line->pop_back();
+      if (line->find_first_not_of(" \t") != std::string::npos)
+        bytes += batch.emplace_back(std::move(*line)).size();
+    }
+    return batch;
+  }
+
+  /// Shows a batch's progress as the file's.
+  void show(const Progress& batch) const {
+    if (!file_) return show_progress(batch);
+    const int64_t within = (file_->bytes_read() - before_) * batch.done / std::max<int64_t>(batch.total, 1);
+    show_progress({file_->name(), before_ + within, file_->size()});
+  }
+
+ private:
+  std::vector<std::string> given_;
+  std::optional<TextFile> file_;
+  int64_t before_ = 0;  // bytes read before this batch
+};
+
+// JSON Lines on standard output or in a file, or a float32 matrix in a .npy file.
+class Results {
+ public:
+  explicit Results(const std::string& path) : matrix_(path.ends_with(".npy")) {
+    if (path.empty() || path == "-") return;
+    file_.emplace(path);
+    interrupts_.emplace();  // so that the partial file is removed
+    if (matrix_) file_->write(npy_header());
+  }
+
+  bool is_matrix() const { return matrix_; }
+  void write(std::string_view lines) { file_ ? file_->write(lines) : write_result(lines); }
+  void write(const Matrix& values) {
+    file_->write(std::as_bytes(std::span(values.values)));
+    rows_ += values.rows;
+    columns_ = values.columns;
+  }
+  void finish() {
+    if (InterruptScope::interrupted()) fail(ErrorKind::kCancelled, "interrupted");
+    if (matrix_) file_->rewrite_start(npy_header());
+    if (file_) file_->commit();
+  }
+
+ private:
+  // Version 1.0, padded to 128 bytes so that the final shape fits in the same place.
+  std::string npy_header() const {
+    const std::string layout =
+        fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {})}}", rows_, columns_);
+    return std::string("\x93NUMPY\x01\x00\x76\x00", 10) + fmt::format("{:117}\n", layout);
+  }
+
+  bool matrix_;
+  std::optional<AtomicFile> file_;
+  std::optional<InterruptScope> interrupts_;
+  int64_t rows_ = 0, columns_ = 0;
+};
+
+struct Job {
+  std::function<Encoded(const std::vector<std::string>&, const ProgressCallback&)> run;
+  std::function<void(std::span<const float> row, Json& result)> describe;
+};
+
+void run_job(const Arguments& arguments, Texts& texts, const Job& job) {
+  Results results(arguments.output);
+  if (results.is_matrix() && arguments.top > 0)
+    fail(ErrorKind::kInvalidArgument, "--top gives JSON Lines, not .npy");
+  const auto start = std::chrono::steady_clock::now();
+  std::multimap<float, std::string, std::greater<>> best;
+  int64_t count = 0, tokens = 0;
+  for (std::vector<std::string> batch; !(batch = texts.next_batch()).empty(); count += std::ssize(batch)) {
+    const Encoded encoded = job.run(batch, [&](const Progress& progress) { texts.show(progress); });
+    tokens += encoded.tokens;
+    std::string lines;
+    for (int64_t i = 0; i < std::ssize(batch) && !results.is_matrix(); ++i) {
+      Json result = {{"index", count + i}, {"text", batch[i]}};
+      job.describe(encoded.values.row(i), result);
+      if (arguments.top == 0) {
+        lines += json_line(result);
+      } else {
+        best.emplace(encoded.values.row(i).back(), json_line(result));
+        if (std::ssize(best) > arguments.top) best.erase(std::prev(best.end()));
+      }
+    }
+    results.is_matrix() ? results.write(encoded.values) : results.write(lines);
+    texts.show({"", 1, 1});
+  }
+  if (count == 0) fail(ErrorKind::kInvalidArgument, "the input has no text");
+  for (const auto& [score, line] : best) results.write(line);
+  results.finish();
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  note(fmt::format("{} texts of {} tokens in {:.2f} s", count, tokens, time.count()));
+}
+
+}  // namespace
+
+void run_embed(const Arguments& arguments) {
+  Texts texts(arguments);
+  const Embedder embedder(arguments.model, arguments.load);
+  note_device(embedder.model());
+  const auto run = [&](const std::vector<std::string>& batch, const ProgressCallback& progress) {
+    EncodeOptions options = arguments.encode;
+    options.progress = progress;
+    return embedder.encode(batch, options);
+  };
+  run_job(arguments, texts,
+          {run, [](std::span<const float> row, Json& result) { result["embedding"] = row; }});
+}
+
+void run_classify(const Arguments& arguments) {
+  Texts texts(arguments);
+  const Classifier classifier(arguments.model, arguments.load);
+  note_device(classifier.model());
+  const std::vector<std::string>& labels = classifier.model().info().labels;
+  const auto run = [&](const std::vector<std::string>& batch, const ProgressCallback& progress) {
+    return classifier.classify(batch, progress);
+  };
+  const auto describe = [&](std::span<const float> row, Json& result) {
+    const auto best = std::ranges::max_element(row);
+    result["label"] = labels.at(best - row.begin());
+    result["score"] = *best;
+    for (size_t i = 0; i < row.size(); ++i) result["scores"][labels.at(i)] = row[i];
+  };
+  run_job(arguments, texts, {run, describe});
+}
+
+void run_rerank(const Arguments& arguments) {
+  Texts texts(arguments);
+  const std::string query = text_argument(*arguments.text);
+  const Reranker reranker(arguments.model, arguments.load);
+  note_device(reranker.model());
+  const auto run = [&](const std::vector<std::string>& batch, const ProgressCallback& progress) {
+    std::vector<TextPair> pairs;
+    for (const std::string& text : batch) pairs.push_back({query, text});
+    return reranker.predict(pairs, progress);
+  };
+  const auto describe = [](std::span<const float> row, Json& result) {
+    row.size() == 1 ? result["score"] = row[0] : result["scores"] = row;
+  };
+  run_job(arguments, texts, {run, describe});
+}
+
+}  // namespace plancha::cli

@@ -1,0 +1,294 @@
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "server/server.h"
+
+namespace plancha::cli {
+namespace {
+
+constexpr int kFailed = 1, kMisused = 2, kInterrupted = 130;
+constexpr const char* kModelHelp = "A Hub id, a folder, a .gguf file or repo:QUANT";
+constexpr int kRawCompletionTokens = 256;  // a base model may never stop by itself
+
+CLI::Validator at_least(int lowest) {
+  return CLI::Range(lowest, std::numeric_limits<int>::max()).description("");
+}
+
+CLI::Validator byte_size() { return CLI::AsSizeValue(true).description("SIZE"); }
+
+// Bound directly, an empty text would read as none.
+CLI::Option* add_text(CLI::App& command, const char* name, std::optional<std::string>& text,
+                      const char* help) {
+  return command.add_option_function<std::string>(
+      name, [&text](const std::string& given) { text = given; }, help);
+}
+
+// CLI11 splits a word such as "[a, b]" into a list. A zero byte, which no argument holds, hides the bracket.
+void parse_verbatim(CLI::App& app, std::span<char*> words) {
+  for (CLI::App* command : app.get_subcommands({}))
+    for (CLI::Option* option : command->get_options())
+      option->transform([](const std::string& word) { return word.substr(0, word.find('\0')); });
+  std::vector<std::string> reversed(words.rbegin(), words.rend());
+  for (std::string& word : reversed)
+    if (word.starts_with('[')) word += '\0';
+  app.parse(reversed);
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    arguments_.load.progress = show_progress;
+    app.set_version_flag("--version", std::string(version()));
+    app.require_subcommand(0, 1);
+    app.get_formatter()->column_width(34);
+    add_generation();
+    add_encoders();
+    add_files();
+    add_measures();
+    add_server();
+  }
+
+  CLI::App app{"Runs Hugging Face and GGUF models on any GPU, or on the CPU.", "plancha"};
+
+ private:
+  CLI::App& add(const char* name, const char* help, const std::function<void(const Arguments&)>& run) {
+    CLI::App& command = *app.add_subcommand(name, help);
+    command.callback([this, run] { run(arguments_); });
+    command.add_flag("--json", arguments_.json, "Print the result as JSON");
+    command.add_flag_callback(
+        "-v,--verbose", [] { set_debug_logging(true); }, "Debug lines on standard error");
+    return command;
+  }
+
+  CLI::App& with_model(CLI::App& command) {
+    command.add_option("MODEL", arguments_.model, kModelHelp)->required();
+    return command;
+  }
+
+  void add_quantize(CLI::App& command) {
+    command.add_option("--quantize", arguments_.load.quantize,
+                       "Quantise float weights: q8_0, q4_0 or q4_k_m");
+  }
+
+  CLI::App& with_loading(CLI::App& command) {
+    LoadOptions& load = arguments_.load;
+    command.option_defaults()->group("Loading");
+    command.add_option("--device", load.device, "auto, cpu, vulkan[:N], or a list to split the layers over");
+    command.add_option("--dtype", load.dtype, "auto, or float32 for nothing narrower");
+    add_quantize(command);
+    command.add_option("--gpu-layers", load.gpu_layers, "Layers on the GPU; by default as many as fit")
+        ->check(at_least(0));
+    command.add_option("--threads", load.threads, "Of the CPU back end; by default every usable core")
+        ->check(at_least(0));
+    command.add_option("--tier", load.tier, "A lower kernel tier, as 'plancha devices' lists them");
+    command.add_option("--context", load.context, "Most tokens in a sequence; by default the model's limit")
+        ->check(at_least(0));
+    command.add_option("--cache-size", load.cache_bytes, "Most memory for keys and values, such as 2GB")
+        ->transform(byte_size());
+    command.option_defaults()->group("Options");
+    return command;
+  }
+
+  void add_speculation(CLI::App& command) {
+    command
+        .add_option("--draft", arguments_.load.draft, "A small model with the same vocabulary, to speculate")
+        ->group("Loading");
+    command
+        .add_flag_callback(
+            "--no-prompt-lookup", [this] { arguments_.load.prompt_lookup = false; },
+            "Do not speculate from repeats in the text")
+        ->group("Loading");
+  }
+
+  CLI::App& with_sampling(CLI::App& command) {
+    GenerateOptions& options = arguments_.generate;
+    add_speculation(command);
+    command.option_defaults()->group("Generation (defaults come from the model)");
+    command.add_option("-n,--max-new-tokens", options.max_new_tokens, "Most tokens to generate");
+    command.add_option("--min-new-tokens", options.min_new_tokens, "Do not end before this many");
+    command.add_option("-t,--temperature", options.temperature, "0 is greedy");
+    command.add_option("--top-k", options.top_k, "Keep the likeliest K tokens; 0 keeps all");
+    command.add_option("--top-p", options.top_p, "Keep the likeliest tokens up to this probability");
+    command.add_option("--min-p", options.min_p, "Drop tokens below this share of the likeliest");
+    command.add_option("--repetition-penalty", options.repetition_penalty, "1 is none");
+    command.add_option("--presence-penalty", options.presence_penalty, "0 is none");
+    command.add_option("--frequency-penalty", options.frequency_penalty, "0 is none");
+    command.add_option("--no-repeat-ngram-size", options.no_repeat_ngram_size, "Ban repeats of this length");
+    command.add_option("--num-beams", options.num_beams, "Beam search");
+    command.add_option("--length-penalty", options.length_penalty, "Of beam search");
+    command.add_option("--seed", options.seed, "Makes sampling repeatable");
+    command.add_option("--stop", options.stop, "End before this text; may be repeated")
+        ->allow_extra_args(false);
+    command.add_option("--json-schema", options.json_schema,
+                       "A schema, or its file, that the reply must fit");
+    command.add_flag_callback(
+        "--ignore-eos", [&options] { options.eos_token_ids.emplace(); }, "Go on past the end token");
+    command.add_flag_callback(
+        "--logprobs", [&options] { options.logprobs = 0; }, "With --json, each token's log-probability");
+    command.option_defaults()->group("Options");
+    return command;
+  }
+
+  CLI::App& with_texts(CLI::App& command) {
+    command.add_option("TEXT", arguments_.texts, "Texts, or - for the lines of standard input");
+    command.add_option("-f,--file", arguments_.input, "A file with a text on each line");
+    command.add_option("-o,--output", arguments_.output,
+                       "A .npy or JSON Lines file, in place of standard output");
+    return command;
+  }
+
+  void add_generation() {
+    CLI::App& chat = with_model(add("chat", "Reply to a prompt, or hold a conversation", run_chat));
+    add_text(chat, "PROMPT", arguments_.text, "One message, or - for standard input");
+    chat.add_option("--system", arguments_.system, "The system message");
+    chat.add_option("--template-variables", arguments_.template_variables,
+                    R"(JSON, such as {"enable_thinking": false})");
+    with_sampling(with_loading(chat));
+
+    CLI::App& generate = with_model(add("generate", "Continue a text, or give T5's output", run_generate));
+    generate.preparse_callback([this](size_t) { arguments_.generate.max_new_tokens = kRawCompletionTokens; });
+    add_text(generate, "PROMPT", arguments_.text, "The text, or - for standard input")->required();
+    with_sampling(with_loading(generate));
+  }
+
+  void add_encoders() {
+    CLI::App& embed =
+        with_loading(with_texts(with_model(add("embed", "Turn texts into vectors", run_embed))));
+    embed.add_option("--prompt-name", arguments_.encode.prompt_name,
+                     "One of the model's prompts, such as query");
+    add_text(embed, "--prompt", arguments_.encode.prompt, "A text to put before each");
+    embed.add_flag("--normalize", arguments_.encode.normalize, "Scale each vector to unit length");
+    embed.add_option("--dimensions", arguments_.encode.dimensions, "Keep this many leading ones")
+        ->check(at_least(1));
+
+    with_loading(with_texts(with_model(add("classify", "Label texts", run_classify))));
+
+    CLI::App& rerank = with_model(add("rerank", "Score texts against a query", run_rerank));
+    add_text(rerank, "QUERY", arguments_.text, "What the texts should answer")->required();
+    with_loading(with_texts(rerank));
+    rerank.add_option("--top", arguments_.top, "Print only the best N, best first")->check(at_least(1));
+  }
+
+  void add_files() {
+    CLI::App& tokenize = with_model(add("tokenize", "Print a text's token ids", run_tokenize));
+    add_text(tokenize, "TEXT", arguments_.text, "The text, or - for standard input")->required();
+    tokenize.add_flag("--no-special-tokens", arguments_.no_special_tokens, "Add no BOS, [CLS] or the like");
+
+    with_model(add("pull", "Download a model, and print its path", run_pull));
+    with_loading(with_model(add("inspect", "Show a model's shape and memory needs", run_inspect)));
+
+    CLI::App& save = with_model(add("export", "Write a self-contained folder or a GGUF file", run_export));
+    save.add_option("OUT", arguments_.output, "A folder, or a file that ends in .gguf")->required();
+    save.add_option("--dtype", arguments_.export_dtype, "float32, float16 or bfloat16; by default as stored");
+    add_quantize(save);
+    save.add_flag("--no-tokenizer", arguments_.no_tokenizer, "Leave the tokenizer out");
+
+    add("devices", "List the devices and their kernel tiers", run_devices);
+  }
+
+  void add_measures() {
+    CLI::App& bench =
+        with_loading(with_model(add("bench", "Measure speed; lists give every combination", run_bench)));
+    const auto add_list = [&](const char* name, std::vector<int>& values, int lowest, const char* help) {
+      bench.add_option(name, values, help)
+          ->delimiter(',')
+          ->allow_extra_args(false)
+          ->check(at_least(lowest))
+          ->capture_default_str();
+    };
+    add_list("--prompt", arguments_.prompts, 0, "Prompt tokens of each sequence");
+    add_list("--new", arguments_.new_tokens, 0, "New tokens of each sequence");
+    add_list("--batch", arguments_.batches, 1, "Sequences at once");
+    add_list("--depth", arguments_.depths, 0, "Tokens in the cache before the prompt");
+    bench
+        .add_option("--shortest", arguments_.bench.shortest,
+                    "An encoder's texts are from this to --prompt long")
+        ->check(at_least(1));
+    bench.add_option("--repeats", arguments_.bench.repeats, "Runs after the warm-up; figures are medians")
+        ->check(at_least(1))
+        ->capture_default_str();
+    bench.add_flag("--profile", arguments_.bench.profile, "Also give the time by op");
+
+    CLI::App& quality =
+        with_loading(with_model(add("perplexity", "Measure quality on a text", run_perplexity)));
+    quality.add_option("FILE", arguments_.input, "The text's file, or - for standard input")->required();
+    quality.add_option("--reference", arguments_.reference, "A second model, for the KL divergence from it");
+    quality.add_option("--reference-dtype", arguments_.reference_dtype,
+                       "Its --dtype; --quantize never applies to it");
+    quality.add_option("--window", arguments_.perplexity.window, "Tokens in each sequence")
+        ->check(at_least(2))
+        ->capture_default_str();
+    quality
+        .add_option("--skip", arguments_.perplexity.skip, "Leading predictions of a window that do not count")
+        ->check(at_least(0));
+    quality.add_option("--max-tokens", arguments_.max_tokens, "Use only the start of the text")
+        ->check(at_least(2));
+  }
+
+  void add_server() {
+    CLI::App& command = add("serve", "Answer OpenAI's HTTP API", [this](const Arguments& arguments) {
+      server_.load = arguments.load;
+      serve(server_);
+    });
+    command.remove_option(command.get_option("--json"));
+    command.add_option("MODEL", server_.models, kModelHelp)->required();
+    command.add_option("--name", server_.names, "What requests call a model; one for each, in order")
+        ->allow_extra_args(false);
+    command.add_option("--host", server_.host, "The address to listen on")->capture_default_str();
+    command.add_option("--port", server_.port, "0 takes any that is free")
+        ->check(CLI::Range(0, 65535))
+        ->capture_default_str();
+    command.add_option("--api-key", server_.api_key,
+                       "The key that clients must give; by default PLANCHA_API_KEY");
+    command
+        .add_option("--allow-origin", server_.allowed_origins, "A web origin that may call the server, or *")
+        ->allow_extra_args(false);
+    command.add_option("--max-body", server_.max_body_bytes, "The largest request, such as 64MB")
+        ->transform(byte_size())
+        ->capture_default_str();
+    command.add_option("--max-sequences", arguments_.load.max_sequences, "Generated at once")
+        ->check(at_least(1))
+        ->capture_default_str();
+    command.add_option("--max-queue", server_.max_queue, "Sequences that may wait")
+        ->check(at_least(1))
+        ->capture_default_str();
+    command.add_option("--drain-seconds", server_.drain_seconds, "Time for requests to finish after SIGTERM")
+        ->check(at_least(0))
+        ->capture_default_str();
+    add_speculation(with_loading(command));
+  }
+
+  Arguments arguments_;
+  ServerOptions server_;
+};
+
+int report(const std::string& cause, int status) {
+  note("error: " + cause);
+  return status;
+}
+
+int run(std::span<char*> words) {
+  CommandLine line;
+  try {
+    parse_verbatim(line.app, words);
+    if (line.app.get_subcommands().empty()) return std::fputs(line.app.help().c_str(), stderr), kMisused;
+    clear_progress();
+    return 0;
+  } catch (const CLI::Success& request) {
+    return line.app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return report(fmt::format("{} (see --help)", error.what()), kMisused);
+  } catch (const Error& error) {
+    return report(error.what(), error.kind() == ErrorKind::kCancelled ? kInterrupted : kFailed);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", kFailed);
+  } catch (const std::exception& error) {
+    return report(error.what(), kFailed);
+  }
+}
+
+}  // namespace
+}  // namespace plancha::cli
+
+int main(int count, char** words) { return plancha::cli::run({words + 1, words + count}); }

@@ -1,0 +1,90 @@
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/input.h"
+
+namespace plancha::cli {
+namespace {
+
+void print_path(const std::string& path, bool json) {
+  write_result(json ? json_line({{"path", path}}) : path + "\n");
+}
+
+}  // namespace
+
+void run_devices(const Arguments& arguments) {
+  Json list = Json::array();
+  for (const DeviceInfo& device : devices()) {
+    list.push_back({{"id", device.id},
+                    {"name", device.name},
+                    {"kind", device.kind},
+                    {"driver", device.driver},
+                    {"tiers", device.tiers},
+                    {"memory_bytes", device.memory}});
+    if (arguments.json) continue;
+    print_line("{:10}{} ({}, {})", device.id, device.name, device.kind, human_bytes(double(device.memory)));
+    if (!device.driver.empty()) print_line("{:10}driver: {}", "", device.driver);
+    print_line("{:10}tiers: {}", "", fmt::join(device.tiers, ", "));
+  }
+  if (arguments.json) write_result(json_line(list));
+}
+
+void run_inspect(const Arguments& arguments) {
+  const ModelInfo model = inspect(arguments.model, arguments.load);
+  if (arguments.json) {
+    Json formats = Json::object();
+    for (const auto& [format, bytes] : model.formats) formats[format] = bytes;
+    return write_result(json_line({{"name", model.name},
+                                   {"model_type", model.model_type},
+                                   {"task", task_name(model.task)},
+                                   {"layers", model.layers},
+                                   {"hidden_size", model.hidden_size},
+                                   {"heads", model.heads},
+                                   {"kv_heads", model.kv_heads},
+                                   {"head_dim", model.head_dim},
+                                   {"vocab_size", model.vocab_size},
+                                   {"context", model.context},
+                                   {"labels", model.labels},
+                                   {"parameters", model.parameters},
+                                   {"weight_bytes", model.weight_bytes},
+                                   {"formats", formats},
+                                   {"cache_bytes_per_token", model.cache_bytes_per_token}}));
+  }
+  std::vector<std::string> formats;
+  for (const auto& [format, bytes] : model.formats)
+    formats.push_back(format + " " + human_bytes(double(bytes)));
+  print_line("model       {}: {}, {}", model.name, model.model_type, task_name(model.task));
+  print_line("shape       {} layers of width {}; {} heads of {}, {} for keys and values", model.layers,
+             model.hidden_size, model.heads, model.head_dim, model.kv_heads);
+  print_line("vocabulary  {} tokens", model.vocab_size);
+  print_line("context     {} tokens", model.context);
+  if (!model.labels.empty()) print_line("labels      {}", fmt::join(model.labels, ", "));
+  print_line("parameters  {:.1f} million", double(model.parameters) / 1e6);
+  print_line("weights     {} ({})", human_bytes(double(model.weight_bytes)), fmt::join(formats, ", "));
+  print_line("cache       {} a token, {} for a full context",
+             human_bytes(double(model.cache_bytes_per_token)),
+             human_bytes(double(model.cache_bytes_per_token) * model.context));
+}
+
+void run_tokenize(const Arguments& arguments) {
+  const std::string text = text_argument(*arguments.text, true);
+  const Tokens ids = Tokenizer(arguments.model, show_progress).encode(text, !arguments.no_special_tokens);
+  write_result(arguments.json ? json_line({{"ids", ids}}) : fmt::format("{}\n", fmt::join(ids, " ")));
+}
+
+void run_pull(const Arguments& arguments) {
+  print_path(pull(arguments.model, {.progress = show_progress}), arguments.json);
+}
+
+void run_export(const Arguments& arguments) {
+  const InterruptScope interrupts;  // so that partial files are removed
+  export_model(arguments.model, arguments.output,
+               {.dtype = arguments.export_dtype,
+                .quantize = arguments.load.quantize,
+                .tokenizer = !arguments.no_tokenizer,
+                .progress = show_progress});
+  print_path(arguments.output, arguments.json);
+}
+
+}  // namespace plancha::cli

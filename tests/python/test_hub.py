@@ -1,0 +1,196 @@
+"""Downloads from a mock Hub into a cache of the test's own, and the faults on the way."""
+
+import json
+import os
+import random
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from mock_hub import MockHub
+
+WEIGHTS = "model.safetensors"
+SIZE = 300_000
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    modules = [{"path": ""}, {"path": "1_Pooling"}]
+    files = {
+        "README.md": b"not needed",
+        "config.json": b'{"model_type": "llama"}',
+        "modules.json": json.dumps(modules).encode(),
+        "1_Pooling/config.json": b"{}",
+        "merges.txt": b"",
+        "pytorch_model.bin": b"not needed",
+        WEIGHTS: random.Random(0).randbytes(SIZE),
+    }
+    with MockHub(files) as server:
+        for name in [name for name in os.environ if name.startswith("HF_")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
+
+
+@pytest.fixture
+def pull(run, hub):
+    """Pulls, checks what arrived against the Hub, and returns its path."""
+
+    def pull_model(model=hub.id, **env):
+        path = Path(json.loads(run("pull", model, "--json", env=env).stdout)["path"])
+        assert all(file.read_bytes() == hub.files[str(file.relative_to(path))] for file in path.rglob("*.*"))
+        return path
+
+    return pull_model
+
+
+def starts(hub):
+    return [start for name, start in hub.downloads if name == WEIGHTS]
+
+
+def test_takes_only_what_the_model_needs_and_only_once(hub, pull, tmp_path):
+    folder = pull()
+    assert folder == tmp_path / "hub/models--owner--model/snapshots" / hub.commit
+    assert pull() == folder
+    needed = [WEIGHTS, "config.json", "modules.json", "1_Pooling/config.json"]
+    assert sorted(name for name, _ in hub.downloads) == sorted(needed)
+
+
+def test_shares_the_cache_with_huggingface_hub(hub, pull):
+    def theirs(name, **options):
+        code = f"import huggingface_hub as h; print(h.hf_hub_download({hub.id!r}, {name!r}, **{options}))"
+        return Path(subprocess.check_output([sys.executable, "-c", code], text=True).strip())
+
+    weights = theirs(WEIGHTS)
+    assert pull() == weights.parent
+    assert starts(hub) == [0]
+    assert theirs("1_Pooling/config.json", local_files_only=True).read_bytes() == b"{}"
+
+
+def test_a_new_commit_is_followed_and_unchanged_files_are_kept(hub, pull, tmp_path):
+    old = pull()
+    hub.commit, hub.files["config.json"] = "2" * 40, b'{"model_type": "qwen2"}'
+    assert pull().name == hub.commit
+    assert starts(hub) == [0]
+    assert pull(HF_HUB_OFFLINE=1).name == hub.commit
+    hub.files["config.json"] = (old / "config.json").read_bytes()
+    assert pull(f"{hub.id}@{old.name}", HF_HUB_OFFLINE=1) == old
+    assert pull(HF_HUB_CACHE=tmp_path / "other").is_relative_to(tmp_path / "other")
+
+
+def test_the_cache_serves_when_the_hub_does_not(hub, pull, refusal):
+    assert "HF_HUB_OFFLINE" in refusal("pull", hub.id, env={"HF_HUB_OFFLINE": 1})
+    assert not hub.tokens
+    folder = pull()
+    hub.commit, hub.listed_ids[WEIGHTS] = "2" * 40, "0" * 64  # an update that fails
+    assert pull() == folder
+    hub.status = 503
+    assert pull() == folder
+    hub.answering.clear()
+    assert pull() == folder
+
+
+def test_missing_models_and_weights_are_named(hub, refusal):
+    assert "owner/other was not found" in refusal("pull", "owner/other")
+    assert "no file, folder or Hub id" in refusal("pull", "./no/such/folder")
+    assert "no GGUF file" in refusal("pull", f"{hub.id}:Q4_K_M")
+    del hub.files[WEIGHTS]
+    assert "optimum-grilly-export" in refusal("pull", hub.id)
+    hub.status = 500
+    assert "HTTP status 500" in refusal("pull", hub.id)
+
+
+def test_shards_follow_the_index(hub, pull):
+    hub.files["a #1.safetensors"], hub.files["unused.safetensors"] = hub.files.pop(WEIGHTS), b"x"
+    hub.files[f"{WEIGHTS}.index.json"] = b'{"weight_map": {"w": "a #1.safetensors"}}'
+    assert [file.name for file in pull().glob("*.safetensors")] == ["a #1.safetensors"]
+
+
+def test_a_quantisation_picks_its_file_and_all_its_parts(hub, pull, refusal):
+    parts = [f"Q8_0/m-Q8_0-0000{part}-of-00002.gguf" for part in (1, 2)]
+    names = ["m.Q6_K.gguf", "m.Q6_K_L.gguf", "m-bf16.gguf", "m-f16.gguf", "mmproj-f16.gguf", *parts]
+    hub.files = {name: name.encode() for name in names}
+    for quant, name in [
+        ("q6_k", "m.Q6_K.gguf"),
+        ("F16", "m-f16.gguf"),
+        ("m-bf16.gguf",) * 2,
+        ("Q8_0", parts[0]),
+    ]:
+        assert pull(f"{hub.id}:{quant}").read_text() == name
+    assert (parts[1], 0) in hub.downloads
+    assert "m.Q6_K_L.gguf" in refusal("pull", f"{hub.id}:Q2_K")
+    assert ":QUANT" in refusal("pull", hub.id)
+
+
+def test_a_connection_that_keeps_dropping_resumes(hub, pull):
+    hub.spoil = lambda body, start: body[:70_000]
+    assert (pull() / WEIGHTS).exists()
+    assert starts(hub) == list(range(0, SIZE, 70_000))
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_cut_download_fails_and_the_next_one_works(hub, pull, refusal, ranges):
+    hub.spoil = lambda body, start: body[: 100_000 - start]
+    assert f"{WEIGHTS} from {hub.url}: the connection was cut" in refusal("pull", hub.id)
+    assert "cache lacks" in refusal("pull", hub.id, env={"HF_HUB_OFFLINE": 1})
+    hub.spoil, hub.ranges = lambda body, start: body, ranges
+    assert (pull() / WEIGHTS).exists()
+    assert starts(hub)[-1] == (100_000 if ranges else 0)
+
+
+def test_a_damaged_download_never_enters_the_cache(hub, pull, refusal):
+    hub.spoil = lambda body, start: body[::-1]
+    assert "damaged" in refusal("pull", hub.id)
+    hub.spoil = lambda body, start: body
+    assert (pull() / WEIGHTS).exists()
+
+
+def test_a_full_disk_is_an_error_and_the_download_resumes(hub, pull, command):
+    """A limit on file size fails the write part-way, as a full disk does."""
+    result = subprocess.run(
+        [command, "pull", hub.id],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        restore_signals=False,  # SIGXFSZ stays ignored
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert "cannot write" in result.stderr
+    assert (pull() / WEIGHTS).exists()
+    assert starts(hub) == [0, 50_000]
+
+
+def test_two_processes_download_once(hub, command):
+    hub.spoil = lambda body, start: time.sleep(0.5) or body
+    processes = [subprocess.Popen([command, "pull", hub.id], stdout=subprocess.PIPE, text=True) for _ in "ab"]
+    folders = [Path(process.communicate()[0].strip()) for process in processes]
+    assert all((folder / WEIGHTS).read_bytes() == hub.files[WEIGHTS] for folder in folders)
+    assert starts(hub) == [0]
+
+
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_the_token_goes_to_the_hub_alone(hub, pull, tmp_path, source):
+    (tmp_path / "token").write_text("file\n")
+    with MockHub(hub.files) as hub.storage:
+        assert (pull(**({"HF_TOKEN": source} if source == "variable" else {})) / WEIGHTS).exists()
+    assert set(hub.tokens) == {f"Bearer {source}"}
+    assert hub.storage.tokens == [None]
+
+
+def test_no_name_from_the_hub_leaves_its_folder(hub, pull, refusal, tmp_path):
+    hub.listed_ids[WEIGHTS] = "../../escaped"
+    assert "not a hash" in refusal("pull", hub.id)
+    hub.listed_ids = {}
+    hub.files["additional_chat_templates/../../../escaped.jinja"] = b"x"
+    pull()
+    hub.commit = "../escaped"
+    assert "not a commit" in refusal("pull", hub.id, env={"HF_HUB_CACHE": tmp_path / "other"})
+    hub.commit, hub.files["modules.json"] = "3" * 40, b'[{"path": "../escaped"}]'
+    assert "leads out" in refusal("pull", hub.id)
+    assert not list(tmp_path.rglob("escaped*"))
