@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -77,6 +78,39 @@ void* library_function(const char* library, const char* name) {
   void* handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
   return handle ? dlsym(handle, name) : nullptr;
 }
+
+std::string processor_name() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);)
+    if (line.starts_with("model name")) return line.substr(line.find(": ") + 2);
+  return "CPU";
+}
+
+int process_id() { return getpid(); }
+
+bool has_arm_dot_product() {
+#ifdef HWCAP_ASIMDDP
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+  return false;
+#endif
+}
+
+HostMemory::HostMemory(int64_t bytes, std::string_view purpose) {
+  if (bytes == 0) return;
+  // The kernel would promise more than it has, and kill the process later.
+  const int64_t available = available_memory();
+  void* address = bytes <= available
+                      ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                      : MAP_FAILED;
+  if (address == MAP_FAILED)
+    fail(ErrorKind::kOutOfMemory, "not enough memory for {}: {} MiB are needed and {} MiB are free", purpose,
+         ceil_div(bytes, 1 << 20), available >> 20);
+  madvise(address, bytes, MADV_HUGEPAGE);
+  data_ = {static_cast<std::byte*>(address), Unmap{bytes}};
+}
+
+void HostMemory::Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a FIFO must not hang

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -26,6 +27,33 @@ int64_t available_memory();
 
 /// A function of a shared library, which then stays loaded. Null if either is missing.
 void* library_function(const char* library, const char* name);
+
+/// Such as "AMD EPYC"; "CPU" if the system does not say.
+std::string processor_name();
+
+/// It changes in the child of a fork.
+int process_id();
+
+/// Whether the processor has the dot products of bytes that are optional on 64-bit Arm.
+bool has_arm_dot_product();
+
+/// Zeroed, page-aligned memory, in huge pages where the system has them. It is resident once touched.
+class HostMemory {
+ public:
+  HostMemory() = default;
+  /// Throws kOutOfMemory, naming `purpose`, if that much is not available.
+  HostMemory(int64_t bytes, std::string_view purpose);
+
+  std::byte* data() const { return data_.get(); }
+  int64_t size() const { return data_ ? data_.get_deleter().bytes : 0; }
+
+ private:
+  struct Unmap {
+    int64_t bytes;
+    void operator()(std::byte* data) const;
+  };
+  std::unique_ptr<std::byte, Unmap> data_;
+};
 
 /// A whole file, mapped read-only.
 class MappedFile {

@@ -1,0 +1,162 @@
+// The cache write, and flash attention: keys go by in blocks under a running softmax.
+namespace plancha::cpu::HWY_NAMESPACE {
+
+template <class T>
+void store_as(const float* key, const float* value, int head_dim, T* keys, int token) {
+  T narrowed[2][kMaxHeadDim];
+  for (int side = 0; side < 2; ++side) {
+    for (int i = 0; i < head_dim; i += kLanes) {
+      const Floats x = load((side ? value : key) + i);
+      if constexpr (std::is_same_v<T, Half>) {
+        const Floats finite = hn::Min(splat(65504), hn::Max(splat(-65504), x));  // NaN passes
+        hn::StoreU(hn::DemoteTo(kNarrow<Half>, finite), kNarrow<Half>, narrowed[side] + i);
+      } else {
+        hn::StoreU(x, kF, narrowed[side] + i);
+      }
+    }
+  }
+  for (int i = 0; i < head_dim; ++i) keys[i * kPageTokens + token] = narrowed[0][i];
+  std::memcpy(keys + (kPageTokens + token) * head_dim, narrowed[1], head_dim * sizeof(T));
+}
+
+inline void store(const float* key, const float* value, const CachedHead& head, std::byte* page, int token) {
+  if (head.half)
+    return store_as(key, value, head.head_dim, reinterpret_cast<Half*>(page + head.offset), token);
+  store_as(key, value, head.head_dim, reinterpret_cast<float*>(page + head.offset), token);
+}
+
+template <class T>
+class Attender {
+ public:
+  explicit Attender(const AttentionTask& task) : task_(task), dim_(task.head.head_dim) {}
+
+  void run() {
+    for (int r = 0; r < task_.rows; ++r) start_row(r);
+    for (int block = task_.first_key / kChunk * kChunk; block < task_.end_key; block += kChunk) {
+      for (int tile = 0; tile < task_.rows; tile += kTileRows) {
+        const int rows = std::min(kTileRows, task_.rows - tile);
+        // Every key in this range has been written, so no stale value is ever multiplied.
+        const int first = std::max(rows_[tile].first_key, block);
+        const int end = std::min(rows_[tile + rows - 1].end_key, block + kChunk);
+        if (first >= end) continue;
+        const int base = first / kPageTokens * kPageTokens;  // the key of the first score
+        score(tile, rows, base, end);
+        for (int r = 0; r < rows; ++r) weigh(tile + r, scores_[r].values, base, end);
+        add_values(tile, rows, base, first, end);
+      }
+    }
+    for (int r = 0; r < task_.rows; ++r) finish_row(r);
+  }
+
+ private:
+  using Tile = FloatTile<T>;
+  static constexpr int kStride = Tile::kInputStride;
+
+  struct Row {
+    int index, head;         // in the cache; in the group
+    int64_t place;           // in the queries and the output
+    int first_key, end_key;  // that it sees
+    float largest, total;    // of the softmax so far
+  };
+
+  const T* keys(int key) const {
+    return as<T>(task_.pages[task_.page_table[key / kPageTokens]] + task_.head.offset);
+  }
+  const T* values(int key) const { return keys(key) + dim_ * kPageTokens; }
+
+  /// Fetches a page's keys or values over `steps`. Only the first tile needs to.
+  Prefetcher fetch(int tile, const T* panel, int steps) const {
+    return {as<std::byte>(panel), tile == 0 ? int(dim_ * kPageTokens * sizeof(T)) / steps : 0};
+  }
+
+  void start_row(int r) {
+    const int token = (task_.first_row + r) / task_.group, head = (task_.first_row + r) % task_.group;
+    Row& row = rows_[r] = {task_.start + token,
+                           head,
+                           int64_t(token) * task_.width + head * dim_,
+                           task_.first_key,
+                           task_.end_key,
+                           std::numeric_limits<float>::lowest(),
+                           0};
+    if (task_.causal) row.end_key = std::min(row.end_key, row.index + 1);
+    if (task_.window) row.first_key = std::max(row.first_key, row.index + 1 - task_.window);
+    for (int i = 0; i < round_up(dim_, kStrip); i += kLanes) {
+      hn::Store(load(task_.queries + row.place + i) * splat(task_.scale), kF, queries_[r].values + i);
+      hn::Store(splat(0), kF, sums_[r].values + i);
+    }
+  }
+
+  void score(int tile, int rows, int base, int end) {
+    for (int key = base; key < end; key += kStrip) {
+      const int next = key / kPageTokens * kPageTokens + kPageTokens, steps = ceil_div(dim_, kPrefetchDepth);
+      Prefetcher ahead = fetch(tile, next < end ? keys(next) : values(base), steps * (kPageTokens / kStrip));
+      ahead.next += key % kPageTokens / kStrip * steps * ahead.stride;
+      run_tile<Tile>(rows, queries_[tile].values, keys(key) + key % kPageTokens, kPageTokens, dim_,
+                     Sums{scores_[0].values + key - base, kStride, true}, ahead);
+    }
+  }
+
+  /// Turns a row's scores into weights, and rescales its sums if the largest score has grown.
+  void weigh(int r, float* scores, int base, int end) {
+    Row& row = rows_[r];
+    const int count = round_up(end - base, kLanes);
+    const int first = std::clamp(row.first_key - base, 0, count),
+              last = std::clamp(row.end_key - base, 0, count);
+    if (task_.bias) {
+      const float* bias = task_.bias + row.head * (2 * task_.reach + 1) + task_.reach;
+      for (int i = first; i < last; ++i)
+        scores[i] += bias[std::clamp(base + i - row.index, -task_.reach, task_.reach)];
+    }
+    std::fill_n(scores, first, -kInfinity);
+    Floats largest = splat(row.largest), total = splat(0);
+    for (int i = 0; i < count; i += kLanes)
+      largest = hn::Max(largest, first_lanes(last - i, load(scores + i), -kInfinity));
+    largest = hn::MaxOfLanes(kF, largest);
+    for (int i = 0; i < count; i += kLanes) {
+      const Floats weights = first_lanes(last - i, exp(load(scores + i) - largest));
+      hn::Store(weights, kF, scores + i);
+      total += weights;
+    }
+    if (row.total != 0) {
+      const Floats shrink = exp(splat(row.largest) - largest);
+      for (int i = 0; i < dim_; i += kLanes)
+        hn::Store(load(sums_[r].values + i) * shrink, kF, sums_[r].values + i);
+      row.total *= hn::GetLane(shrink);
+    }
+    row.total += sum_of(total);
+    row.largest = hn::GetLane(largest);
+  }
+
+  void add_values(int tile, int rows, int base, int first, int end) {
+    constexpr int kSteps = kPageTokens / kPrefetchDepth;
+    for (int page = base; page < end; page += kPageTokens) {
+      const int next = page + kPageTokens, from = std::max(page, first), depth = std::min(next, end) - from;
+      const T* upcoming = next < end ? values(next) : keys(next < task_.end_key ? next : page);
+      Prefetcher ahead = fetch(tile, upcoming, kSteps * ceil_div(dim_, kStrip));
+      for (int i = 0; i < dim_; i += kStrip, ahead.next += kSteps * ahead.stride)
+        run_tile<Tile>(rows, scores_[0].values + from - base, values(page) + (from - page) * dim_ + i, dim_,
+                       depth, Sums{sums_[tile].values + i, kStride, false}, ahead);
+    }
+  }
+
+  void finish_row(int r) {
+    const Row& row = rows_[r];
+    float* out = task_.partial ? task_.partial + r * (dim_ + 1) : task_.out + row.place;
+    const Floats factor =
+        splat(row.total == 0 ? 0 : 1 / row.total);  // a part of the keys may hold none of its
+    for (int i = 0; i < dim_; i += kLanes) store_first(dim_ - i, load(sums_[r].values + i) * factor, out + i);
+    if (task_.partial) out[dim_] = row.largest + std::log(row.total);
+  }
+
+  FloatInputs queries_[kMaxAttentionRows], sums_[kMaxAttentionRows], scores_[kTileRows];
+  Row rows_[kMaxAttentionRows];
+  const AttentionTask& task_;
+  const int dim_;
+};
+
+inline void attend(const AttentionTask& task) {
+  static_assert(kMaxHeadDim <= kChunk);
+  task.head.half ? Attender<Half>(task).run() : Attender<float>(task).run();
+}
+
+}  // namespace plancha::cpu::HWY_NAMESPACE

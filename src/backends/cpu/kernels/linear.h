@@ -1,0 +1,115 @@
+// One strip of a Linear: its chunks in order, each against every tile of rows, then the fused ending.
+namespace plancha::cpu::HWY_NAMESPACE {
+
+/// One chunk of weights, and the rows that it multiplies.
+struct ChunkProduct {
+  const Matrix& matrix;
+  const std::byte* weights;
+  const std::byte* inputs;
+  int depth, rows;
+  Sums sums;
+  const std::byte* upcoming;  // a chunk's worth of weights from here on is fetched meanwhile
+};
+
+/// Splits the rows evenly into tiles, and the fetching of `bytes` evenly over those.
+template <class Tile, class Input, class... Weights>
+HWY_INLINE void run_tiles(const ChunkProduct& product, int bytes, Weights... weights) {
+  const int tiles = ceil_div(product.rows, Tile::kMaxRows);
+  constexpr int kSteps = kChunk / kPrefetchDepth;
+  Prefetcher ahead{product.upcoming + product.matrix.chunk_bytes - bytes, ceil_div(bytes, tiles * kSteps)};
+  Sums sums = product.sums;
+  for (int tile = 0, row = 0; tile < tiles; ++tile) {
+    const int rows = tile + 2 < tiles ? Tile::kMaxRows : ceil_div(product.rows - row, tiles - tile);
+    const std::byte* inputs = product.inputs + row * input_bytes(product.matrix.arithmetic);
+    run_tile<Tile>(rows, as<Input>(inputs), weights..., product.depth, sums, ahead);
+    row += rows;
+    sums.data += rows * kStrip;
+    ahead.next += ahead.stride * kSteps;
+  }
+}
+
+inline void multiply_floats(const ChunkProduct& product) {
+  const Format format = product.matrix.format;
+  alignas(64) float widened[kChunk * kStrip];
+  if (info(format).quantised()) {
+    expand_to_floats(info(format), product.weights, product.depth, widened);
+  } else if (format != Format::kF32) {
+    widen(format, product.weights, product.depth * kStrip, widened);
+  }
+  const float* weights = format == Format::kF32 ? as<float>(product.weights) : widened;
+  run_tiles<FloatTile<float>, float>(product, product.matrix.chunk_bytes, weights, kStrip);
+}
+
+template <class Dot>
+void multiply_bytes_with(const FormatInfo& format, const ChunkProduct& product) {
+  // With one row, expanding takes about as long as multiplying, so it does its share of the fetching.
+  const int bytes = product.matrix.chunk_bytes;
+  const int stride = format.bits == 8 ? 0 : bytes / kChunkBlocks / (1 + product.rows);
+  PlainChunk plain;
+  expand(format, product.weights, product.depth / kBlockWeights, Dot::kSigned ? 128 : 0,
+         {product.upcoming, stride}, plain);
+  const int left = bytes - stride * kChunkBlocks;
+  if (format.group == 16) return run_tiles<Int8Tile<Dot, 16>, Int8Inputs>(product, left, &plain);
+  run_tiles<Int8Tile<Dot, 32>, Int8Inputs>(product, left, &plain);
+}
+
+template <bool kDotInstructions>
+void multiply_chunk(const ChunkProduct& product) {
+  const Matrix& matrix = product.matrix;
+  if (matrix.arithmetic == Arithmetic::kFloat) return multiply_floats(product);
+  if (matrix.arithmetic == Arithmetic::kInt16)
+    return run_tiles<Int16Tile<kDotInstructions>, Int16Inputs>(product, matrix.chunk_bytes, product.weights);
+  const FormatInfo& format = info(matrix.format);
+  const int bits = format.codebook ? 8 : format.bits;
+  if constexpr (ByteDot<kDotInstructions, 8>::kSigned) {
+    if (bits == 8) return multiply_bytes_with<ByteDot<kDotInstructions, 8>>(format, product);
+  }
+  if constexpr (HWY_ARCH_X86 && !kDotInstructions) {
+    if (bits <= 4) return multiply_bytes_with<ByteDot<false, 4>>(format, product);
+  }
+  multiply_bytes_with<ByteDot<kDotInstructions, 7>>(format, product);
+}
+
+/// sums: [rows, kStrip]
+template <bool kDotInstructions>
+void multiply_strip(const LinearTask& task, const Product& product, float* sums) {
+  const Matrix& matrix = *product.matrix;
+  const std::byte* weights = matrix.data + task.strip * matrix.strip_bytes;
+  const std::byte* inputs = product.inputs;
+  const int depth = round_up(matrix.inputs, kBlockWeights);
+  // A few rows finish a chunk in less time than the next takes to arrive.
+  const int lead = task.rows > kTileRows ? matrix.chunk_bytes : 4096;
+  for (int done = 0; done < depth; done += kChunk) {
+    multiply_chunk<kDotInstructions>({matrix, weights, inputs, std::min(kChunk, depth - done), task.rows,
+                                      Sums{sums, kStrip, done == 0}, weights + lead});
+    weights += matrix.chunk_bytes;
+    inputs += int64_t(task.batch_rows) * input_bytes(matrix.arithmetic);
+  }
+}
+
+template <bool kDotInstructions>
+void linear(const LinearTask& task) {
+  alignas(64) float sums[kMaxProductRows * kStrip], factors[kMaxProductRows * kStrip];
+  multiply_strip<kDotInstructions>(task, task.first, sums);
+  const bool gated = task.second.matrix != nullptr;
+  if (gated) multiply_strip<kDotInstructions>(task, task.second, factors);
+
+  const int first = task.strip * kStrip, outputs = std::min(kStrip, task.first.matrix->outputs - first);
+  for (int row = 0; row < task.rows; ++row) {
+    for (int lane = 0; lane < outputs; lane += kLanes) {
+      const int column = first + lane;
+      const int64_t place = int64_t(row) * task.out_width + column;
+      Floats x = load(sums + row * kStrip + lane);
+      if (task.first.bias) x += load(task.first.bias + column);
+      x = activate(task.activation, x);
+      if (gated) {
+        const Floats factor = load(factors + row * kStrip + lane);
+        x *= task.second.bias ? factor + load(task.second.bias + column) : factor;
+      }
+      if (task.residual) x += load(task.residual + place);
+      store_first(outputs - lane, x, task.out + place);
+    }
+  }
+}
+
+}  // namespace plancha::cpu::HWY_NAMESPACE

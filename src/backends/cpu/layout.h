@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "checkpoint/format.h"
+
+// How the operands of a matrix product lie in memory.
+namespace plancha::cpu {
+
+/// Products run over this many inputs at a time, so that the weights in use stay in the first-level cache.
+constexpr int kChunk = 256;
+constexpr int kChunkBlocks = kChunk / kBlockWeights;
+
+/// What a product multiplies: floats, or integers whose sums are then scaled.
+enum class Arithmetic { kFloat, kInt16, kInt8 };
+
+// Inputs lie as [chunk][row], each row one of these three, with zeros up to a whole block.
+
+struct alignas(64) FloatInputs {
+  float values[kChunk + 16];  // the spare line spreads rows over the cache's sets
+};
+
+/// Scaled to a length of 32767, as the weights are. By Cauchy-Schwarz no dot product leaves 32 bits, and
+/// the rounding is about that of float16, with the range of float32.
+struct alignas(64) Int16Inputs {
+  int16_t values[kChunk];
+  float scale;
+};
+
+struct alignas(64) Int8Inputs {
+  int8_t values[kChunk];
+  float scales[kChunkBlocks];
+  float block_sums[kChunkBlocks], half_sums[2 * kChunkBlocks];  // of `values`, for the weights' offsets
+};
+
+constexpr int input_bytes(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kFloat   ? sizeof(FloatInputs)
+         : arithmetic == Arithmetic::kInt16 ? sizeof(Int16Inputs)
+                                            : sizeof(Int8Inputs);
+}
+
+/// Where the parts of a quantised chunk start, in bytes. Each is a list of arrays with an element an output.
+/// Scales and offsets are f16, a block each, or a chunk each with a byte a group as sub-scale and
+/// sub-offset. Codes go a block at a time, in planes of 8, 4, 2 or 1 bits: a 32-bit word of a plane holds
+/// four neighbouring weights in its bytes, and the next fours in the bits above them.
+struct QuantisedParts {
+  int offsets, sub_scales, sub_offsets, codes, end;
+
+  QuantisedParts(const FormatInfo& format, int strip, int blocks) {
+    const int scale_bytes = 2 * strip * (format.two_level ? 1 : blocks);
+    const int sub_bytes = format.two_level ? strip * kChunk / format.group : 0;
+    offsets = scale_bytes;
+    sub_scales = offsets + (format.offset ? scale_bytes : 0);
+    sub_offsets = sub_scales + (shares_sub_byte(format) ? 0 : sub_bytes);
+    codes = sub_offsets + (format.offset ? sub_bytes : 0);
+    end = codes + blocks * strip * 4 * format.bits;
+  }
+
+  /// The sub-scale is the low nibble and the sub-offset the high one.
+  static bool shares_sub_byte(const FormatInfo& format) { return format.bits == 2; }
+};
+
+/// The bits of a code that go in its first plane; the rest go in a second.
+constexpr int low_plane_bits(int bits) { return bits >= 8 ? 8 : bits >= 4 ? 4 : 2; }
+
+/// A matrix in strips of outputs, two vectors wide, each strip a run of chunks. A lane is an output, so a
+/// product needs no sums across lanes and reads memory in order. Outputs and inputs are padded with zeros.
+/// A chunk of floats is [input][output], in the stored format; as 16-bit integers, a float scale an
+/// output and then [input / 2][output][2]; if quantised, see QuantisedParts.
+struct Matrix {
+  Format format = Format::kF32;
+  Arithmetic arithmetic = Arithmetic::kFloat;
+  int outputs = 0, inputs = 0;
+  int chunk_bytes = 0;  // the last of a strip may be shorter
+  int64_t strip_bytes = 0;
+  std::byte* data = nullptr;
+};
+
+}  // namespace plancha::cpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <limits>
+#include <memory>
+
+namespace plancha::cpu {
+
+/// Threads that share loops with their caller. They spin briefly between loops, then sleep. Work is claimed,
+/// never assigned, so a thread that is asleep or descheduled holds nobody up. For one caller at a time.
+class Pool {
+ public:
+  /// `threads` counts the caller.
+  explicit Pool(int threads);
+  ~Pool();
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+
+  int threads() const { return threads_; }
+  /// Starts the threads anew if the process has forked, which leaves them behind.
+  void revive();
+
+  /// Calls task(i) for each i below `count`. A thread claims up to `most` neighbours at once, and fewer as
+  /// they run out. A task must not throw.
+  template <class Task>
+  void run(int count, const Task& task, int most = std::numeric_limits<int>::max()) {
+    run({count, most, &task, [](const void* state, int i) { (*static_cast<const Task*>(state))(i); }});
+  }
+
+ private:
+  struct Loop {
+    int count, most;
+    const void* state;
+    void (*call)(const void* state, int index);
+  };
+  class Crew;
+
+  void run(const Loop& loop);
+
+  int threads_;
+  int process_;
+  std::unique_ptr<Crew> crew_;
+};
+
+}  // namespace plancha::cpu

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/pool.h"
+#include "backends/cpu/weights.h"
+#include "base/arithmetic.h"
+
+namespace plancha::cpu {
+
+/// Memory that grows to the most that was asked of it. Growing loses what it held.
+class Scratch {
+ public:
+  std::byte* reserve(int64_t bytes) {
+    if (bytes > memory_.size()) {
+      memory_ = {};
+      memory_ = HostMemory(round_up(bytes + bytes / 4, 2 << 20), "a step's values");
+    }
+    return memory_.data();
+  }
+
+ private:
+  HostMemory memory_;
+};
+
+/// The pages of keys and values. Each holds every head of every layer.
+class Cache {
+ public:
+  Cache(std::vector<CacheLayer> layers, Precision precision);
+
+  int64_t page_bytes() const { return offsets_.back(); }
+  void grow(int pages);
+  const CacheLayer& layer(int index) const { return layers_[index]; }
+  CachedHead head(int layer, int head) const;
+  std::byte* const* pages() const { return pages_.data(); }
+
+ private:
+  int64_t head_bytes(const CacheLayer& layer) const;
+
+  std::vector<CacheLayer> layers_;
+  bool half_;
+  std::vector<int64_t> offsets_ = {0};  // of each layer in a page, then of the end
+  std::vector<HostMemory> slabs_;
+  std::vector<std::byte*> pages_;
+};
+
+/// One batch on its way through a plan. Calling it with an op runs that op.
+struct Step {
+  const Kernels& kernels;
+  Pool& pool;
+  const Weights& weights;
+  const Cache& cache;
+  Scratch& scratch;  // for the op that is running
+  const Plan& plan;
+  const Batch& batch;
+  std::vector<float*> values;  // each with slack after it
+  std::vector<Choice> choices;
+
+  int rows(Value value) const {
+    return plan.values[value].rows == Rows::kTokens ? batch.rows() : int(batch.outputs.size());
+  }
+  int width(Value value) const { return plan.values[value].width; }
+  float* row(Value value, int index) const { return values[value] + int64_t(index) * width(value); }
+
+  /// Calls task(row) for each row of `value`, in runs that are worth handing to another thread.
+  template <class Task>
+  void for_rows(Value value, const Task& task) const {
+    const int count = rows(value), run = ceil_div(8192, width(value));
+    pool.run(ceil_div(count, run), [&](int i) {
+      for (int index = i * run; index < std::min(count, (i + 1) * run); ++index) task(index);
+    });
+  }
+
+  void operator()(const Embed& op) const;
+  void operator()(const Norm& op) const;
+  void operator()(const Linear& op) const;
+  void operator()(const RopeStore& op) const;
+  void operator()(const Attention& op) const;
+  void operator()(const Select& op) const;
+  void operator()(const Sample& op);
+};
+
+}  // namespace plancha::cpu

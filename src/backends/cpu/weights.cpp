@@ -1,0 +1,188 @@
+#include "backends/cpu/weights.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/arithmetic.h"
+#include "base/parallel.h"
+
+namespace plancha::cpu {
+namespace {
+
+/// Rows are packed and then evicted in runs of about this size.
+constexpr int64_t kRunBytes = 2 << 20;
+
+int chunk_bytes(const Matrix& matrix, int strip, int depth) {
+  const FormatInfo& format = info(matrix.format);
+  if (format.quantised()) return QuantisedParts(format, strip, depth / kBlockWeights).end;
+  return strip * (matrix.arithmetic == Arithmetic::kInt16 ? 4 + 2 * depth : depth * format.bits / 8);
+}
+
+Matrix lay_out(const Tensor& tensor, Precision precision, int strip) {
+  Matrix matrix{.format = tensor.format, .outputs = int(tensor.rows()), .inputs = int(tensor.columns())};
+  if (precision == Precision::kAuto)
+    matrix.arithmetic = info(tensor.format).quantised() ? Arithmetic::kInt8 : Arithmetic::kInt16;
+  const int depth = round_up(matrix.inputs, kBlockWeights);
+  matrix.chunk_bytes = chunk_bytes(matrix, strip, kChunk);
+  matrix.strip_bytes = int64_t(depth / kChunk) * matrix.chunk_bytes;
+  if (depth % kChunk) matrix.strip_bytes += chunk_bytes(matrix, strip, depth % kChunk);
+  return matrix;
+}
+
+/// One output's place in a chunk: an element of each array that has one for every output of the strip.
+struct Lane {
+  std::byte* chunk;
+  int lane, strip;
+
+  /// Fills `count` arrays, from byte `start` of the chunk on.
+  template <class T>
+  void put(int start, const void* elements, int count = 1) const {
+    std::byte* to = chunk + start + lane * sizeof(T);
+    const size_t stride = strip * sizeof(T);
+    for (int i = 0; i < count; ++i)
+      std::memcpy(to + i * stride, static_cast<const T*>(elements) + i, sizeof(T));
+  }
+};
+
+/// kBits of each code, from bit `shift` on, as kBits words.
+template <int kBits>
+void gather_plane(const Block& block, int shift, uint32_t* plane) {
+  uint32_t fours[kBlockWeights / 4];
+  std::memcpy(fours, block.codes.data(), sizeof fours);
+#pragma GCC unroll 8
+  for (int i = 0; i < kBlockWeights / 4; ++i)
+    plane[i * kBits / 8] |= (fours[i] >> shift & ((1U << kBits) - 1) * 0x01010101) << i * kBits % 8;
+}
+
+template <int kBits>
+void pack_codes(std::span<const Block> blocks, int start, const Lane& to) {
+  constexpr int kLow = low_plane_bits(kBits);
+  for (const Block& block : blocks) {
+    uint32_t planes[kBits] = {};
+    gather_plane<kLow>(block, 0, planes);
+    if constexpr (kBits > kLow) gather_plane<kBits - kLow>(block, kLow, planes + kLow);
+    to.put<uint32_t>(start, planes, kBits);
+    start += 4 * kBits * to.strip;
+  }
+}
+
+void pack_quantised(Format stored, const std::byte* from, int count, const Lane& to) {
+  const FormatInfo& format = info(stored);
+  std::array<Block, kChunkBlocks> unpacked;
+  const std::span<Block> blocks(unpacked.data(), count / kBlockWeights);
+  unpack(stored, from, blocks);
+  const QuantisedParts parts(format, to.strip, int(blocks.size()));
+  for (int b = 0; b < (format.two_level ? 1 : int(blocks.size())); ++b) {
+    to.put<uint16_t>(2 * b * to.strip, &blocks[b].scale);
+    if (format.offset) to.put<uint16_t>(parts.offsets + 2 * b * to.strip, &blocks[b].offset);
+  }
+  const int halves = format.group == 16 ? 2 : 1;
+  for (int b = 0; format.two_level && b < kChunkBlocks; ++b) {
+    Block& block = blocks[b];
+    // Such a byte is stored twice, at one place.
+    for (int half = 0; QuantisedParts::shares_sub_byte(format) && half < halves; ++half)
+      block.sub_offset[half] = block.sub_offset[half] << 4 | block.sub_scale[half];
+    to.put<int8_t>(parts.sub_scales + b * halves * to.strip, block.sub_scale.data(), halves);
+    if (format.offset)
+      to.put<uint8_t>(parts.sub_offsets + b * halves * to.strip, block.sub_offset.data(), halves);
+  }
+  constexpr std::array kByBits = {pack_codes<2>, pack_codes<3>, pack_codes<4>, pack_codes<5>, pack_codes<6>};
+  (format.bits == 8 ? pack_codes<8> : kByBits[format.bits - 2])(blocks, parts.codes, to);
+}
+
+void pack_floats(const Matrix& matrix, const std::byte* from, int count, const Lane& to,
+                 const Kernels& kernels) {
+  if (matrix.arithmetic == Arithmetic::kFloat)
+    return matrix.format == Format::kF32 ? to.put<float>(0, from, count) : to.put<uint16_t>(0, from, count);
+  float floats[kChunk];
+  Int16Inputs encoded;
+  kernels.widen(matrix.format, from, count, floats);
+  kernels.encode(Arithmetic::kInt16, floats, count, reinterpret_cast<std::byte*>(&encoded));
+  to.put<float>(0, &encoded.scale);
+  to.put<uint32_t>(4 * to.strip, encoded.values, ceil_div(count, 2));
+}
+
+void pack_rows(const Tensor& tensor, int first, int count, const Matrix& matrix, const Kernels& kernels) {
+  std::vector<std::byte> scratch;
+  const std::byte* rows = tensor.source->read(first, count, scratch);
+  const int64_t row_bytes = tensor.row_bytes(), stored_chunk = stored_bytes(tensor.format, kChunk);
+  const bool quantised = info(tensor.format).quantised();
+  for (int strip = 0; strip < count; strip += kernels.strip) {
+    for (int chunk = 0; chunk * kChunk < matrix.inputs; ++chunk) {
+      Lane to{matrix.data + (first + strip) / kernels.strip * matrix.strip_bytes +
+                  int64_t(chunk) * matrix.chunk_bytes,
+              0, kernels.strip};
+      const int depth = std::min(kChunk, matrix.inputs - chunk * kChunk);
+      for (; to.lane < std::min(kernels.strip, count - strip); ++to.lane) {
+        const std::byte* from = rows + (strip + to.lane) * row_bytes + chunk * stored_chunk;
+        quantised ? pack_quantised(tensor.format, from, depth, to)
+                  : pack_floats(matrix, from, depth, to, kernels);
+      }
+    }
+  }
+  tensor.source->evict(first, count);
+}
+
+/// The weights by their use. Matrices are in the order that a step reads them.
+struct Uses {
+  std::vector<Weight> matrices;
+  std::vector<std::optional<Weight>> floats, tables;
+
+  void operator()(const Embed& op) { tables.insert(tables.end(), {op.tokens, op.positions, op.token_types}); }
+  void operator()(const Norm& op) { floats.insert(floats.end(), {op.weight, op.bias}); }
+  void operator()(const RopeStore& op) { floats.insert(floats.end(), {op.query_norm, op.key_norm}); }
+  void operator()(const Attention& op) { floats.push_back(op.relative_bias); }
+  void operator()(const Select& /*op*/) {}
+  void operator()(const Sample& /*op*/) {}
+  void operator()(const Linear& op) {
+    for (const auto& [matrix, bias] : op.segments) {
+      if (std::ranges::count(matrices, matrix) == 0) matrices.push_back(matrix);
+      floats.push_back(bias);
+    }
+  }
+};
+
+}  // namespace
+
+Weights::Weights(const Program& program, Precision precision, const Kernels& kernels)
+    : matrices_(program.weights.size()), floats_(program.weights.size()), tables_(program.weights.size()) {
+  Uses uses;
+  for (const Plan& plan : program.plans)
+    for (const Op& op : plan.ops) std::visit(uses, op);
+  for (const std::optional<Weight> weight : uses.tables)
+    if (weight) tables_[*weight] = program.weights[*weight];
+  for (const std::optional<Weight> weight : uses.floats) {
+    if (!weight) continue;
+    floats_[*weight] = program.weights[*weight].to_floats();
+    floats_[*weight].resize(floats_[*weight].size() + kSlackFloats);
+  }
+
+  struct Run {
+    Weight weight;
+    int first, count;
+  };
+  std::vector<Run> runs;
+  std::vector<int64_t> offsets = {0};
+  for (const Weight weight : uses.matrices) {
+    const Matrix& matrix = matrices_[weight] = lay_out(program.weights[weight], precision, kernels.strip);
+    offsets.push_back(offsets.back() +
+                      round_up(ceil_div(matrix.outputs, kernels.strip) * matrix.strip_bytes, 64));
+    const int rows = int(ceil_div(kRunBytes, matrix.strip_bytes)) * kernels.strip;
+    for (int first = 0; first < matrix.outputs; first += rows)
+      runs.push_back({weight, first, std::min(rows, matrix.outputs - first)});
+  }
+  memory_ = HostMemory(offsets.back(), "the weights");
+  for (size_t i = 0; i < uses.matrices.size(); ++i)
+    matrices_[uses.matrices[i]].data = memory_.data() + offsets[i];
+  parallel_for(std::ssize(runs), [&](int64_t i) {
+    const auto [weight, first, count] = runs[i];
+    pack_rows(program.weights[weight], first, count, matrices_[weight], kernels);
+  });
+}
+
+void Weights::read_row(Weight table, int row, std::span<float> to) const {
+  std::vector<std::byte> scratch;
+  dequantise(tables_[table].format, tables_[table].source->read(row, 1, scratch), to);
+}
+
+}  // namespace plancha::cpu

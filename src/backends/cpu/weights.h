@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/kernels.h"
+#include "backends/device.h"
+#include "base/os.h"
+
+namespace plancha::cpu {
+
+/// A program's weights, each in the forms that its ops need.
+class Weights {
+ public:
+  Weights(const Program& program, Precision precision, const Kernels& kernels);
+
+  const Matrix& matrix(Weight weight) const { return matrices_[weight]; }
+  /// A norm's weight or a bias, with slack after it. Null for none.
+  const float* floats(std::optional<Weight> weight) const {
+    return weight ? floats_[*weight].data() : nullptr;
+  }
+  int64_t count(Weight weight) const { return std::ssize(floats_[weight]) - kSlackFloats; }
+  /// One row of an embedding table. Tables stay in their files: a step needs few of their rows.
+  void read_row(Weight table, int row, std::span<float> to) const;
+
+ private:
+  std::vector<Matrix> matrices_;
+  std::vector<std::vector<float>> floats_;
+  std::vector<Tensor> tables_;
+  HostMemory memory_;
+};
+
+}  // namespace plancha::cpu
