@@ -42,7 +42,7 @@ std::array<uint32_t, 8> code_words(const Block& block) {
     codes = (codes & 0xff0000ff) | (codes << 8 & 0xff0000) | (codes >> 8 & 0xff00);  // pairs become f16 pairs
     if (kBits == 8) words[i] = codes ^ 0x80808080;
     if (kBits < 4) words[i / 4] |= (codes & 0x03030303) << i % 4 * 2;
-    if (kBits >= 4 && kBits < 8) words[i / 2] |= (codes & 0x0f0f0f0f) << i % 2 * 4;
+    if (kBits >= 4 && kBits < 8) words[i % 4] |= (codes & 0x0f0f0f0f) << i / 4 * 4;
     if (kBits == 3) words[2] |= (codes >> 2 & 0x01010101) << i;
     if (kBits == 5) words[4] |= (codes >> 4 & 0x01010101) << i;
     if (kBits == 6) words[4 + i / 4] |= (codes >> 4 & 0x03030303) << i % 4 * 2;

@@ -10,6 +10,7 @@ namespace plancha::gpu {
 namespace {
 
 constexpr int64_t kAlignment = 256;
+constexpr int64_t kOverrun = 32 << 10;  // kernels may read 32 tiles past a matrix's end
 constexpr int kPairRows = 2 * kGroupRows;
 
 // Consecutive rows of one segment, and their place among the joined rows.
@@ -96,7 +97,7 @@ int64_t first_row_of(const Matrix& matrix) { return int64_t(matrix.first_column)
 
 Weights::Weights(const Program& program, Precision precision, int64_t largest_block,
                  const std::function<Address(int64_t)>& allocate)
-    : largest_block_(largest_block) {
+    : largest_block_(largest_block - kOverrun) {
   for (const Tensor& tensor : program.weights) {
     const bool narrowed = precision == Precision::kAuto && tensor.format == Format::kF32;
     shapes_.push_back({narrowed ? Format::kF16 : tensor.format, tensor.rows(), tensor.columns()});
@@ -107,8 +108,8 @@ Weights::Weights(const Program& program, Precision precision, int64_t largest_bl
   for (size_t first = 0, end = 0; first < claims_.size(); first = end) {
     int64_t bytes = 0;
     do bytes += round_up(claims_[end++].bytes, kAlignment);
-    while (end < claims_.size() && bytes + round_up(claims_[end].bytes, kAlignment) <= largest_block);
-    Address address = allocate(bytes);
+    while (end < claims_.size() && bytes + round_up(claims_[end].bytes, kAlignment) <= largest_block_);
+    Address address = allocate(bytes + kOverrun);
     for (size_t i = first; i < end; ++i) {
       claims_[i].place(address);
       address += round_up(claims_[i].bytes, kAlignment);

@@ -44,8 +44,8 @@ Api load() {
 }  // namespace
 
 Api& vk() {
-  static Api api = load();
-  return api;
+  static Api* api = new Api(load());  // never destroyed: a model in a static variable may close late
+  return *api;
 }
 
 void check(VkResult result, const char* action) {

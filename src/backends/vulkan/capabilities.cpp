@@ -152,6 +152,7 @@ void choose_tiers(const Report& report, const Settings& settings, Capabilities& 
   device.has_dot =
       report.has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) &&
       (report.dot.integerDotProduct4x8BitPackedSignedAccelerated || device.kind == DeviceKind::kSoftwareGpu);
+  device.has_mixed_dot = report.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated || device.kind == DeviceKind::kSoftwareGpu;
   device.has_matrices =
       !shapes.empty() && !device.quirks.slow_matrices && device.pins_subgroup && device.subgroup <= 64;
   device.emulates_fragments =

@@ -37,7 +37,7 @@ struct Capabilities {
   std::vector<Tier> tiers;
   std::vector<const char*> extensions;  // to enable
   bool pins_subgroup = false, has_budget = false, has_float16 = false, has_dot = false, has_matrices = false;
-  bool emulates_fragments = false;
+  bool has_mixed_dot = false, emulates_fragments = false;
 
   int cores = 0, subgroup = 0, threads = 0, shared_bytes = 0;
   std::array<int, 3> workgroups{};

@@ -40,6 +40,9 @@ constexpr Tile kFloatTiles[] = {
 };
 // clang-format on
 
+// A software driver takes seconds to compile a large tile, and gains nothing from it.
+bool is_software(const Capabilities& device) { return device.kind == DeviceKind::kSoftwareGpu; }
+
 int token_class(int tokens) { return int(std::bit_ceil(unsigned(tokens))); }
 
 std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem& problem) {
@@ -51,6 +54,7 @@ std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem&
   };
   std::vector<Shape> shapes = {{256, 4, 4},  {512, 2, 4},  {512, 1, 8},
                                {1024, 1, 4}, {1024, 1, 2}, {128, 8, 4}};
+  if (is_software(device)) shapes = {{128, 4, 1}, {256, 2, 2}};
   if (device.quirks.orderly) std::swap(shapes[0], shapes[tokens == 1 ? 3 : 2]);
   std::vector<Launch> found;
   for (const auto& [wanted_threads, per_core, depth] : shapes) {
@@ -100,7 +104,7 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
     if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
         launch.threads / 32 > launch.rows / 8 ||
         shared_bytes(device, problem.method, launch) + 512 > device.shared_bytes ||
-        (device.emulates_fragments && tile.rows * tile.tokens > 2048))
+        (is_software(device) && tile.rows * tile.tokens > 1024))
       continue;
     const int tile_count = ceil_div(problem.all_rows, tile.rows) * ceil_div(problem.tokens, tile.tokens);
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {

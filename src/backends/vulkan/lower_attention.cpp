@@ -93,6 +93,7 @@ void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
             lanes = fragments ? 4 : most_lanes(device_, dim);
   const int team_threads = fragments ? 32 : lanes, fewest_threads = std::max(device_.subgroup, 32);
   int threads = std::min(device_.threads, target_.settings.get("attention_threads", 256));
+  if (fragments && device_.emulates_fragments) threads = 32;
   int heads = std::min(
       {group, target_.settings.get("attention_heads", 8), fragments ? 8 : std::max(64 * lanes / dim, 1)});
   const auto fits = [&] {
@@ -145,7 +146,8 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
                 {"WINDOW", cache.window},
                 {"REACH", op.relative_bias ? target_.weights.width(*op.relative_bias) / 2 : 0},
                 {"STORES", queries.rope != nullptr},
-                {"PREPARED_FOR", order}});
+                {"FRESH", queries.rope != nullptr && target_.settings.get("fresh", 1)},
+{"PREPARED_FOR", order}});
   it.reads("source", source)
       .set("source_stride", stride(from))
       .writes("result", result)

@@ -98,7 +98,7 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
   const Norm* norm = values_[op.in].norm;
   const int source = plain(norm ? norm->in : op.in);
   Launch launch = target_.choose(problem);
-  const int groups = launch.rows / gpu::kGroupRows;
+  const int groups = std::min(launch.rows / gpu::kGroupRows, problem.matrix.groups);
 
   // Tokens share a workgroup as far as their inputs fit in its shared memory.
   bool int8 = info(layout.format).quantised() && target_.precision == Precision::kAuto &&
@@ -106,7 +106,7 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
   const auto tiles_that_fit = [&] {
     const int subgroups = launch.threads / device_.subgroup;
     const int room = (device_.shared_bytes - 4 * subgroups - 128) / launch.tokens -
-                     (launch.threads / 32 + groups) * 32 - 4 * subgroups - 32;
+                     (launch.threads / 16 + groups + 1) * 32 - 4 * subgroups - 32;
     return std::min(room / (int8 ? 192 : 16 * layout.item_weights), layout.tiles());
   };
   while (launch.tokens > 1 && tiles_that_fit() < layout.tiles()) launch.tokens = ceil_div(launch.tokens, 2);
@@ -117,6 +117,7 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
                 {"GROUPS", groups},
                 {"IN_FLIGHT", launch.depth},
                 {"STAGED_TILES", tiles_that_fit()}});
+  it.constants({{"RELOAD", target_.settings.get("reload", 1)}, {"MIXED_DOT", device_.has_mixed_dot}, {"FRESH", target_.settings.get("fresh", 1)}});
   bind_norm(it, norm);
   it.reads("source", source);
   it.workgroups = {ceil_div(problem.matrix.groups, groups), ceil_div(problem.tokens, launch.tokens), 1};

@@ -64,8 +64,8 @@ void walk_keys() {
     UNROLLED(n, BLOCKS * 2) products[n] = Fragment(0.0);
     UNROLLED(p, PIECES) {
       const uvec4 upper = queries[0][p], lower = queries[1][p];
-      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.xy, lower.xy).xzyw, keys[n / 2][p * 2 + n % 2].xy, products[n]);
-      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.zw, lower.zw).xzyw, keys[n / 2][p * 2 + n % 2].zw, products[n]);
+      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.xy, lower.xy), keys[n / 2][p * 2 + n % 2].xy, products[n]);
+      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.zw, lower.zw), keys[n / 2][p * 2 + n % 2].zw, products[n]);
     }
     const uint next = first + KEY_TEAMS * STEP_KEYS;
     const uvec2 page = next_page;
@@ -96,7 +96,7 @@ void walk_keys() {
 
     UNROLLED(b, BLOCKS) {
       uvec4 weights;
-      UNROLLED(i, 4) weights[i] = packHalf2x16(vec2(scores[i % 2][b * 4 + i / 2 * 2], scores[i % 2][b * 4 + i / 2 * 2 + 1]));
+      UNROLLED(i, 4) weights[i] = packHalf2x16(vec2(scores[i / 2][b * 4 + i % 2 * 2], scores[i / 2][b * 4 + i % 2 * 2 + 1]));
       UNROLLED(n, PIECES * 4)
         running[n] = multiply_add(weights, n % 2 == 0 ? values[b][n / 2].xy : values[b][n / 2].zw, running[n]);
     }

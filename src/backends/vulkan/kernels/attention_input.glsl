@@ -6,10 +6,11 @@ uint source_head(uint i) { return i < TILE_HEADS ? first_head + i : HEADS + (i -
 
 void rotate_and_store() {
   const Row row = rows.at[tile.first_row];
-  const bool writes_cache = gl_WorkGroupID.z == 0 && first_head % (HEADS / KV_HEADS) == 0 && control.faults == 0;
+  const bool writes_cache = gl_WorkGroupID.z == 0 && first_head % (HEADS / KV_HEADS) == 0;
   vec4 factors[LANE_PAIRS];
   load_factors(tile.first_row, source_head(min(THREAD / SUBGROUP, TILE_HEADS + 1)), factors);
   await_inputs();
+  const bool stores = writes_cache && !is_void();
   for (uint i = THREAD / SUBGROUP; i < TILE_HEADS + 2; i += SUBGROUPS) {
     if (i >= SUBGROUPS) load_factors(tile.first_row, source_head(i), factors);
     vec2 x[LANE_PAIRS];
@@ -18,7 +19,7 @@ void rotate_and_store() {
       if (has_element(j, side)) rotated[i][element_of(j, side) / 4][element_of(j, side) % 4] = x[j][side];
     }
     for (uint d = HEAD_DIM + THREAD % SUBGROUP; d < DIM; d += SUBGROUP) rotated[i][d / 4][d % 4] = 0;
-    if (i >= TILE_HEADS && writes_cache) store_head(row, source_head(i), x);
+    if (i >= TILE_HEADS && stores) store_head(row, source_head(i), x);
   }
   barrier();
 }

@@ -52,8 +52,11 @@ void load_factors(uint row, uint head, out vec4 factors[LANE_PAIRS]) {
 
 void load_head(uint row, uint head, vec4 factors[LANE_PAIRS], out vec2 x[LANE_PAIRS]) {
   float squares = 0;
-  UNROLLED(i, LANE_PAIRS) UNROLLED(side, 2)
-    x[i][side] = has_element(i, side) ? source.at[row * source_stride + head * HEAD_DIM + element_of(i, side)] : 0;
+  UNROLLED(i, LANE_PAIRS) UNROLLED(side, 2) {
+    const uint index = row * source_stride + head * HEAD_DIM + element_of(i, side);
+    x[i][side] = FRESH ? FreshFloats(source).at[index] : source.at[index];
+  }
+  UNROLLED(i, LANE_PAIRS) UNROLLED(side, 2) if (!has_element(i, side)) x[i][side] = 0;
   UNROLLED(i, LANE_PAIRS) squares += dot(x[i], x[i]);
   const bool normed = (QUERY_NORM && head < HEADS) || (KEY_NORM && head - HEADS < KV_HEADS);
   const float scale = normed ? inversesqrt(subgroupAdd(squares) / HEAD_DIM + epsilon) : 1;

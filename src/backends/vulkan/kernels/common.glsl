@@ -23,6 +23,7 @@ layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint THREADS = 64;
 layout(constant_id = 1) const uint SUBGROUP = 32;
 layout(constant_id = 2) const bool OVERLAP = false;  // no barrier precedes or follows this dispatch
+layout(constant_id = 6) const bool FRESH = false;    // it reads its inputs as Fresh, so its wait needs no fence
 const uint SUBGROUPS = THREADS / SUBGROUP;
 
 #define THREAD gl_LocalInvocationIndex
@@ -42,8 +43,10 @@ layout(buffer_reference, buffer_reference_align = 16) queuefamilycoherent buffer
 // The same, where reads repeat and should stay in the nearest cache.
 layout(buffer_reference, buffer_reference_align = 4) nonprivate buffer CachedFloats { float at[]; };
 layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer CachedWords4 { uvec4 at[]; };
+// The same, read past that cache.
+layout(buffer_reference, buffer_reference_align = 4) queuefamilycoherent volatile buffer FreshFloats { float at[]; };
+layout(buffer_reference, buffer_reference_align = 16) queuefamilycoherent volatile buffer FreshFloats4 { vec4 at[]; };
 // Memory that is fixed for the step.
-layout(buffer_reference, buffer_reference_align = 2) readonly buffer FixedShorts { uint16_t at[]; };
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer FixedFloats { float at[]; };
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer FixedWords { uint at[]; };
 layout(buffer_reference, buffer_reference_align = 8) readonly buffer FixedWords2 { uvec2 at[]; };

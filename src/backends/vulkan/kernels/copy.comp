@@ -16,7 +16,7 @@ layout(constant_id = 30) const bool PAGES = false;
 void main() {
   await_inputs();
   const uvec4 pair = PAGES ? page_pairs.at[gl_WorkGroupID.y] : uvec4(uvec2(source), uvec2(result));
-  const uint end = PAGES && control.faults != 0 ? 0 : vectors;  // a void step leaves the cache as it is
+  const uint end = PAGES && is_void() ? 0 : vectors;  // a void step leaves the cache as it is
   for (uint i = gl_GlobalInvocationID.x; i < end; i += gl_NumWorkGroups.x * THREADS)
     Words4(pair.zw).at[i] = Words4(pair.xy).at[i];
   publish_outputs();

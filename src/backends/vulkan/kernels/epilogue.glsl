@@ -27,8 +27,9 @@ uint column_of(uint row) { return GATED ? row / 16 * 8 + row % 8 : row; }
 // What is added to the sums of `row` and its gated partner, and to the output. Loaded apart from its use,
 // so that the loads can start early.
 vec3 load_addends(uint token, uint row) {
+  const uint index = token * stride + column_of(row);
   return vec3(BIAS ? bias.at[row] : 0, BIAS && GATED ? bias.at[row + 8] : 0,
-              RESIDUAL ? residual.at[token * stride + column_of(row)] : 0);
+              !RESIDUAL ? 0 : FRESH ? FreshFloats(residual).at[index] : residual.at[index]);
 }
 
 // Returns the output, for the caller to check against f16's range if PREPARED_FOR.
@@ -36,7 +37,7 @@ float store_output(uint token, uint row, vec2 sums, vec3 addends) {
   const uint column = column_of(row);
   float value = activate(BIAS ? sums.x + addends.x : sums.x);
   if (GATED) value *= BIAS ? sums.y + addends.y : sums.y;
-  if (MULTIPLY) value *= result.at[token * stride + column];
+  if (MULTIPLY) value *= FreshFloats(result).at[token * stride + column];
   if (RESIDUAL) value += addends.z;
   if (PREPARED_FOR == 0)
     result.at[token * stride + column] = value;

@@ -1,8 +1,12 @@
-// OpSDot on packed bytes. Debian 12's compiler has no built-in for it.
+// OpSDot and OpSUDot on packed bytes. Debian 12's compiler has no built-ins for them.
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
 int packed_dot(uint a, uint b, spirv_literal int format);
 
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4452)
+int packed_mixed_dot(uint a, uint b, spirv_literal int format);
+
 int dot_bytes(uint a, uint b) { return packed_dot(a, b, 0); }
+int dot_unsigned_bytes(uint unsigned_bytes, uint b) { return packed_mixed_dot(b, unsigned_bytes, 0); }
 
 // Four neighbouring threads quantise 16 numbers. Returns this thread's four, in the order of item_bytes();
 // `scale_and_sum` is the step and the sum of all 16 as rounded.

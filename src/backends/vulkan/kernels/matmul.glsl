@@ -30,9 +30,17 @@ uint first_chunk() { return SPLIT ? gl_WorkGroupID.z * CHUNKS / gl_NumWorkGroups
 uint end_chunk() { return SPLIT ? (gl_WorkGroupID.z + 1) * CHUNKS / gl_NumWorkGroups.z : CHUNKS; }
 
 // Past the ends of the matrix this repeats an item, which meets zeros or makes sums that nobody stores.
-Item load_chunk_item(uint local_group, uint chunk, uint i) {
+uint tile_of(uint local_group, uint chunk, uint i) {
   const uint group = min(gl_WorkGroupID.y * (TILE_ROWS / 8) + local_group, groups - 1);
-  return load_item(group * TILES + min(min(chunk, end_chunk() - 1) * CHUNK_ITEMS + i, TILES - 1), THREAD % 32);
+  return group * TILES + min(min(chunk, end_chunk() - 1) * CHUNK_ITEMS + i, TILES - 1);
+}
+
+Item load_chunk_item(uint local_group, uint chunk, uint i) {
+  return load_item(cursor_at(tile_of(local_group, chunk, i), THREAD % 32), 0);
+}
+
+Item settle_chunk_item(Item item, uint local_group, uint chunk) {
+  return settle(item, tile_of(local_group, chunk, 0), THREAD % 32);
 }
 
 // Where the tile's `eight`-th eight tokens start in a slab, counted in pieces.

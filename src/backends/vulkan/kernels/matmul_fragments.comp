@@ -54,15 +54,15 @@ void main() {
       const uint side = STAGE_SLABS == 4 ? (chunk - first) % 2 : slab / STAGE_SLABS % 2;
       if (slab % STAGE_SLABS == 0) fetch(min(chunk * 4 + slab + STAGE_SLABS, end * 4 - STAGE_SLABS));
       UNROLLED(g, slab < CHUNK_ITEMS ? GROUPS : 0) {
-        current[g] = pending[slab % CHUNK_ITEMS][g];
+        current[g] = settle_chunk_item(pending[slab % CHUNK_ITEMS][g], first_group() + g, chunk);
         pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group() + g, chunk + 1, slab);
       }
       uvec4 w[GROUPS];
       UNROLLED(g, GROUPS) w[g] = item_halves(current[g], slab);
       UNROLLED(e, EIGHTS) {
         const uvec4 x = staged[side][((first_eight() + e) * STAGE_SLABS + slab % STAGE_SLABS) * 32 + THREAD % 32];
-        UNROLLED(r, GROUPS / 2) products[e][r] = multiply_add(uvec4(w[2 * r].xy, w[2 * r + 1].xy).xzyw, x.xy, products[e][r]);
-        UNROLLED(r, GROUPS / 2) products[e][r] = multiply_add(uvec4(w[2 * r].zw, w[2 * r + 1].zw).xzyw, x.zw, products[e][r]);
+        UNROLLED(r, GROUPS / 2) products[e][r] = multiply_add(uvec4(w[2 * r].xy, w[2 * r + 1].xy), x.xy, products[e][r]);
+        UNROLLED(r, GROUPS / 2) products[e][r] = multiply_add(uvec4(w[2 * r].zw, w[2 * r + 1].zw), x.zw, products[e][r]);
       }
       if (slab % STAGE_SLABS == STAGE_SLABS - 1) stage_fetched(side ^ 1);
     }

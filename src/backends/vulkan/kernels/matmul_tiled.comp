@@ -35,7 +35,8 @@ void main() {
     UNROLLED(slab, 4) {
       barrier();
       UNROLLED(g, TEAM_GROUPS) {
-        stage_weights((first_group + g) * 8 + THREAD % 32 / 4, pending[slab % CHUNK_ITEMS][g], QUANTISED ? slab : 0);
+        const Item item = settle_chunk_item(pending[slab % CHUNK_ITEMS][g], first_group + g, chunk);
+        stage_weights((first_group + g) * 8 + THREAD % 32 / 4, item, QUANTISED ? slab : 0);
         if (!QUANTISED || slab == 3)
           pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group + g, chunk + 1, slab % CHUNK_ITEMS);
       }

@@ -27,24 +27,30 @@ layout(constant_id = 33) const uint STAGED_TILES = 1;  // of the input; the rest
 layout(constant_id = 34) const bool NORM = false;
 layout(constant_id = 35) const bool CENTRED = false;
 layout(constant_id = 36) const bool NORM_BIAS = false;
+layout(constant_id = 38) const bool MIXED_DOT = false;  // unsigned by signed bytes is fast
+layout(constant_id = 37) const uint RELOAD = 1;  // items used before their registers are loaded again
 
 const uint TEAMS = THREADS / 32;
 const uint RUN = CEIL_DIV(GROUPS * TILES, TEAMS);
+// A row can end only after this many items of a round.
+const uint ROW_ALIGNMENT = (RUN | TILES | IN_FLIGHT) % 4 == 0 ? 4 : (RUN | TILES | IN_FLIGHT) % 2 == 0 ? 2 : 1;
 const uint ITEM_VECTORS = ITEM_WEIGHTS / 4;
 const uint VECTORS = CEIL_DIV(WIDTH, 4), PADDED_VECTORS = TILES * ITEM_WEIGHTS;
 const uint LOADS = LESSER(CEIL_DIV(PADDED_VECTORS, THREADS), 4);
 const bool LATE_SCALE = NORM && !CENTRED && !NORM_BIAS;  // 1 / RMS goes on the sums: one pass over the input
 
 // A team's sums for a group are at team + group: both only rise along the run, so no two meet.
-shared float partial_sums[TOKENS][TEAMS + GROUPS][8];
+shared float partial_sums[TOKENS][TEAMS + TEAMS * RUN / TILES + 1][8];
 shared float squares[TOKENS][SUBGROUPS];
 vec2 mean_and_scale[TOKENS];
 
 uint token_of(uint slot) { return min(gl_WorkGroupID.y * TOKENS + slot, tokens - 1); }
 
 vec4 load_input(uint slot, uint vector) {
-  if (PADDED_VECTORS * 4 == WIDTH) return source.at[token_of(slot) * VECTORS + vector];
-  return within(source.at[token_of(slot) * VECTORS + min(vector, VECTORS - 1)], vector, WIDTH);
+  const bool is_whole = PADDED_VECTORS * 4 == WIDTH;
+  const uint index = token_of(slot) * VECTORS + (is_whole ? vector : min(vector, VECTORS - 1));
+  const vec4 x = FRESH ? FreshFloats4(source).at[index] : source.at[index];
+  return is_whole ? x : within(x, vector, WIDTH);
 }
 
 vec4 load_gain(uint vector) { return NORM ? norm_weight.at[min(vector, VECTORS - 1)] : vec4(1); }
@@ -108,7 +114,7 @@ void stage_input(uint slot, vec4 first_gains[LOADS]) {
     }
   }
   if (LATE_SCALE) {
-    sum = subgroupAdd(sum);
+    sum = team_sum(sum, SUBGROUP);
     if (THREAD % SUBGROUP == 0) squares[slot][THREAD / SUBGROUP] = sum;
   }
 }
@@ -118,7 +124,7 @@ float late_scale(uint wanted_slot) {
   UNROLLED(slot, LATE_SCALE ? TOKENS : 0) {
     float sum = 0;
     for (uint i = THREAD % SUBGROUP; i < SUBGROUPS; i += SUBGROUP) sum += squares[slot][i];
-    sum = subgroupAdd(sum);
+    sum = team_sum(sum, SUBGROUP);
     if (slot == wanted_slot) scale = inversesqrt(sum / WIDTH + epsilon);
   }
   return scale;
@@ -141,50 +147,66 @@ float row_sum(uint slot, uint row) {
   return sum;
 }
 
+// Tile `first + ahead` of the team's run, where `at` is the cursor of `first`.
+Item load_tile(Cursor at, uint first, const uint ahead) {
+  if ((RUN | IN_FLIGHT) % 2 == 0) at.odd = 0;
+  return ROW_ITEMS % 4 == 0 ? load_item(at, ahead) : load_item(cursor_at(first + ahead, THREAD % 32), 0);
+}
+
+Item pending[IN_FLIGHT];
+float sums[TOKENS];
+uint column, place;
+
+// Uses `count` pending items, from tile `first` on, and loads `reloads` more behind them.
+void stream(uint first, const uint count, const uint reloads) {
+  const Cursor at = cursor_at(first + IN_FLIGHT, THREAD % 32);
+  UNROLLED(i, count) {
+    accumulate(settle(pending[i], first + i, THREAD % 32), column, sums);
+    UNROLLED(j, i % RELOAD == RELOAD - 1 || i == count - 1 ? i % RELOAD + 1 : 0) {
+      const uint used = i - i % RELOAD + j;
+      if (used < reloads) pending[used] = load_tile(at, first + IN_FLIGHT, used);
+    }
+    ++column;
+    if ((i + 1) % ROW_ALIGNMENT == 0 && column == TILES) flush(place++, sums), column = 0;
+  }
+}
+
 void main() {
-  const uint first_group = gl_WorkGroupID.x * GROUPS, tiles = min(GROUPS, groups - first_group) * TILES;
-  const uint begin = min(THREAD / 32 * RUN, tiles), count = min(RUN, tiles - begin);
-  const uint first_tile = first_group * TILES + begin;
+  // The last workgroup reaches back over the one before, so that every run is whole. What the last teams
+  // read past their workgroup's tiles goes to sums that nobody reads.
+  const uint first_group = min(gl_WorkGroupID.x * GROUPS, groups - GROUPS), begin = THREAD / 32 * RUN;
+  uint first = first_group * TILES + begin;
 
   // Weights do not depend on the op before, so their loads start before the wait.
-  Item pending[IN_FLIGHT];
   vec4 gains[LOADS];
   UNROLLED(i, LOADS) gains[i] = load_gain(i * THREADS + THREAD);
-  UNROLLED(i, IN_FLIGHT) if (i < count) pending[i] = load_item(first_tile + i, THREAD % 32);
+  UNROLLED(i, LESSER(IN_FLIGHT, RUN)) pending[i] = load_tile(cursor_at(first, THREAD % 32), first, i);
   load_codebook();
-  await_inputs();
 
   // The host keeps a workgroup's outputs within one a thread.
   const uint outputs = GATED ? GROUPS * 4 : GROUPS * 8, slot = THREAD / outputs, local_column = THREAD % outputs;
   const uint local_row = GATED ? local_column / 8 * 16 + local_column % 8 : local_column;
   const uint row = first_group * 8 + local_row, token = gl_WorkGroupID.y * TOKENS + slot;
-  const bool has_output = slot < TOKENS && token < tokens && column_of(row) < columns;
-  const vec3 addends = has_output ? load_addends(token, row) : vec3(0);
-  UNROLLED(i, TOKENS) stage_input(i, gains);
-  barrier();
-  const float scale = late_scale(slot);
+  const bool has_output = slot < TOKENS && token < tokens && row >= gl_WorkGroupID.x * GROUPS * 8 && column_of(row) < columns;
 
-  float sums[TOKENS];
-  UNROLLED(i, TOKENS) sums[i] = 0;
-  uint column = begin % TILES, place = THREAD / 32 + begin / TILES;
-  [[dont_unroll]] for (uint done = 0; done < count; done += IN_FLIGHT) {
-    UNROLLED(i, IN_FLIGHT) {
-      if (done + i < count) {
-        accumulate(pending[i], column, sums);
-        if (++column == TILES) flush(place++, sums), column = 0;
-      }
-    }
-    if (RUN <= IN_FLIGHT) break;
-    UNROLLED(i, IN_FLIGHT) {
-      if (done + IN_FLIGHT + i < count) pending[i] = load_item(first_tile + done + IN_FLIGHT + i, THREAD % 32);
-    }
-  }
-  if (count != 0 && column != 0) flush(place, sums);
+  await_inputs();
+  const vec3 addends = has_output ? load_addends(token, row) : vec3(0);
+  UNROLLED(i, TOKENS) stage_input(i, gains), sums[i] = 0;
+  barrier();
+
+  column = begin % TILES, place = THREAD / 32 + begin / TILES;
+  const uint rounds = RUN / IN_FLIGHT, rest = RUN % IN_FLIGHT;
+  [[dont_unroll]] for (uint round = 1; round < rounds; ++round, first += IN_FLIGHT) stream(first, IN_FLIGHT, IN_FLIGHT);
+  if (rounds != 0) stream(first, IN_FLIGHT, rest), first += IN_FLIGHT;
+  stream(first, rest, 0);
+  if (column != 0) flush(place, sums);
   if (TOUCH_EARLY) touch_upcoming();
+  const float scale = THREAD / SUBGROUP * SUBGROUP < outputs * TOKENS ? late_scale(slot) : 0;
   barrier();
 
   if (has_output)
     store_output(token, row, scale * vec2(row_sum(slot, local_row), GATED ? row_sum(slot, local_row + 8) : 0), addends);
   publish_outputs();
   if (!TOUCH_EARLY) touch_upcoming();
+  keep_touches();
 }

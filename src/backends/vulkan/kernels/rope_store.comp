@@ -22,7 +22,7 @@ void main() {
   const uint count = HEADS + 2 * KV_HEADS - FIRST_HEAD;
   const uint first = ((gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x) * SUBGROUPS + THREAD / SUBGROUP) * BATCH;
   await_inputs();
-  const bool is_void = control.faults != 0;
+  const bool stores = !is_void();
   vec2 x[BATCH][LANE_PAIRS];
   UNROLLED(b, BATCH) {
     const uint row = min((first + b) / count, tokens - 1), head = FIRST_HEAD + (first + b) % count;
@@ -32,7 +32,7 @@ void main() {
   }
   UNROLLED(b, BATCH) {
     const uint row = (first + b) / count, head = FIRST_HEAD + (first + b) % count;
-    if (row < tokens && head >= HEADS && !is_void) store_head(rows.at[row], head, x[b]);
+    if (row < tokens && head >= HEADS && stores) store_head(rows.at[row], head, x[b]);
     UNROLLED(i, FIRST_HEAD < HEADS ? LANE_PAIRS : 0) UNROLLED(side, 2) {
       if (row < tokens && head < HEADS && has_element(i, side))
         result.at[row * stride + head * HEAD_DIM + element_of(i, side)] = x[b][i][side];

@@ -6,6 +6,8 @@ void report_fault(uint fault) {
   control.report.at[1] = control.serial;
 }
 
+bool is_void() { return atomicLoad(control.faults, gl_ScopeQueueFamily, 0, 0) != 0; }
+
 // A barrier that also orders the workgroup's accesses to buffers.
 void buffer_barrier() {
   controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer | gl_StorageSemanticsShared,
@@ -18,15 +20,15 @@ void await_inputs() {
   if (!OVERLAP) return;
   if (THREAD == 0 && awaited != 0) {
     uint spins = 0;
-    while (atomicLoad(control.counters[(stage - 1) * COUNTER_STRIDE], gl_ScopeQueueFamily,
-                      gl_StorageSemanticsBuffer, gl_SemanticsAcquire | gl_SemanticsMakeVisible) != awaited) {
-      if (++spins > max_spins || (spins % 256 == 0 && control.faults != 0)) {
+    while (atomicLoad(control.counters[(stage - 1) * COUNTER_STRIDE], gl_ScopeQueueFamily, 0, 0) != awaited) {
+      if (++spins > max_spins || (spins % 256 == 0 && is_void())) {
         report_fault(FAULT_WAIT);
         break;
       }
     }
+    if (!FRESH) memoryBarrier(gl_ScopeQueueFamily, gl_StorageSemanticsBuffer, gl_SemanticsAcquire | gl_SemanticsMakeVisible);
   }
-  buffer_barrier();
+  if (FRESH) barrier(); else buffer_barrier();
 }
 
 // Every workgroup ends with this.
@@ -46,7 +48,7 @@ bool arrives_last(uint ticket, uint count) {
   buffer_barrier();
   if (THREAD == 0)
     arrivals = atomicAdd(control.counters[tickets + ticket], 1, gl_ScopeQueueFamily, gl_StorageSemanticsBuffer,
-                         gl_SemanticsAcquireRelease);
+                         gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
   buffer_barrier();
   return arrivals == count - 1;
 }

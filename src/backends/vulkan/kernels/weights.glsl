@@ -16,6 +16,7 @@ const uint TILES = CEIL_DIV(ROW_ITEMS, 4);  // across a group of eight rows
 const uint LOW_BYTES = BITS < 4 ? 8 : 16;
 const uint HIGH_BYTES = ITEM_WEIGHTS * BITS / 8 - LOW_BYTES;
 const uint SCALE_BYTES = !QUANTISED ? 0 : TWO_LEVEL ? (OFFSET || SPLIT_SCALE ? 2 : 1) : OFFSET ? 4 : 2;
+const uint SUPER_BYTES = !TWO_LEVEL ? 0 : OFFSET ? 4 : 2;
 
 struct Item {
   uvec4 low, high;
@@ -30,33 +31,51 @@ void load_codebook() {
   if (CODEBOOK && THREAD < 16) codebook[THREAD] = int(levels[THREAD / 4] >> THREAD % 4 * 8 & 255);
 }
 
+// A lane's place in each plane.
+struct Cursor {
+  uvec2 low, high, scales, supers;
+  uint odd;  // the tile's number, modulo 2
+};
+
 // Lane 4 * row + i of a tile has item i of that row. Lanes past the end of a row get some other item.
-Item load_item(uint tile, uint lane) {
-  uint index = tile * 32 + lane;
-  if (ROW_ITEMS % 4 != 0) {
-    const uint column = tile % TILES, across = column == TILES - 1 ? ROW_ITEMS % 4 : 4;
-    index = tile / TILES * 8 * ROW_ITEMS + column * 32 + lane / 4 * across + min(lane % 4, across - 1);
-  }
-  const uvec2 high = advance(matrix, items * LOW_BYTES), scales = advance(high, items * HIGH_BYTES);
-  const uvec2 supers = advance(scales, items * SCALE_BYTES);
+uint item_index(uint tile, uint lane) {
+  if (ROW_ITEMS % 4 == 0) return tile * 32 + lane;
+  const uint column = tile % TILES, across = column == TILES - 1 ? ROW_ITEMS % 4 : 4;
+  return tile / TILES * 8 * ROW_ITEMS + column * 32 + lane / 4 * across + min(lane % 4, across - 1);
+}
+
+Cursor cursor_at(uint tile, uint lane) {
+  const uint index = item_index(tile, lane), high = items * LOW_BYTES, scales = high + items * HIGH_BYTES;
+  const uint super = scales + items * SCALE_BYTES + (tile / 2 * 8 + lane / 4) * SUPER_BYTES;
+  return Cursor(advance(matrix, index * LOW_BYTES), advance(matrix, high + index * HIGH_BYTES),
+                advance(matrix, scales + index * SCALE_BYTES & ~3u), advance(matrix, super & ~3u), tile % 2);
+}
+
+// The item `ahead` tiles on, which are all whole. Scales come as the word that holds them: working on a load's
+// result here would wait for it.
+Item load_item(Cursor at, const uint ahead) {
   Item item = Item(uvec4(0), uvec4(0), 0, 0);
-  if (LOW_BYTES == 8) item.low.xy = FixedWords2(matrix).at[index];
-  if (LOW_BYTES == 16) item.low = FixedWords4(matrix).at[index];
-  if (HIGH_BYTES == 4) item.high.x = FixedWords(high).at[index];
-  if (HIGH_BYTES == 8) item.high.xy = FixedWords2(high).at[index];
-  if (HIGH_BYTES == 16) item.high = FixedWords4(high).at[index];
-  if (SCALE_BYTES == 1) item.scales = uint(FixedShorts(scales).at[index / 2]) >> lane % 2 * 8;
-  if (SCALE_BYTES == 2) item.scales = uint(FixedShorts(scales).at[index]);
-  if (SCALE_BYTES == 4) item.scales = FixedWords(scales).at[index];
-  if (TWO_LEVEL && OFFSET) item.super = FixedWords(supers).at[tile / 2 * 8 + lane / 4];
-  if (TWO_LEVEL && !OFFSET) item.super = uint(FixedShorts(supers).at[tile / 2 * 8 + lane / 4]);
+  if (LOW_BYTES == 8) item.low.xy = FixedWords2(at.low).at[ahead * 32];
+  if (LOW_BYTES == 16) item.low = FixedWords4(at.low).at[ahead * 32];
+  if (HIGH_BYTES == 4) item.high.x = FixedWords(at.high).at[ahead * 32];
+  if (HIGH_BYTES == 8) item.high.xy = FixedWords2(at.high).at[ahead * 32];
+  if (HIGH_BYTES == 16) item.high = FixedWords4(at.high).at[ahead * 32];
+  if (QUANTISED) item.scales = FixedWords(at.scales).at[ahead * 8 * SCALE_BYTES];
+  if (TWO_LEVEL) item.super = FixedWords(at.supers).at[(ahead / 2 + ahead % 2 * at.odd) * 2 * SUPER_BYTES];
+  return item;
+}
+
+// Moves an item's scales to the low bits of their words, before it is decoded.
+Item settle(Item item, uint tile, uint lane) {
+  if (SCALE_BYTES < 4) item.scales >>= item_index(tile, lane) * SCALE_BYTES % 4 * 8;
+  if (SUPER_BYTES == 2) item.super >>= lane / 4 % 2 * 16;
   return item;
 }
 
 // Weights 4i, 4i + 2, 4i + 1 and 4i + 3 as bytes: levels if SIGNED, else codes.
 uint item_bytes(Item item, const uint i) {
   if (BITS == 8) return i < 4 ? item.low[i % 4] : item.high[i % 4];
-  const uint low = BITS < 4 ? item.low[i / 4] >> i % 4 * 2 & 0x03030303u : item.low[i / 2] >> i % 2 * 4 & 0x0f0f0f0fu;
+  const uint low = BITS < 4 ? item.low[i / 4] >> i % 4 * 2 & 0x03030303u : item.low[i % 4] >> i / 4 * 4 & 0x0f0f0f0fu;
   if (CODEBOOK)
     return uint(codebook[low & 15] | codebook[low >> 8 & 15] << 8 | codebook[low >> 16 & 15] << 16 |
                 codebook[low >> 24] << 24);
@@ -67,7 +86,7 @@ uint item_bytes(Item item, const uint i) {
 
 // For one half of an item: weight = x * level + y.
 vec2 item_scale(Item item, const uint half_index) {
-  if (!TWO_LEVEL) return unpackHalf2x16(item.scales);
+  if (!TWO_LEVEL) return unpackHalf2x16(item.scales);  // y counts only with OFFSET
   const vec2 super = unpackHalf2x16(item.super);
   const int part = SPLIT_SCALE ? int(half_index) * 8 : 0;
   if (!OFFSET) return vec2(super.x * float(bitfieldExtract(int(item.scales), part, 8)), 0);
