@@ -31,6 +31,8 @@ struct CacheLayer {
   int kv_heads;
   int head_dim;    // at most kMaxHeadDim
   int window = 0;  // keys that a causal query sees, its own included; 0 for all
+  /// Each head's key and value is kept as 8-bit levels and one scale, its largest magnitude over 127.
+  bool eight_bit = false;
 };
 constexpr int kMaxHeadDim = 256;
 
