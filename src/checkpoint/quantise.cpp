@@ -102,6 +102,16 @@ void pack_nibbles(const float* weights, uint8_t* data) {
   }
 }
 
+float nibble_error(Grid grid, const float* weights) {
+  float squares = 0;
+#pragma omp simd reduction(+ : squares)
+  for (int i = 0; i < 32; ++i) {
+    const float error = grid.scale * float(grid.level(weights[i], 0, 15)) - grid.minimum - weights[i];
+    squares += error * error;
+  }
+  return squares;
+}
+
 void pack_q4_k(const float* weights, uint8_t* data) {
   std::array<float, 8> scales, minimums;
   for (int b = 0; b < 8; ++b) {
@@ -112,8 +122,17 @@ void pack_q4_k(const float* weights, uint8_t* data) {
       of_minimums{store_half(data + 2, peak(minimums) / 63)};
   uint8_t* packed = data + 4;
   for (int b = 0; b < 8; ++b) {
-    const int sub_scale = of_scales.level(scales[b], 0, 63),
-              sub_minimum = of_minimums.level(minimums[b], 0, 63);
+    // Rounding both to their nearest is often not the best of the four ways.
+    int sub_scale = 0, sub_minimum = 0;
+    float least = INFINITY;
+    for (const float scale_shift : {-0.5F, 0.5F})
+      for (const float minimum_shift : {-0.5F, 0.5F}) {
+        const int scale = of_scales.level(scales[b] + scale_shift * of_scales.scale, 0, 63);
+        const int minimum = of_minimums.level(minimums[b] + minimum_shift * of_minimums.scale, 0, 63);
+        const float error = nibble_error({of_scales.scale * float(scale), of_minimums.scale * float(minimum)},
+                                         weights + 32 * b);
+        if (error < least) least = error, sub_scale = scale, sub_minimum = minimum;
+      }
     if (b < 4) {
       packed[b] = sub_scale, packed[b + 4] = sub_minimum;
     } else {
