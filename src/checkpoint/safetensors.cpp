@@ -63,7 +63,8 @@ void write_safetensors(const std::filesystem::path& path, const Tensors& tensors
   for (const auto& [name, tensor] : tensors)
     ordered.push_back({name, tensor.format, tensor.shape, tensor.source});
   // The format allows no gaps, so only this order keeps every tensor aligned.
-  std::ranges::stable_partition(ordered, [](const Tensor& tensor) { return tensor.format == Format::kF32; });
+  std::stable_partition(ordered.begin(), ordered.end(),
+                        [](const Tensor& tensor) { return tensor.format == Format::kF32; });
 
   nlohmann::json header;
   header["__metadata__"]["format"] = "pt";  // transformers 4 asks for it

@@ -1,0 +1,204 @@
+"""Small valid inputs for each fuzzer to start from. support.h says how an input is cut into parts."""
+
+import base64
+import json
+import struct
+
+import gguf
+import numpy as np
+
+TEXT = "<s> ab  Ba 12 é中\n\U0001f600 [SEP]b, aé́</s>"
+PIECES = ["<unk>", "<s>", "</s>", "▁", "a", "b", "Ġ", "ab", "▁ab", "##b", "<0x0A>", "1", "é"]
+MERGES = ["a b", "▁ ab"]
+
+
+def join(*parts):
+    return b"\0".join((part if isinstance(part, str) else json.dumps(part)).encode() for part in parts)
+
+
+def charsmap():
+    """A double array with one rule: B becomes b."""
+    units = [0] * 256
+    units[ord("B")] = 1 << 10 | 0x100 | ord("B")
+    units[ord("B") ^ 1] = 1 << 31
+    return struct.pack("<257I", 4 * 256, *units) + b"b\0"
+
+
+def gguf_seeds(scratch):
+    vocabularies = {"llama": "llama", "qwen3": "gpt2", "gpt2": "gpt2", "bert": "bert", "t5": "t5"}
+    formats = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS F16 BF16".split()  # noqa: SIM905
+    sizes = "context_length embedding_length block_count feed_forward_length attention.head_count"
+    sizes += " attention.key_length attention.relative_buckets_count pooling_type"
+    for index, name in enumerate(formats):
+        family, model = list(vocabularies.items())[index % len(vocabularies)]
+        writer = gguf.GGUFWriter(scratch, family)
+        for key in sizes.split():
+            writer.add_uint32(f"{family}.{key}", 2)
+        for key in (
+            "attention.layer_norm_rms_epsilon",
+            "attention.layer_norm_epsilon",
+            "rope.scaling.factor",
+        ):
+            writer.add_float32(f"{family}.{key}", 0.5)
+        writer.add_tokenizer_model(model)
+        writer.add_tokenizer_pre(["gpt-2", "qwen2", "tekken"][index % 3])
+        writer.add_token_list(PIECES)
+        writer.add_token_types([2, 3, 3] + [1] * (len(PIECES) - 3))
+        writer.add_token_scores([-float(id) for id in range(len(PIECES))])
+        writer.add_token_merges(MERGES)
+        writer.add_bos_token_id(1)
+        writer.add_add_bos_token(True)
+        if model == "t5":
+            writer.add_precompiled_charsmap(charsmap())
+        writer.add_tensor("token_embd.weight", np.ones((len(PIECES), 2), np.float32))
+        layer = {"gpt2": "blk.0.attn_qkv", "t5": "enc.blk.0.attn_q"}.get(family, "blk.0.attn_q")
+        kind = gguf.GGMLQuantizationType[name]
+        writer.add_tensor(
+            f"{layer}.weight", np.ones((4, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind
+        )
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        yield scratch.read_bytes()
+
+
+def safetensors_seeds(_):
+    header = {"__metadata__": {"format": "pt"}}
+    for index, (dtype, shape) in enumerate({"F32": [2, 1], "F16": [4], "BF16": [1, 2, 2], "I64": []}.items()):
+        header[f"{dtype}.position_ids"] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [8 * index, 8 * index + 8],
+        }
+    yield join(header, "x" * 32)
+    yield struct.pack("<Q", len(join(header))) + join(header) + b"x" * 32
+
+
+def tokenizer_seeds(_):
+    def step(type, **settings):
+        return {"type": type, **settings}
+
+    ids = {piece: id for id, piece in enumerate(PIECES)}
+    flags = {"special": True, "lstrip": True, "rstrip": True, "single_word": True, "normalized": True}
+    added = [{"id": 1, "content": "<s>", "special": True}, {"id": 13, "content": "[SEP]", **flags}]
+    metaspace = step("Metaspace", replacement="▁", prepend_scheme="first", split=True)
+    replace = step("Replace", pattern={"String": "▁"}, content=" ")
+    split = step("Split", pattern={"Regex": r"\p{N}{1,3}|\s+(?!\S)|\w"}, behavior="Contiguous", invert=False)
+    layout = [{"SpecialToken": {"id": "s", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 1}}]
+    template = step("TemplateProcessing", single=layout, pair=layout, special_tokens={"s": {"ids": [1]}})
+    pipelines = {
+        "GPT2": (
+            step("BPE", vocab=ids, merges=MERGES, ignore_merges=False),
+            [step("NFC"), step("Strip", strip_left=True, strip_right=True)],
+            [split, step("Digits", individual_digits=True), step("ByteLevel", add_prefix_space=True)],
+            [step("ByteLevel")],
+            step("RobertaProcessing", cls=["<s>", 1], sep=["</s>", 2]),
+        ),
+        "Llama": (
+            step("BPE", vocab=ids, merges=[["a", "b"]], unk_token="<unk>", byte_fallback=True, fuse_unk=True),
+            [step("Prepend", prepend="▁"), replace],
+            [metaspace],
+            [replace, step("ByteFallback"), step("Fuse"), step("Strip", content=" ", start=1, stop=0)],
+            template,
+        ),
+        "Bert": (
+            step("WordPiece", vocab=ids, unk_token="<unk>", max_input_chars_per_word=9),
+            [step("BertNormalizer", lowercase=True), step("NFKD"), step("StripAccents")],
+            [step("BertPreTokenizer"), step("Whitespace"), step("Punctuation", behavior="MergedWithNext")],
+            [step("WordPiece", prefix="##", cleanup=True)],
+            step("BertProcessing", cls=["<s>", 1], sep=["</s>", 2]),
+        ),
+        "T5": (
+            step("Unigram", vocab=[[piece, -id] for piece, id in ids.items()], unk_id=0, byte_fallback=True),
+            [
+                step("Precompiled", precompiled_charsmap=base64.b64encode(charsmap()).decode()),
+                step("Lowercase"),
+            ],
+            [step("WhitespaceSplit"), metaspace],
+            [metaspace],
+            template,
+        ),
+    }
+    for name, (model, normalizers, pre_tokenizers, decoders, post_processor) in pipelines.items():
+        whole = {
+            "model": model,
+            "added_tokens": added,
+            "normalizer": step("Sequence", normalizers=normalizers),
+            "pre_tokenizer": step("Sequence", pretokenizers=pre_tokenizers),
+            "decoder": step("Sequence", decoders=decoders),
+            "post_processor": post_processor,
+        }
+        settings = {"tokenizer_class": f"{name}Tokenizer", "eos_token": "</s>", "model_max_length": 9}
+        settings |= {"clean_up_tokenization_spaces": True, "chat_template": [{"name": "a", "template": "b"}]}
+        yield join(whole, "", "", "", "", "", "", TEXT)
+        yield join(whole, settings | {"added_tokens_decoder": {"13": added[1]}}, "", "", "", "", "", TEXT)
+        vocabulary = ("\n".join(PIECES), "", "") if name == "Bert" else ("", ids, "\n".join(MERGES))
+        yield join("", settings, {"additional_special_tokens": added}, {"Ba": 14}, *vocabulary, TEXT)
+
+
+def template_seeds(_):
+    call = {"id": "a" * 9, "type": "function", "function": {"name": "f", "arguments": '{"x": [1.5, null]}'}}
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": " Hé\n"}]},
+        {"role": "assistant", "content": "a</think>b", "tool_calls": [call]},
+        {"role": "tool", "content": "2", "tool_call_id": call["id"]},
+    ]
+    parameters = {"properties": {"x": {"$ref": "#/$defs/x"}}, "$defs": {"x": {"type": "integer"}}}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+    loop = "{%- for m in messages if m.role %}{{ loop.index0 ~ m['content']|trim }}{% else %}-{% endfor -%}"
+    expressions = [
+        "tools|tojson(indent=2)",
+        "messages[::-1]|map(attribute='role')|join(', ')|upper|replace('U', 'é')|indent(2)",
+        "messages|selectattr('role', 'equalto', 'user')|list|length * 3 // 2 % 5 ** 2 - 1.5 / 2",
+        "messages[1].content.split('</think>')[-1].strip('b ').startswith(('a', 'b'))",
+        "{'a': [1, (2,)], 'b': none}|dictsort|first|string ~ range(1, 9, 2)|reject('odd')|list",
+        "x|default('%s' % 1) if x is not defined and 'a' in 'ab' else raise_exception('no')",
+        "'{}'.format(1) + strftime_now('%d %b') + 'ab' * 3 + '12'|int|float|string",
+    ]
+    for expression in expressions:
+        yield join("{{ " + expression + " }}", messages, tools, "auto", "text")
+    statements = "{% set s = namespace(a=1) %}{% macro f(x, y=2) %}{{ x }}{% endmacro %}{# note #}"
+    statements += "{% for k, v in messages[0].items() %}{% set s.a = f(k) %}{% if v %}{% break %}{% endif %}"
+    statements += (
+        "{% endfor %}{% set t %}a{% endset %}{% filter trim %} b{% endfilter %}{% raw %}{{{% endraw %}"
+    )
+    yield join(statements, messages, "", "auto", "")
+    replies = {
+        "<think></think><tool_call>": '<think>a</think><tool_call>{"name": "f", "arguments": {}}</tool_call>',
+        '<|python_tag|>ipython "parameters"': '{"name": "f", "parameters": {"x": "\\""}}',
+        "[TOOL_CALLS]": '[TOOL_CALLS][{"name": "f", "arguments": {"x": 1}}]',
+        "[TOOL_CALLS][ARGS]": '[TOOL_CALLS]f[ARGS]{"x": 1}',
+    }
+    for markers, reply in replies.items():
+        for choice in ("auto", "required"):
+            yield join(loop + "{{ tools }}" + markers, messages, tools, choice, reply)
+
+
+def schema_seeds(_):
+    tagged = [{"type": "object", "properties": {"t": {"const": tag}}, "required": ["t"]} for tag in "ab"]
+    schemas = [
+        {"type": "object"},
+        {"type": "string", "pattern": r"^(?:a|[^\d\u00e9-中]){1,3}\.?$|\W+.*"},
+        {"items": {"type": "string", "format": "date-time"}},
+        {"type": ["string", "null"], "minLength": 1, "maxLength": 3},
+        {"type": "integer", "minimum": -12, "exclusiveMaximum": 1000},
+        {"type": "number", "exclusiveMinimum": 0.25, "maximum": 7.5},
+        {"prefixItems": [{"type": "boolean"}], "items": {"$ref": "#"}, "minItems": 0, "maxItems": 3},
+        {
+            "properties": {"a": {"enum": [1, "é", [2]]}, 'b"': True},
+            "required": ["c"],
+            "additionalProperties": {},
+        },
+        {"anyOf": [{"$ref": "#/$defs/x"}, {"allOf": [tagged[0], False]}], "$defs": {"x": {"oneOf": tagged}}},
+    ]
+    yield from map(join, schemas)
+
+
+SEEDS = {
+    "gguf": gguf_seeds,
+    "safetensors": safetensors_seeds,
+    "tokenizer": tokenizer_seeds,
+    "template": template_seeds,
+    "schema": schema_seeds,
+}
