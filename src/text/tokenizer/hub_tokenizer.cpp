@@ -14,6 +14,9 @@ namespace {
 using Kind = ModelDescription::Kind;
 using Names = std::map<std::string, std::string>;
 
+/// The older files hold a vocabulary and no steps.
+bool is_whole(const Description& description) { return description.file.ends_with("tokenizer.json"); }
+
 std::vector<std::string_view> lines_of(std::string_view text) {
   if (text.starts_with("\uFEFF")) text.remove_prefix(3);
   std::vector<std::string_view> lines;
@@ -71,13 +74,12 @@ std::string class_of(const Config& settings, const Config& config, const Descrip
 
   // Some repositories name a class that does not fit their vocabulary.
   const Kind kind = description.model.kind;
-  const bool byte_level =
-      !description.file.ends_with("tokenizer.json") || find_step(description.decoders, "ByteLevel");
+  const bool byte_level = !is_whole(description) || find_step(description.decoders, "ByteLevel");
   const bool fits = kind == Kind::kWordPiece ? name == "Bert"
                     : kind == Kind::kUnigram ? name == "T5" || name == "XLMRoberta"
                     : byte_level             ? name == "GPT2" || name == "Qwen2" || name == "Roberta"
                                              : name == "Llama" && model_type != "mistral";
-  if (!fits && !description.file.ends_with("tokenizer.json")) {
+  if (!fits && !is_whole(description)) {
     fail(ErrorKind::kUnsupported, "{} needs a tokenizer.json: its tokenizer class is not supported",
          description.file);
   }
@@ -137,14 +139,15 @@ class AddedTokens {
   std::unordered_map<std::string, size_t> places_;
 };
 
-std::vector<AddedToken> listed_tokens(const Checkpoint& checkpoint, const Config& settings) {
+std::vector<AddedToken> listed_tokens(const Checkpoint& checkpoint, const Config& settings,
+                                      const Description& description) {
   std::vector<AddedToken> tokens;
   if (const auto by_id = settings.find("added_tokens_decoder")) {
     for (const std::string& id : by_id->keys()) {
       tokens.push_back(read_added_token(by_id->get(id), false));
       tokens.back().id = int32_t(std::strtol(id.c_str(), nullptr, 10));
     }
-  } else if (!checkpoint.find_file("tokenizer.json")) {
+  } else if (!is_whole(description)) {
     const Config by_text = checkpoint.read_config("added_tokens.json").value_or(Config());
     for (const std::string& text : by_text.keys()) {
       tokens.push_back({.text = text, .id = by_text.get<int>(text), .normalized = true});
@@ -157,7 +160,7 @@ std::vector<AddedToken> listed_tokens(const Checkpoint& checkpoint, const Config
 std::map<std::string, int32_t> read_added_tokens(const Checkpoint& checkpoint, const Config& settings,
                                                  const Names& defaults, Description& description) {
   AddedTokens added(description);
-  added.add_by_id(listed_tokens(checkpoint, settings));
+  added.add_by_id(listed_tokens(checkpoint, settings, description));
   // Only files from before added_tokens_decoder rely on the map.
   const Config map = settings.has("added_tokens_decoder")
                          ? Config()

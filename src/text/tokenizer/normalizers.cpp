@@ -14,7 +14,6 @@ namespace {
 constexpr size_t kMaxSettingBytes = 64;
 
 bool is_ascii(char byte) { return uint8_t(byte) < 0x80; }
-utf8proc_category_t category(char32_t character) { return utf8proc_category(int32_t(character)); }
 int combining_class(int32_t character) { return utf8proc_get_property(character)->combining_class; }
 
 /// The text with map(character, out) in place of each character.
@@ -75,12 +74,9 @@ std::string lowercase(std::string_view text) {
   });
 }
 
-/// Drops the categories from non-spacing marks up to `last`.
-std::string strip_marks(std::string_view text, utf8proc_category_t last) {
-  return map_characters(text, [last](char32_t character, std::string& out) {
-    if (character < 0x80 || category(character) < UTF8PROC_CATEGORY_MN || category(character) > last) {
-      append_character(out, character);
-    }
+std::string without(std::string_view text, bool (*is_dropped)(char32_t)) {
+  return map_characters(text, [=](char32_t character, std::string& out) {
+    if (character < 0x80 || !is_dropped(character)) append_character(out, character);
   });
 }
 
@@ -97,9 +93,9 @@ bool is_chinese(char32_t character) {
                              [&](auto range) { return character >= range[0] && character <= range[1]; });
 }
 
-bool is_control(char32_t character) {
+bool is_unclean(char32_t character) {
   if (character == '\t' || character == '\n' || character == '\r') return false;
-  return character == 0xfffd || category(character) >= UTF8PROC_CATEGORY_CC;
+  return character == 0xfffd || is_control(character);
 }
 
 Normalizer bert_normalizer(const Config& step) {
@@ -109,14 +105,14 @@ Normalizer bert_normalizer(const Config& step) {
   return [=](std::string_view text) {
     std::string result = map_characters(text, [=](char32_t character, std::string& out) {
       if (character >= ' ' && character < 0x7f) return out.push_back(char(character));
-      if (clean && is_control(character)) return;
+      if (clean && is_unclean(character)) return;
       const bool alone = chinese && is_chinese(character);
       if (alone) out += ' ';
       append_character(out, clean && is_space(character) ? ' ' : character);
       if (alone) out += ' ';
     });
     if (strip && !std::ranges::all_of(result, is_ascii)) {
-      result = strip_marks(normal_form(result, false, false), UTF8PROC_CATEGORY_MN);
+      result = without(normal_form(result, false, false), is_accent);
     }
     return lower ? lowercase(result) : result;
   };
@@ -162,8 +158,7 @@ Normalizer make_normalizer(const Config& step, std::string_view charsmap) {
     return [type](std::string_view text) { return normal_form(text, type[2] == 'K', type.back() == 'C'); };
   }
   if (type == "Lowercase") return lowercase;
-  if (type == "StripAccents")
-    return [](std::string_view text) { return strip_marks(text, UTF8PROC_CATEGORY_ME); };
+  if (type == "StripAccents") return [](std::string_view text) { return without(text, is_mark); };
   if (type == "BertNormalizer") return bert_normalizer(step);
   if (type == "Precompiled") return charsmap_normalizer(charsmap);
   if (type == "Replace") return replacer(step);

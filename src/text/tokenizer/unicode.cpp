@@ -25,8 +25,17 @@ struct ByteAlphabet {
 };
 constexpr ByteAlphabet kAlphabet;
 
+// Hugging Face's tables are those of Unicode 8, since when these few characters have changed category.
+utf8proc_category_t category_of(char32_t character) {
+  if (character == 0x166d || character == 0x111c9) return UTF8PROC_CATEGORY_PO;
+  if (character == 0x1734) return UTF8PROC_CATEGORY_MN;
+  if (character == 0x1885 || character == 0x1886) return UTF8PROC_CATEGORY_LO;
+  if (character == 0x1cf2 || character == 0x1cf3 || character == 0xa9bd) return UTF8PROC_CATEGORY_MC;
+  return utf8proc_category(int32_t(character));
+}
+
 bool in_categories(char32_t character, utf8proc_category_t first, utf8proc_category_t last) {
-  const utf8proc_category_t category = utf8proc_category(int32_t(character));
+  const utf8proc_category_t category = category_of(character);
   return category >= first && category <= last;
 }
 
@@ -89,6 +98,14 @@ bool is_punctuation(char32_t character) {
   if (character >= 0x80) return in_categories(character, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
   const bool letter = (character | 0x20) >= 'a' && (character | 0x20) <= 'z';
   return character > ' ' && character < 0x7f && !letter && !is_number(character);
+}
+
+bool is_mark(char32_t character) {
+  return in_categories(character, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
+}
+bool is_accent(char32_t character) { return category_of(character) == UTF8PROC_CATEGORY_MN; }
+bool is_control(char32_t character) {
+  return in_categories(character, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {

@@ -47,6 +47,11 @@ size_t trailing_space(std::string_view text);
 bool is_number(char32_t character);
 /// Unicode's punctuation, and ASCII's symbols too.
 bool is_punctuation(char32_t character);
+bool is_mark(char32_t character);
+/// A mark that takes no room of its own.
+bool is_accent(char32_t character);
+/// Also formatting and private-use characters.
+bool is_control(char32_t character);
 
 /// Takes any bytes.
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
