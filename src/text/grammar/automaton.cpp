@@ -3,12 +3,16 @@
 namespace plancha::text {
 namespace {
 
-constexpr size_t kMaxNodes = 1 << 19;
+constexpr size_t kMaxParts = 1 << 20;
 
 }  // namespace
 
+void Grammar::grow() {
+  if (++parts_ > kMaxParts) refuse_schema("it is too complex");
+}
+
 Grammar::Node Grammar::add() {
-  if (places.size() == kMaxNodes) refuse_schema("it is too complex");
+  grow();
   places.emplace_back();
   return Node(places.size() - 1);
 }
@@ -21,6 +25,7 @@ Grammar::Node Grammar::link(Node from, Edge::Kind kind, int32_t argument, Node t
 
 Grammar::Node Grammar::bytes(Node from, uint8_t low, uint8_t high, Node to) {
   if (to == kNew) to = add();
+  grow();
   std::vector<Edge>& edges = places[from].edges;
   if (!edges.empty() && edges.back().kind == Edge::Kind::kBytes && edges.back().to == to &&
       edges.back().high + 1 == low) {

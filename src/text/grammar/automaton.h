@@ -54,11 +54,16 @@ struct Grammar {
     return link(from, Edge::Kind::kAtLeast, least, to);
   }
 
+  /// Counts a step of work against the limit on a grammar's size.
+  void grow();
+
   /// Removes the edges after which no text could be finished. Returns whether any text is left.
   bool prune();
 
  private:
   Node link(Node from, Edge::Kind kind, int32_t argument, Node to);
+
+  size_t parts_ = 0;
 };
 
 template <class... Args>

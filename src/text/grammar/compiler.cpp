@@ -130,7 +130,7 @@ class Compiler {
     if ((limits.types & kNull) != 0) grammar_.text(node, "null", kReturn);
     if ((limits.types & kBoolean) != 0) grammar_.text(node, "false", grammar_.text(node, "true", kReturn));
     if ((limits.types & kInteger) != 0) grammar_.skip(node, scalars_.number(limits));
-    if ((limits.types & kString) != 0) grammar_.skip(node, scalars_.string(limits.characters));
+    if ((limits.types & kString) != 0) grammar_.skip(node, string_rule(schemas, limits.characters));
     if ((limits.types & kArray) != 0) add_array(node, schemas, limits.items);
     if ((limits.types & kObject) != 0) add_object(node, schemas);
   }
@@ -176,6 +176,8 @@ class Compiler {
     const Limits limits = limits_of(schemas);
     const bool objects = std::ranges::any_of(schemas, describes_objects),
                arrays = std::ranges::any_of(schemas, describes_arrays);
+    const bool patterns =
+        std::ranges::any_of(schemas, [](const Schema* schema) { return !schema->patterns.empty(); });
     std::vector<std::string_view> texts;
     for (const Literal& value : values) {
       if (!admits(limits, value)) continue;
@@ -184,6 +186,8 @@ class Compiler {
             "\"enum\" or \"const\" with objects or arrays is not supported beside keywords for their "
             "members");
       }
+      if (value.type == kString && patterns)
+        refuse_schema("\"enum\" or \"const\" is not supported beside \"pattern\" or \"format\"");
       texts.push_back(value.json);
     }
     for (const Schema* schema : schemas) {
@@ -193,6 +197,18 @@ class Compiler {
       std::erase_if(texts, [&](std::string_view text) { return !listed.contains(text); });
     }
     grammar_.skip(node, scalars_.literals(texts));
+  }
+
+  Node string_rule(const List& schemas, Lengths lengths) {
+    std::set<std::string_view> patterns;
+    for (const Schema* schema : schemas) patterns.insert(schema->patterns.begin(), schema->patterns.end());
+    if (patterns.empty()) return scalars_.string(lengths);
+    if (patterns.size() > 1 || lengths != Lengths()) {
+      refuse_schema("\"pattern\" or \"format\" is not supported beside another, or beside a length");
+    }
+    const auto [known, is_new] = patterns_.emplace(*patterns.begin(), kReturn);
+    if (is_new) known->second = add_pattern(grammar_, known->first);
+    return known->second;
   }
 
   void add_array(Node node, const List& schemas, Lengths lengths) {
@@ -264,6 +280,7 @@ class Compiler {
   Grammar& grammar_;
   ScalarRules scalars_;
   std::map<List, Node> rules_;
+  std::map<std::string_view, Node> patterns_;
   std::queue<std::pair<Node, List>> queue_;
   int64_t work_ = 0;
 };

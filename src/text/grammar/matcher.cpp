@@ -2,7 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "text/grammar.h"
-#include "text/grammar/scalars.h"
+#include "text/grammar/characters.h"
 #include "text/grammar/states.h"
 #include "text/tokenizer/trie.h"
 #include "text/tokenizer/unicode.h"

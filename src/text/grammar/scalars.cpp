@@ -46,27 +46,13 @@ ScalarRules::ScalarRules(Grammar& grammar) : grammar_(grammar), space_(grammar.a
 }
 
 void ScalarRules::add_character(Node from, Node to) {
-  for (int byte = 0; byte < 0x80; ++byte) {
-    if (is_plain_ascii(byte)) grammar_.bytes(from, byte, byte, to);
-  }
-  // The well-formed sequences of the Unicode standard's table 3-7, by how many bytes are still to come.
-  const Node one = grammar_.add(), two = grammar_.add(), three = grammar_.add();
-  grammar_.bytes(grammar_.bytes(grammar_.bytes(three, 0x80, 0xbf, two), 0x80, 0xbf, one), 0x80, 0xbf, to);
-  grammar_.bytes(from, 0xc2, 0xdf, one);
-  grammar_.bytes(grammar_.text(from, "\xe0"), 0xa0, 0xbf, one);
-  grammar_.bytes(from, 0xe1, 0xec, two);
-  grammar_.bytes(grammar_.text(from, "\xed"), 0x80, 0x9f, one);
-  grammar_.bytes(from, 0xee, 0xef, two);
-  grammar_.bytes(grammar_.text(from, "\xf0"), 0x90, 0xbf, two);
-  grammar_.bytes(from, 0xf1, 0xf3, three);
-  grammar_.bytes(grammar_.text(from, "\xf4"), 0x80, 0x8f, two);
-
+  add_characters(grammar_, from, 0, kLastCharacter, to);
   const auto any_of = [&](Node at, std::string_view bytes, Node end) {
     for (const char byte : bytes) end = grammar_.bytes(at, byte, byte, end);
     return end;
   };
   const Node escape = grammar_.text(from, "\\"), code = grammar_.text(escape, "u");
-  any_of(escape, "\"\\/bfnrt", to);
+  grammar_.text(escape, "/", to);
   // No \uD800 to \uDFFF, as half a pair is no character. Those past U+FFFF are written as they are.
   constexpr std::string_view kHex = "0123456789ABCDEFabcdef";
   const Node two_digits = any_of(any_of(code, "0123456789ABCEFabcef", Grammar::kNew), kHex, Grammar::kNew);

@@ -4,12 +4,10 @@
 #include <set>
 #include <tuple>
 
+#include "text/grammar/characters.h"
 #include "text/grammar/schema.h"
 
 namespace plancha::text {
-
-/// Whether a JSON string holds this ASCII byte as it is.
-inline bool is_plain_ascii(uint8_t byte) { return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\'; }
 
 /// The rules for white space, strings and numbers. Each is added to the grammar once, and shared.
 class ScalarRules {

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <set>
 
+#include "text/grammar/characters.h"
 #include "text/tokenizer/unicode.h"
 
 namespace plancha::text {
@@ -23,13 +24,13 @@ bool is_unenforceable(std::string_view keyword) {
                                                    "dependencies",
                                                    "dependentRequired",
                                                    "dependentSchemas",
-                                                   "format",
+
                                                    "if",
                                                    "maxProperties",
                                                    "minProperties",
                                                    "multipleOf",
                                                    "not",
-                                                   "pattern",
+
                                                    "patternProperties",
                                                    "propertyNames",
                                                    "unevaluatedItems",
@@ -143,6 +144,8 @@ class Reader {
         refuse_schema("the keyword \"{}\" is not supported", keyword);
       }
       try {
+        if (keyword == "pattern") schema.patterns.emplace_back(std::string_view(value));
+        if (keyword == "format") schema.patterns.push_back(format_pattern(std::string_view(value)));
         read_limit(keyword, value, schema.limits);
         read_members(keyword, value, schema);
         read_combination(keyword, value, schema);

@@ -56,6 +56,7 @@ struct Schema {
   using List = std::vector<const Schema*>;
 
   Limits limits;
+  std::vector<std::string> patterns;  // a format is one too
   std::optional<std::vector<Literal>> values;
   std::optional<std::vector<std::string>> property_order;
   std::map<std::string, const Schema*> properties;

@@ -1,0 +1,1 @@
+plancha_test(text plancha_text)
