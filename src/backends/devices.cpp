@@ -4,12 +4,15 @@
 #include <charconv>
 
 #include "backends/cpu/cpu.h"
+#include "backends/self_check.h"
 #include "backends/vulkan/vulkan.h"
 #include "base/error.h"
 #include "base/os.h"
 
 namespace plancha {
 namespace {
+
+constexpr std::string_view kNumbered = "vulkan:";
 
 int index_in(const vulkan::Survey& survey, std::string_view number, std::string_view asked) {
   size_t index = 0;
@@ -44,18 +47,29 @@ std::vector<DeviceDescription> list_devices() {
   return devices;
 }
 
+std::vector<CheckResult> check_device(const DeviceDescription& device) {
+  if (device.id.starts_with(kNumbered)) return vulkan::check_tiers(std::stoi(device.id.substr(kNumbered.size())), self_check);
+  std::vector<CheckResult> results;
+  for (const std::string& tier : device.tiers) results.push_back({tier, self_check(*open_device(device.id, {.tier = tier}).device)});
+  return results;
+}
+
 OpenedDevice open_device(std::string_view name, const DeviceOptions& options) {
-  constexpr std::string_view kNumbered = "vulkan:";
   if (name == "cpu") return {cpu::open(options)};
   if (name.starts_with(kNumbered))
-    return {vulkan::open(index_in(vulkan::survey(), name.substr(kNumbered.size()), name), options)};
+    return {vulkan::open(index_in(vulkan::survey(), name.substr(kNumbered.size()), name), options, self_check)};
   if (name == "cuda" || name.starts_with("cuda:"))
     fail(ErrorKind::kNotFound, "no device {}: Plancha reaches NVIDIA's GPUs through vulkan", name);
   if (name != "auto" && name != "vulkan")
     fail(ErrorKind::kNotFound, "no device '{}': name auto, cpu, vulkan or vulkan:N", name);
 
   vulkan::Survey survey = vulkan::survey();
-  if (const auto index = preferred(survey)) return {vulkan::open(*index, options)};
+  try {
+    if (const auto index = preferred(survey)) return {vulkan::open(*index, options, self_check)};
+  } catch (const Error& error) {
+    if (name != "auto" || error.kind() != ErrorKind::kDevice) throw;
+    survey.problem = error.what();
+  }
   if (name == "vulkan") fail(ErrorKind::kNotFound, "no device vulkan: {}", survey.problem);
   return {cpu::open(options), survey.problem};
 }

@@ -19,6 +19,14 @@ struct OpenedDevice {
 /// The Vulkan devices, then the CPU.
 std::vector<DeviceDescription> list_devices();
 
+struct CheckResult {
+  std::string name;     // of a tier, and whether its dispatches overlapped
+  std::string problem;  // empty if it passed
+};
+
+/// Compares each tier of a listed device with the CPU's float32 results.
+std::vector<CheckResult> check_device(const DeviceDescription& device);
+
 /// Takes "auto", "cpu", "vulkan" or "vulkan:N". A named device that is absent is an error.
 OpenedDevice open_device(std::string_view name, const DeviceOptions& options = {});
 

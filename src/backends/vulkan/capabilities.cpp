@@ -66,7 +66,7 @@ Quirks quirks_of(const Report& report) {
           .small_buffers = by_amd,
           .second_choice = by_amd || driver == VK_DRIVER_ID_MESA_DOZEN,
           .known_fragments = driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY,
-          .orderly = driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY};
+          .orderly = driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY && report.base.properties.driverVersion >> 22 >= 580};
 }
 
 std::string missing_from(const Report& report) {

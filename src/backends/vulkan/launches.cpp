@@ -21,11 +21,11 @@ struct Tile {
 
 // clang-format off
 constexpr Tile kFragmentTiles[] = {
-    {128, 128, 8, 4, 4, 4, 1},     {128, 64, 8, 4, 4, 6, 1},
-    {128, 128, 16, 4, 4, 4, 1},    {128, 64, 16, 4, 4, 6, 0.9},
-    {128, 128, 32, 4, 4, 3, 1},    {128, 64, 32, 4, 4, 4, 0.8},   {256, 128, 32, 8, 4, 2, 0.8},
-    {128, 128, 64, 4, 2, 3, 0.85}, {256, 128, 64, 8, 4, 2, 0.6},  {128, 256, 64, 4, 2, 2, 0.9},
-    {128, 128, 128, 4, 1, 2, 0.95}, {128, 128, 128, 4, 2, 2, 0.94}, {256, 256, 128, 8, 2, 1, 1}, {256, 256, 128, 4, 2, 1, 0.9},
+    {128, 64, 8, 4, 4, 8, 1},       {256, 128, 8, 8, 4, 4, 0.95},
+    {128, 64, 16, 4, 4, 6, 1},      {256, 128, 16, 8, 4, 3, 0.95},
+    {128, 64, 32, 4, 4, 5, 0.7},    {256, 128, 32, 8, 4, 2, 0.72},  {128, 128, 32, 4, 4, 3, 0.7},
+    {128, 64, 64, 4, 2, 4, 0.7},    {128, 128, 64, 4, 2, 3, 1},     {256, 256, 64, 8, 2, 1, 0.8},
+    {128, 128, 128, 4, 1, 2, 0.97}, {256, 256, 128, 8, 2, 1, 1.02},
 };
 constexpr Tile kMatrixTiles[] = {  // for subgroups of 32
     {128, 64, 16, 4, 0, 6, 1},     {128, 128, 16, 4, 0, 4, 0.9},
@@ -52,10 +52,9 @@ std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem&
   struct Shape {
     int threads, per_core, depth;
   };
-  std::vector<Shape> shapes = {{256, 4, 4},  {512, 2, 4},  {512, 1, 8},
-                               {1024, 1, 4}, {1024, 1, 2}, {128, 8, 4}};
+  std::vector<Shape> shapes = {{256, 4, 2}, {1024, 1, 2}, {1024, 1, 4}, {512, 2, 2}, {512, 1, 4}, {256, 4, 4}, {128, 8, 2}};
   if (is_software(device)) shapes = {{128, 4, 1}, {256, 2, 2}};
-  if (device.quirks.orderly) std::swap(shapes[0], shapes[tokens == 1 ? 3 : 2]);
+  if (device.quirks.known_fragments) std::swap(shapes[0], shapes[1]);
   std::vector<Launch> found;
   for (const auto& [wanted_threads, per_core, depth] : shapes) {
     int threads = std::min(wanted_threads, device.threads);
@@ -65,9 +64,8 @@ std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem&
         std::min(round_up(ceil_div(problem.all_rows, waves * device.cores * per_core), step), most_rows);
     while (threads > 128 && threads / 32 > rows / 8 * layout.tiles() && threads / 2 >= rows * tokens)
       threads /= 2;
-    const int wide_item = layout.group_bytes[gpu::kHigh] == layout.group_bytes[gpu::kLow] ? 2 : 1;
-    found.push_back(
-        {threads, rows, tokens, 0, std::max(depth * (layout.item_weights == 8 ? 2 : 1) / wide_item, 2), 1});
+      found.push_back(
+        {threads, rows, tokens, 0, depth * (info(layout.format).bits == 16 ? 2 : 1), 1});
   }
   return found;
 }
@@ -84,8 +82,9 @@ double estimate(const Capabilities& device, const Problem& problem, const Tile& 
   const int workgroups =
       ceil_div(problem.all_rows, tile.rows) * ceil_div(token_class(problem.tokens), tile.tokens) * splits;
   const int per_core = ceil_div(workgroups, device.cores), last = (per_core - 1) % tile.resident + 1;
-  const double load = per_core - last + std::max<double>(last, 0.4 * tile.resident + 0.6 * last);
-  const double exchange = splits == 1 ? 0 : 1 + 0.5 * splits;
+  const double idle = tile.tokens <= 32 ? 0.75 : 0.4;  // what an empty place costs
+  const double load = per_core - last + idle * tile.resident + (1 - idle) * last;
+  const double exchange = splits == 1 ? 0 : 2 + splits * tile.tokens / 64.0;
   return load * tile.rows * std::max(tile.tokens, 32) * (ceil_div(chunks, splits) + 2 + exchange) /
          tile.speed;
 }
@@ -101,10 +100,11 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
   for (const Tile& tile : tiles) {
     Launch launch{tile.threads, tile.rows, tile.tokens, tile.row_workers, tile.depth, 1};
     if (problem.method == Method::kMatrix) launch.threads = tile.threads * device.subgroup / 32;
+    const bool spills = problem.method == Method::kFragments && tile.tokens > 64 && problem.matrix.layout.group_bytes[gpu::kHigh] != 0;
     if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
         launch.threads / 32 > launch.rows / 8 ||
         shared_bytes(device, problem.method, launch) + 512 > device.shared_bytes ||
-        (is_software(device) && tile.rows * tile.tokens > 1024))
+        (is_software(device) && tile.rows * tile.tokens > 1024) || spills)
       continue;
     const int tile_count = ceil_div(problem.all_rows, tile.rows) * ceil_div(problem.tokens, tile.tokens);
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {

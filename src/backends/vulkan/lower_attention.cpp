@@ -11,6 +11,10 @@ namespace {
 
 int padded_dim(const CacheLayer& layer) { return round_up(layer.head_dim, 32); }
 
+int number_bytes(const CacheLayer& layer, Precision precision) {
+  return layer.eight_bit ? 1 : precision == Precision::kAuto ? 2 : 4;
+}
+
 // The most threads that can share a head's dimensions, eight at a time.
 int most_lanes(const Capabilities& device, int dim) {
   return std::min((dim / 8) & -(dim / 8), device.subgroup);
@@ -23,10 +27,10 @@ bool changes_queries(const RopeStore& op) { return op.rotate || op.query_norm; }
 using gpu::Dispatch;
 
 int64_t Target::layer_offset(size_t layer) const {
-  int64_t numbers = 0;
+  int64_t bytes = 0;
   for (const CacheLayer& it : std::span(program.cache_layers).first(layer))
-    numbers += int64_t(2) * kPageTokens * it.kv_heads * padded_dim(it);
-  return numbers * (half_cache() ? 2 : 4);
+    bytes += int64_t(2) * kPageTokens * it.kv_heads * (padded_dim(it) * number_bytes(it, precision) + (it.eight_bit ? 4 : 0));
+  return bytes;
 }
 
 void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeStore* rope) {
@@ -35,7 +39,7 @@ void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeSt
                       {"DIM", padded_dim(cache)},
                       {"HEADS", heads},
                       {"KV_HEADS", cache.kv_heads},
-                      {"HALF_CACHE", target_.half_cache()},
+                      {"NUMBER_BYTES", number_bytes(cache, target_.precision)},
                       {"FRAGMENT_ORDER", target_.has_fragments()}});
   dispatch.set("layer_offset", target_.layer_offset(layer));
   if (!rope) {

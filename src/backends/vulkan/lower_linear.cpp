@@ -117,7 +117,7 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
                 {"GROUPS", groups},
                 {"IN_FLIGHT", launch.depth},
                 {"STAGED_TILES", tiles_that_fit()}});
-  it.constants({{"RELOAD", target_.settings.get("reload", 1)}, {"MIXED_DOT", device_.has_mixed_dot}, {"FRESH", target_.settings.get("fresh", 1)}});
+  it.constants({{"RELOAD", target_.settings.get("reload", 2)}, {"MIXED_DOT", device_.has_mixed_dot}, {"FRESH", target_.settings.get("fresh", 1)}});
   bind_norm(it, norm);
   it.reads("source", source);
   it.workgroups = {ceil_div(problem.matrix.groups, groups), ceil_div(problem.tokens, launch.tokens), 1};

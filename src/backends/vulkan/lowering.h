@@ -21,7 +21,6 @@ struct Target {
   gpu::Address sampled = 0;    // the tokens that the last step chose
   bool narrow_outputs = true;  // products may write f16 for the next one; a fault says when that overflows
 
-  bool half_cache() const { return precision == Precision::kAuto; }
   bool has_fragments() const { return tier == Tier::kFragments && precision == Precision::kAuto; }
   /// Where a cache layer starts in a page; past the last layer, the page's size.
   int64_t layer_offset(size_t layer) const;

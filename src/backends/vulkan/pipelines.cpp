@@ -71,7 +71,7 @@ void Pipelines::prepare(const gpu::Schedule& schedule, bool urgent) {
   }
   if (wanted.empty()) return;
   queue_.insert(urgent ? queue_.begin() : queue_.end(), wanted.begin(), wanted.end());
-  while (int(workers_.size()) < std::min(usable_cores() / 2 + 1, int(queue_.size())))
+  while (int(workers_.size()) < std::min(usable_cores() * 3 / 4 + 1, int(queue_.size())))
     workers_.emplace_back([this] { work(); });
   changed_.notify_all();
 }

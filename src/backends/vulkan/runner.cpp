@@ -23,7 +23,7 @@ constexpr double kSpinSeconds = 0.004;
 
 }  // namespace
 
-VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Mode mode, const Program& program,
+VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Program& program,
                            Precision precision)
     : context_(std::move(context)),
       gpu_(context_->gpu),
@@ -33,19 +33,18 @@ VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Mode mode, const Pr
                  return blocks_.emplace_back(std::make_unique<Buffer>(gpu_, bytes, Buffer::Place::kDevice))
                      ->address();
                }),
-      target_{gpu_.capabilities(), mode.tier, precision, context_->settings, program_, weights_},
+      target_{gpu_.capabilities(), tier, precision, context_->settings, program_, weights_},
       page_bytes_(target_.layer_offset(program.cache_layers.size())),
       sampled_(gpu_, kMostOutputs * sizeof(int32_t), Buffer::Place::kDevice),
       report_(gpu_, kReportBytes, Buffer::Place::kHost),
       shared_{std::make_shared<Buffer>(gpu_, kControlBytes, Buffer::Place::kDevice)},
       slots_{Slot{Fence(gpu_)}, Slot{Fence(gpu_)}},
-      overlap_(mode.overlap),
       speed_(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? 2 : 0.2) {
   target_.sampled = sampled_.address();
   use_tuning(read_tuning(gpu_.capabilities()));
   clear_faults();
   // The first steps' kernels compile while the weights go up, and then those of other sizes.
-  const bool compiles_ahead = target_.settings.get("compile_ahead", gpu_.capabilities().kind != DeviceKind::kSoftwareGpu);
+  const bool compiles_ahead = context_->compiles_ahead && target_.settings.get("compile_ahead", gpu_.capabilities().kind != DeviceKind::kSoftwareGpu);
   const std::vector<gpu::Parcel> parcels = weights_.take_parcels();
   std::future<void> ahead;
   if (compiles_ahead)
@@ -84,21 +83,21 @@ void VulkanRunner::grow_cache(int pages) {
   }
 }
 
-// Long steps gain nothing from overlap, and their workgroups would only crowd the counters.
+// Matrix products have many workgroups a core, whose fences cost more than a barrier does.
 bool VulkanRunner::overlaps(const gpu::StepShape& shape) const {
-  return overlap_ && !profile_ && shape.tokens <= target_.settings.get("overlap_tokens", 64);
+  return context_->overlap && !profile_ && shape.tokens <= target_.settings.get("overlap_tokens", 4);
 }
 
 double VulkanRunner::most_work() const { return speed_ * kSubmissionSeconds; }
 
-gpu::Schedule VulkanRunner::lower(const gpu::StepShape& shape, const gpu::StepLayout& layout) const {
+gpu::Schedule VulkanRunner::lower(const gpu::StepShape& shape, const gpu::StepLayout& layout, bool overlap) const {
   gpu::Schedule schedule = Lowering(target_, shape, layout, most_work()).take();
-  if (overlaps(shape)) mark_overlap(schedule);
+  if (overlap) mark_overlap(schedule);
   return schedule;
 }
 
 void VulkanRunner::prepare(const gpu::StepShape& shape) {
-  context_->pipelines.prepare(lower(shape, gpu::StepLayout(program_, shape)), false);
+  context_->pipelines.prepare(lower(shape, gpu::StepLayout(program_, shape), overlaps(shape)), false);
 }
 
 void VulkanRunner::retarget(const std::function<void(Target&)>& change) {
@@ -118,7 +117,8 @@ std::shared_ptr<VulkanRunner::Compiled> VulkanRunner::compile(const gpu::StepSha
       return a.second->last_used < b.second->last_used;
     }));
   const gpu::StepLayout layout(program_, shape);
-  auto made = std::make_shared<Compiled>(Compiled{layout, lower(shape, layout), most_work()});
+  const bool overlap = overlaps(shape);
+  auto made = std::make_shared<Compiled>(Compiled{layout, lower(shape, layout, overlap), most_work(), overlap});
   context_->pipelines.prepare(made->schedule, true);
   return compiled_[shape] = std::move(made);
 }
@@ -162,7 +162,7 @@ void VulkanRunner::launch(Step& step) {
   reserve(slot.results, compiled.layout.result_bytes, Buffer::Place::kHost);
   auto& recording = compiled.recordings[step.slot];
   if (!recording) {
-    const RecordingOptions options{overlaps(shape), target_.settings.get("max_spins", 1U << 18),
+    const RecordingOptions options{compiled.overlap, target_.settings.get("max_spins", 1U << 18),
                                    profile_.has_value(), compiled.most_work, page_bytes_};
     recording = std::make_shared<Recording>(
         gpu_, context_->pipelines, compiled.schedule, shape, compiled.layout,
@@ -188,7 +188,7 @@ void VulkanRunner::recover(uint32_t fault) {
   for (size_t i = 1; i < in_flight_.size(); ++i) slots_[in_flight_[i].slot].fence.wait();
   if (fault == gpu::kFaultWait) {
     log_info("the GPU did not keep overlapped kernels running; using barriers from here on");
-    overlap_ = false;
+    context_->overlap = false;
   } else {
     log_debug("an activation passed f16's range; scaling every row from here on");
     target_.narrow_outputs = false;

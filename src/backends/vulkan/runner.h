@@ -16,17 +16,13 @@ struct Context {
   Settings settings;
   Gpu gpu;
   Pipelines pipelines;
-};
-
-/// The kernels and the way of ordering them that a runner uses.
-struct Mode {
-  Tier tier;
-  bool overlap;
+  bool compiles_ahead = false;
+  std::atomic<bool> overlap = false;  // until a wait expires
 };
 
 class VulkanRunner : public Runner {
  public:
-  VulkanRunner(std::shared_ptr<Context> context, Mode mode, const Program& program, Precision precision);
+  VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Program& program, Precision precision);
   ~VulkanRunner() override;
   VulkanRunner(const VulkanRunner&) = delete;
   VulkanRunner& operator=(const VulkanRunner&) = delete;
@@ -38,8 +34,6 @@ class VulkanRunner : public Runner {
   std::vector<OpTime> profile(bool enabled) override;
   int tune() override;
 
-  /// False once a wait has expired.
-  bool overlaps() const { return overlap_; }
   /// Changes how steps are lowered from here on.
   void retarget(const std::function<void(Target&)>& change);
   /// Starts compiling the kernels that a step of this shape needs.
@@ -52,6 +46,7 @@ class VulkanRunner : public Runner {
     gpu::StepLayout layout;
     gpu::Schedule schedule;
     double most_work;
+    bool overlap;
     std::array<std::shared_ptr<Recording>, kStepsInFlight> recordings;
     uint32_t last_used;
   };
@@ -71,7 +66,7 @@ class VulkanRunner : public Runner {
   void use_tuning(Tuning tuning);
   bool overlaps(const gpu::StepShape& shape) const;
   double most_work() const;
-  gpu::Schedule lower(const gpu::StepShape& shape, const gpu::StepLayout& layout) const;
+  gpu::Schedule lower(const gpu::StepShape& shape, const gpu::StepLayout& layout, bool overlap) const;
   std::shared_ptr<Compiled> compile(const gpu::StepShape& shape);
   void reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Buffer::Place place);
   void clear_faults();
@@ -94,7 +89,6 @@ class VulkanRunner : public Runner {
   std::vector<Choice> last_choices_;
   std::optional<std::vector<OpTime>> profile_;
   uint32_t serial_ = 0;
-  bool overlap_;
   double speed_;  // Dispatch::work a second: a cautious guess, then the most that was seen
 };
 

@@ -4,23 +4,23 @@
 
 #include <algorithm>
 
+#include "backends/vulkan/cache_file.h"
 #include "backends/vulkan/runner.h"
 #include "base/error.h"
+#include "base/log.h"
 
 namespace plancha::vulkan {
 namespace {
 
 class VulkanDevice : public Device {
  public:
-  VulkanDevice(std::shared_ptr<Context> context, int index, Mode mode)
-      : context_(std::move(context)),
-        mode_(mode),
-        description_(describe(context_->gpu.capabilities(), index, mode.tier)) {}
+  VulkanDevice(std::shared_ptr<Context> context, int index, Tier tier)
+      : context_(std::move(context)), tier_(tier), description_(describe(context_->gpu.capabilities(), index, tier)) {}
 
   const DeviceDescription& description() const override { return description_; }
   int64_t free_memory() const override { return context_->gpu.free_memory(); }
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {
-    return std::make_unique<VulkanRunner>(context_, mode_, program, precision);
+    return std::make_unique<VulkanRunner>(context_, tier_, program, precision);
   }
 
   double measure_bandwidth() override {
@@ -50,7 +50,7 @@ class VulkanDevice : public Device {
 
  private:
   std::shared_ptr<Context> context_;
-  Mode mode_;
+  Tier tier_;
   DeviceDescription description_;
 };
 
@@ -64,6 +64,46 @@ std::vector<Capabilities> usable_devices(const Settings& settings, std::string& 
   return devices;
 }
 
+std::shared_ptr<Context> open_context(int index) {
+  const Settings settings = Settings::from_environment();
+  std::string problem;
+  return std::make_shared<Context>(usable_devices(settings, problem).at(index), settings);
+}
+
+bool wants_overlap(const Context& context) { return context.settings.get("overlap", context.gpu.capabilities().quirks.orderly); }
+
+std::string check_name(Tier tier, bool overlap) { return fmt::format("{}{}", name_of(tier), overlap ? ", overlapped" : ""); }
+
+std::string run_check(const std::shared_ptr<Context>& context, int index, Tier tier, bool overlap, const Check& check) {
+  VulkanDevice device(context, index, tier);
+  context->overlap = overlap;
+  const std::string problem = check(device);
+  return problem.empty() && overlap != context->overlap ? "a wait expired" : problem;
+}
+
+// What self-checks have found on this GPU and driver: a line each, with a name, a colon and any problem.
+class Verdicts {
+ public:
+  explicit Verdicts(const Capabilities& device) : device_(device), text_(read_cache_file(device, "checks")) {}
+
+  std::optional<std::string> find(const std::string& name) const {
+    const size_t line = text_.rfind("\n" + name + ":");
+    if (line == std::string::npos) return std::nullopt;
+    const size_t start = line + name.size() + 2;
+    return text_.substr(start, text_.find('\n', start) - start);
+  }
+
+  void add(const std::string& name, const std::string& problem) {
+    if (find(name) == problem) return;
+    text_ += fmt::format("\n{}:{}", name, problem);
+    write_cache_file(device_, "checks", text_);
+  }
+
+ private:
+  const Capabilities& device_;
+  std::string text_;
+};
+
 }  // namespace
 
 Survey survey() {
@@ -73,18 +113,45 @@ Survey survey() {
   return found;
 }
 
-std::unique_ptr<Device> open(int index, const DeviceOptions& options) {
-  const Settings settings = Settings::from_environment();
-  std::string problem;
-  const Capabilities device = usable_devices(settings, problem).at(index);
-  const auto named = std::find_if(device.tiers.begin(), device.tiers.end(),
-                                  [&](Tier it) { return name_of(it) == options.tier; });
-  if (!options.tier.empty() && named == device.tiers.end())
+std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Check& check) {
+  const std::shared_ptr<Context> context = open_context(index);
+  const Capabilities& device = context->gpu.capabilities();
+  auto tier = std::find_if(device.tiers.rbegin(), device.tiers.rend(),
+                           [&](Tier it) { return options.tier.empty() || name_of(it) == options.tier; });
+  if (tier == device.tiers.rend())
     fail(ErrorKind::kInvalidArgument, "{} has no tier '{}'; it has {}", device.name, options.tier,
          fmt::join(describe(device, index, device.tiers.back()).tiers, ", "));
-  const Mode mode{options.tier.empty() ? device.tiers.back() : *named,
-                  settings.get("overlap", device.quirks.orderly)};
-  return std::make_unique<VulkanDevice>(std::make_shared<Context>(device, settings), index, mode);
+
+  // A software driver would take many seconds over the check, and is chosen only on purpose.
+  const bool checks = context->settings.get("self_check", device.kind != DeviceKind::kSoftwareGpu);
+  Verdicts verdicts(device);
+  const auto problem_of = [&](bool overlap) {
+    const std::string name = check_name(*tier, overlap);
+    if (checks && !verdicts.find(name)) verdicts.add(name, run_check(context, index, *tier, overlap, check));
+    return checks ? *verdicts.find(name) : "";
+  };
+  for (std::string problem; !(problem = problem_of(false)).empty(); ++tier) {
+    if (!options.tier.empty() || tier + 1 == device.tiers.rend())
+      fail(ErrorKind::kDevice, "{} fails its self-check in tier {}: {}", device.name, name_of(*tier), problem);
+    log_info("not using tier {} of {}: {}", name_of(*tier), device.name, problem);
+  }
+  context->overlap = wants_overlap(*context) && problem_of(true).empty();
+  context->compiles_ahead = true;
+  return std::make_unique<VulkanDevice>(context, index, *tier);
+}
+
+std::vector<CheckResult> check_tiers(int index, const Check& check) {
+  const std::shared_ptr<Context> context = open_context(index);
+  Verdicts verdicts(context->gpu.capabilities());
+  std::vector<CheckResult> results;
+  for (const Tier tier : context->gpu.capabilities().tiers) {
+    for (const bool overlap : {false, true}) {
+      if (overlap && !wants_overlap(*context)) continue;
+      results.push_back({check_name(tier, overlap), run_check(context, index, tier, overlap, check)});
+      verdicts.add(results.back().name, results.back().problem);
+    }
+  }
+  return results;
 }
 
 }  // namespace plancha::vulkan

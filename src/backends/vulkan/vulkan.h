@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "backends/devices.h"
 
 namespace plancha::vulkan {
@@ -11,7 +13,13 @@ struct Survey {
 
 Survey survey();
 
-/// `index` counts Survey::devices.
-std::unique_ptr<Device> open(int index, const DeviceOptions& options);
+/// Says how a device's results are wrong, or nothing.
+using Check = std::function<std::string(Device&)>;
+
+/// `index` counts Survey::devices. A tier is checked on its first use with a driver, and dropped if it fails.
+std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Check& check);
+
+/// Checks every tier afresh.
+std::vector<CheckResult> check_tiers(int index, const Check& check);
 
 }  // namespace plancha::vulkan

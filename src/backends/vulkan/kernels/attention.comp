@@ -46,7 +46,7 @@ const uint QUERY_TEAMS = THREADS / LANES / KEY_TEAMS, PIECES = DIM / 8 / LANES;
 const float LOG2_E = 1.4426950409;
 // Scores are in bits. The reference that is taken off them may lag this far behind the largest, which
 // spares most rescalings of the sums.
-const float SLACK = 8;
+const uint SLACK = EIGHT_BIT ? 0 : 8;
 
 struct Piece {
   vec4 low, high;

@@ -8,8 +8,14 @@ Piece read_sums(const uint q, const uint p) { return running[q][p]; }
 
 // A key past the end repeats the last one, so that stale memory is never read.
 Piece load_cached(CachedWords4 head, bool is_value, uint key, uint p) {
-  const uint index = cache_place(is_value, min(key, end_key - 1) % PAGE_TOKENS, dimension_of(p)) / 8;
-  if (!HALF_CACHE) return Piece(uintBitsToFloat(head.at[2 * index]), uintBitsToFloat(head.at[2 * index + 1]));
+  key = min(key, end_key - 1) % PAGE_TOKENS;
+  const uint index = cache_place(is_value, key, dimension_of(p)) / 8;
+  if (NUMBER_BYTES == 4) return Piece(uintBitsToFloat(head.at[2 * index]), uintBitsToFloat(head.at[2 * index + 1]));
+  if (EIGHT_BIT) {
+    const uvec2 bytes = CachedWords2(head).at[index];
+    const float scale = CachedFloats(head).at[scale_place(is_value, key)];
+    return Piece((unpackUnorm4x8(bytes.x).xzyw * 255 - 128) * scale, (unpackUnorm4x8(bytes.y).xzyw * 255 - 128) * scale);
+  }
   const uvec4 words = head.at[index];
   return Piece(unpack_halves(words.xy), unpack_halves(words.zw));
 }

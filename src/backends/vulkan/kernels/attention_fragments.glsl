@@ -6,6 +6,7 @@ const uint BLOCKS = STEP_KEYS / 16, BLOCK_LOADS = DIM / 16;
 
 uvec4 queries[2][PIECES], keys[BLOCKS][BLOCK_LOADS], values[BLOCKS][BLOCK_LOADS];
 Fragment running[PIECES * 4];
+vec4 scales[2][BLOCKS];
 uvec2 next_page;
 
 void start_query(const uint q, const uint p, Piece query, Piece sums) {
@@ -24,11 +25,25 @@ Piece read_sums(const uint q, const uint p) {
   return sums;
 }
 
-void load_step(uvec2 page, bool is_value, uint first, inout uvec4 operands[BLOCKS][BLOCK_LOADS]) {
-  const uint start = cache_place(is_value, first % PAGE_TOKENS, 0) * 2 + THREAD % 32 * 16;
-  CachedWords4 step = CachedWords4(advance(head_address(page, kv_head), start));
-  UNROLLED(b, BLOCKS) UNROLLED(i, BLOCK_LOADS) operands[b][i] = step.at[(b * BLOCK_LOADS + i) * 32];
+void load_step(uvec2 page, const bool is_value, uint first, inout uvec4 operands[BLOCKS][BLOCK_LOADS]) {
+  const uvec2 head = head_address(page, kv_head);
+  const uvec2 step = advance(head, (cache_place(is_value, first % PAGE_TOKENS, 0) + THREAD % 32 * 8) * NUMBER_BYTES);
+  UNROLLED(b, BLOCKS) UNROLLED(i, BLOCK_LOADS) {
+    const uint index = (b * BLOCK_LOADS + i) * 32;
+    operands[b][i] = EIGHT_BIT ? uvec4(CachedWords2(step).at[index], 0, 0) : CachedWords4(step).at[index];
+  }
+  UNROLLED(b, EIGHT_BIT ? BLOCKS : 0)
+    scales[uint(is_value)][b] = uintBitsToFloat(CachedWords4(head).at[scale_place(is_value, first % PAGE_TOKENS + b * 16) / 4 + THREAD % 4]);
 }
+
+// One of the two operands in a load. 8-bit levels come divided by 128, so that their scales stay in f16's range.
+uvec2 operand(uvec4 loaded, const uint i) {
+  if (!EIGHT_BIT) return i == 0 ? loaded.xy : loaded.zw;
+  const uvec2 halves = uvec2(loaded[i], loaded[i] >> 8) & 0x00ff00ffu | 0x48004800u;  // 8 + byte / 128
+  return uvec2(packFloat2x16(unpackFloat2x16(halves.x) - 9.0hf), packFloat2x16(unpackFloat2x16(halves.y) - 9.0hf));
+}
+
+float scale_of(const bool is_value, const uint i) { return EIGHT_BIT ? 128 * scales[uint(is_value)][i / 4][i % 4] : 1; }
 
 void start_walk() {
   const uint first = first_key + key_team() * STEP_KEYS;
@@ -45,7 +60,8 @@ uint key_of(uint first, uint i) { return first + i / 4 * 16 + THREAD % 4 * 4 + i
 void clear_values_past_end(uint first) {
   UNROLLED(b, BLOCKS) {
     const uvec4 live = uvec4(lessThan(key_of(first, b * 4) + uvec4(0, 1, 2, 3), uvec4(end_key))) * 0xffffu;
-    UNROLLED(i, BLOCK_LOADS) values[b][i] &= (live.xz | live.yw << 16).xyxy;
+    UNROLLED(i, EIGHT_BIT ? 0 : BLOCK_LOADS) values[b][i] &= (live.xz | live.yw << 16).xyxy;
+    if (EIGHT_BIT) scales[1][b] = mix(vec4(0), scales[1][b], bvec4(live));
   }
 }
 
@@ -64,16 +80,18 @@ void walk_keys() {
     UNROLLED(n, BLOCKS * 2) products[n] = Fragment(0.0);
     UNROLLED(p, PIECES) {
       const uvec4 upper = queries[0][p], lower = queries[1][p];
-      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.xy, lower.xy), keys[n / 2][p * 2 + n % 2].xy, products[n]);
-      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.zw, lower.zw), keys[n / 2][p * 2 + n % 2].zw, products[n]);
+      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.xy, lower.xy), operand(keys[n / 2][p * 2 + n % 2], 0), products[n]);
+      UNROLLED(n, BLOCKS * 2) products[n] = multiply_add(uvec4(upper.zw, lower.zw), operand(keys[n / 2][p * 2 + n % 2], 1), products[n]);
     }
+    float key_scales[BLOCKS * 4];
+    UNROLLED(i, BLOCKS * 4) key_scales[i] = scale_of(false, i);
     const uint next = first + KEY_TEAMS * STEP_KEYS;
     const uvec2 page = next_page;
     if (next < stop) load_step(page, false, next, keys), next_page = page_of(next + KEY_TEAMS * STEP_KEYS);
 
     float scores[2][BLOCKS * 4], peaks[QUERIES];
     UNROLLED(q, 2) UNROLLED(i, BLOCKS * 4)
-      scores[q][i] = q < QUERIES ? biased(products[i / 2][q * 2 + i % 2], q, key_of(first, i)) : 0;
+      scores[q][i] = q < QUERIES ? biased(products[i / 2][q * 2 + i % 2] * key_scales[i], q, key_of(first, i)) : 0;
     const uint last = first + STEP_KEYS - 1;
     if (last >= end_key || (MASK == CAUSAL && (last > first_own || (WINDOW != 0 && first + WINDOW <= last_own)))) {
       UNROLLED(q, QUERIES) UNROLLED(i, BLOCKS * 4) scores[q][i] = masked(scores[q][i], q, key_of(first, i));
@@ -92,13 +110,16 @@ void walk_keys() {
         total[q] *= kept, reference[q] = peak;
       }
     }
-    UNROLLED(q, QUERIES) UNROLLED(i, BLOCKS * 4) scores[q][i] = exp2(scores[q][i] - reference[q]), total[q] += scores[q][i];
+    UNROLLED(q, QUERIES) UNROLLED(i, BLOCKS * 4) {
+      const float weight = exp2(scores[q][i] - reference[q]);
+      total[q] += weight, scores[q][i] = weight * scale_of(true, i);
+    }
 
     UNROLLED(b, BLOCKS) {
       uvec4 weights;
       UNROLLED(i, 4) weights[i] = packHalf2x16(vec2(scores[i / 2][b * 4 + i % 2 * 2], scores[i / 2][b * 4 + i % 2 * 2 + 1]));
       UNROLLED(n, PIECES * 4)
-        running[n] = multiply_add(weights, n % 2 == 0 ? values[b][n / 2].xy : values[b][n / 2].zw, running[n]);
+        running[n] = multiply_add(weights, operand(values[b][n / 2], n % 2), running[n]);
     }
     if (next < stop) load_step(page, true, next, values);
   }

@@ -1,21 +1,25 @@
 // Q/K norm, RoPE and the cache's layout. In a page, each head of a layer has 32 keys, then 32 values, of DIM
 // numbers each: one after the other, or in blocks of 16 that are laid out as tensor-core operands.
+// 8-bit numbers are levels plus 128, each four in the order 0, 2, 1, 3; the keys' and values' scales follow them.
 layout(constant_id = 10) const uint HEAD_DIM = 64;
 layout(constant_id = 11) const uint DIM = 64;  // padded with zeros
 layout(constant_id = 12) const uint HEADS = 1;
 layout(constant_id = 13) const uint KV_HEADS = 1;
-layout(constant_id = 14) const bool HALF_CACHE = true;
+layout(constant_id = 14) const uint NUMBER_BYTES = 2;
 layout(constant_id = 15) const bool FRAGMENT_ORDER = false;
 layout(constant_id = 16) const bool ROTATE = false;
 layout(constant_id = 17) const bool QUERY_NORM = false;
 layout(constant_id = 18) const bool KEY_NORM = false;
 
-const uint PAGE_TOKENS = 32, NUMBER_BYTES = HALF_CACHE ? 2 : 4;
+const uint PAGE_TOKENS = 32, HEAD_BYTES = 2 * PAGE_TOKENS * DIM * NUMBER_BYTES;
+const bool EIGHT_BIT = NUMBER_BYTES == 1;
 const uint HALF_DIM = CEIL_DIV(HEAD_DIM, 2), LANE_PAIRS = CEIL_DIV(HALF_DIM, SUBGROUP);
 
 uvec2 head_address(uvec2 page, uint kv_head) {
-  return advance(page, layer_offset + kv_head * 2 * PAGE_TOKENS * DIM * NUMBER_BYTES);
+  return advance(page, layer_offset + kv_head * (HEAD_BYTES + (EIGHT_BIT ? 2 * PAGE_TOKENS * 4 : 0)));
 }
+
+uint scale_place(bool is_value, uint key) { return HEAD_BYTES / 4 + (is_value ? PAGE_TOKENS : 0) + key; }
 
 // In fragment order, lane t of a team meets keys 4t to 4t + 3 of a block, and dimensions 8t to 8t + 7 of 32.
 uint cache_place(bool is_value, uint key, uint d) {
@@ -27,10 +31,14 @@ uint cache_place(bool is_value, uint key, uint d) {
 }
 
 void store_in_cache(uvec2 address, bool is_value, uint key, uint d, float x) {
-  if (HALF_CACHE)
-    Halves(address).at[cache_place(is_value, key, d)] = float16_t(x);
-  else
-    Floats(address).at[cache_place(is_value, key, d)] = x;
+  const uint place = cache_place(is_value, key, d);
+  if (NUMBER_BYTES == 4) Floats(address).at[place] = x;
+  if (NUMBER_BYTES == 2) Halves(address).at[place] = float16_t(x);
+  if (EIGHT_BIT) {  // other tokens share the word, and not every device can store a byte
+    const uint shift = place % 2 * 16 + place / 2 % 2 * 8;
+    atomicAnd(Words(address).at[place / 4], ~(255u << shift), gl_ScopeQueueFamily, 0, 0);
+    atomicOr(Words(address).at[place / 4], (uint(x + 128.5) & 255u) << shift, gl_ScopeQueueFamily, 0, 0);
+  }
 }
 
 // A subgroup holds one head: each lane has elements d and d + HALF_DIM, for LANE_PAIRS values of d.
@@ -69,6 +77,13 @@ void load_head(uint row, uint head, vec4 factors[LANE_PAIRS], out vec2 x[LANE_PA
 void store_head(Row row, uint head, vec2 x[LANE_PAIRS]) {
   const bool is_value = head >= HEADS + KV_HEADS;
   const uvec2 address = head_address(row.page, (head - HEADS) % KV_HEADS);
+  if (EIGHT_BIT) {
+    float peak = 1e-20;
+    UNROLLED(i, LANE_PAIRS) peak = any(isnan(x[i])) ? INFINITY : max(peak, max(abs(x[i].x), abs(x[i].y)));
+    peak = subgroupMax(peak);
+    UNROLLED(i, LANE_PAIRS) x[i] *= 127 / peak;
+    if (THREAD % SUBGROUP == 0) Floats(address).at[scale_place(is_value, row.index % PAGE_TOKENS)] = peak / 127;
+  }
   UNROLLED(i, LANE_PAIRS) UNROLLED(side, 2) {
     if (has_element(i, side)) store_in_cache(address, is_value, row.index % PAGE_TOKENS, element_of(i, side), x[i][side]);
   }

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backends/device.h"
+
+namespace plancha {
+
+/// Runs a small decoder layer on the device and on the CPU, through every kind of kernel: a prompt, a few
+/// sequences and a single token. Returns how the device's results are wrong, or nothing if they are right.
+std::string self_check(Device& device);
+
+}  // namespace plancha
