@@ -20,8 +20,6 @@ int most_lanes(const Capabilities& device, int dim) {
   return std::min((dim / 8) & -(dim / 8), device.subgroup);
 }
 
-bool changes_queries(const RopeStore& op) { return op.rotate || op.query_norm; }
-
 }  // namespace
 
 using gpu::Dispatch;
@@ -58,24 +56,8 @@ void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeSt
 }
 
 void Lowering::lower(const RopeStore& op) {
-  // Queries that only the next op attends with need not be written.
-  const auto is_next = [&](const Op* reader) {
-    return reader != plan_.ops.data() && std::get_if<RopeStore>(reader - 1) == &op;
-  };
-  State* queries = op.queries ? &values_[*op.queries] : nullptr;
-  const Attention* reader =
-      queries && !queries->wanted && queries->readers.size() == 1 && is_next(queries->readers[0])
-          ? std::get_if<Attention>(queries->readers[0])
-          : nullptr;
-  if (reader && shape_.single_tokens && reader->mask == Mask::kCausal &&
-      reader->cache_layer == op.cache_layer) {
-    queries->rope = &op;
-    queries->alias = op.in;
-    return;
-  }
-  if (reader && !changes_queries(op)) queries->alias = op.in;
-
-  const bool writes_queries = queries && !queries->alias;
+  if (fold(op)) return;
+  const bool writes_queries = op.queries && !values_[*op.queries].alias;
   const int source = plain(op.in), result = writes_queries ? plain(*op.queries) : -1;
   const int heads =
       (writes_queries ? op.heads : 0) + 2 * target_.program.cache_layers[op.cache_layer].kv_heads;
@@ -112,8 +94,7 @@ void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
   const int teams = threads / team_threads;
   const int step_keys = fragments ? target_.settings.get("attention_keys", dim <= 64 ? 32 : 16) : 4;
 
-  int keys = op.mask == Mask::kCross ? shape_.source_keys : shape_.keys;
-  if (op.mask == Mask::kCausal && cache.window != 0) keys = std::min(keys, cache.window);
+  const int keys = most_keys(op, cache);
   const int workgroups = tiles * op.heads / heads;
   const int most_splits =
       device_.cores * target_.settings.get("attention_per_core", fragments ? 1 : 4) / workgroups;

@@ -40,14 +40,6 @@ Method Lowering::method_for(Value input) const {
   return rows(input) <= target_.settings.get("matvec_tokens", most) ? Method::kMatvec : method;
 }
 
-bool Lowering::only_feeds_products(Value value) const {
-  const State& state = values_[value];
-  return !state.wanted && std::all_of(state.readers.begin(), state.readers.end(), [&](const Op* op) {
-    const auto* linear = std::get_if<Linear>(op);
-    return linear && linear->residual != value;
-  });
-}
-
 // The item size that a value can be written for directly, as f16, sparing a pass over it; or 0.
 int Lowering::direct_order(Value value) const {
   const State& state = values_[value];
@@ -83,14 +75,14 @@ void Lowering::prepare(Value value, int item_weights) {
   spread(it, rows(value));
   if (as_floats) it.writes("result", state.buffer.emplace(scratch(int64_t(4) * rows(value) * stride(value))));
   if (item_weights == 0) return;
-  Prepared& made = state.prepared[item_weights];
+  Prepared& made = prepared_[value][item_weights];
   it.writes("prepared", made.buffer = scratch(int64_t(halves ? 8 : 16) * round_up(rows(value), 8) * vectors));
   if (halves) it.writes("row_scales", made.row_scales.emplace(scratch(int64_t(4) * rows(value))));
 }
 
 Lowering::Prepared Lowering::prepared(Value value, int item_weights) {
-  if (!values_[value].prepared.contains(item_weights)) prepare(value, item_weights);
-  return values_[value].prepared[item_weights];
+  if (!prepared_[value].contains(item_weights)) prepare(value, item_weights);
+  return prepared_[value][item_weights];
 }
 
 Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {

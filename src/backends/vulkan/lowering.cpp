@@ -13,28 +13,15 @@ using gpu::Dispatch;
 
 Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu::StepLayout& layout,
                    double most_work)
-    : target_(target),
+    : Planner(target.program, shape, layout),
+      target_(target),
       device_(target.device),
-      shape_(shape),
-      layout_(layout),
-      plan_(target.program.plans[shape.plan]),
       most_work_(most_work),
-      values_(plan_.values.size()),
+      prepared_(plan_.values.size()),
       sampled_(schedule_.add_buffer({gpu::Space::kNone})) {
   for (size_t i = 0; i < target.program.cache_layers.size(); ++i)
     cache_layers_.push_back(schedule_.add_buffer({gpu::Space::kNone}));
-  for (const Op& op : plan_.ops)
-    for (const Value value : reads(op)) values_[value].readers.push_back(&op);
-  for (const Value value : shape.wanted) values_[value].wanted = true;
-  for (size_t i = 0; i < plan_.inputs.size(); ++i) values_[plan_.inputs[i]].buffer = table(layout.inputs[i]);
-
-  for (const Op& op : plan_.ops) {
-    const auto out = writes(op);
-    if (out && rows(*out) == 0) continue;
-    std::visit([&](const auto& it) { lower(it); }, op);
-  }
-  for (size_t i = 0; i < shape.wanted.size(); ++i)
-    if (rows(shape.wanted[i]) != 0) read_back(shape.wanted[i], layout.wanted[i]);
+  walk([&](const auto& op) { lower(op); }, [&](Value value, int64_t offset) { read_back(value, offset); });
   schedule_.arrange();
 }
 
@@ -56,7 +43,7 @@ int Lowering::plain(Value value) {
 
 int Lowering::output(Value value, int order) {
   if (order == 0) return plain(value);
-  auto& prepared = values_[value].prepared;
+  auto& prepared = prepared_[value];
   if (prepared.empty()) prepared[order] = {scratch(int64_t(2) * round_up(rows(value), 8) * width(value))};
   return prepared[order].buffer;
 }

@@ -2,8 +2,7 @@
 
 #include <functional>
 
-#include "backends/gpu/schedule.h"
-#include "backends/gpu/step.h"
+#include "backends/gpu/planner.h"
 #include "backends/vulkan/launches.h"
 
 // From a plan and the shape of a step to dispatches. Here ops are fused further, where that pays.
@@ -26,7 +25,7 @@ struct Target {
   int64_t layer_offset(size_t layer) const;
 };
 
-class Lowering {
+class Lowering : gpu::Planner {
  public:
   /// No dispatch is given much more than `most_work`, where it can be cut.
   Lowering(const Target& target, const gpu::StepShape& shape, const gpu::StepLayout& layout,
@@ -38,15 +37,6 @@ class Lowering {
   struct Prepared {
     int buffer;
     std::optional<int> row_scales;
-  };
-  struct State {
-    std::vector<const Op*> readers;
-    bool wanted = false;
-    std::optional<int> buffer;         // as plain floats
-    const Norm* norm = nullptr;        // that defines it, for its readers to fold in
-    const RopeStore* rope = nullptr;   // that defines it and is left to the attention
-    std::optional<Value> alias;        // its rows start those of this value
-    std::map<int, Prepared> prepared;  // by the weights in an item of the matrix that reads it
   };
 
   void lower(const Embed& op);
@@ -62,7 +52,6 @@ class Lowering {
   static void bind_matrix(gpu::Dispatch& dispatch, const gpu::Matrix& matrix);
   void bind_norm(gpu::Dispatch& dispatch, const Norm* norm) const;
   Method method_for(Value input) const;
-  bool only_feeds_products(Value value) const;
   int direct_order(Value value) const;
   Prepared prepared(Value value, int item_weights);
   void prepare(Value value, int item_weights);
@@ -78,23 +67,15 @@ class Lowering {
   gpu::Dispatch& add(std::string label, std::string_view kernel, int threads);
   /// Spreads `count` workgroups over x and y.
   void spread(gpu::Dispatch& dispatch, int64_t count) const;
-  int scratch(int64_t bytes) { return schedule_.add_buffer({gpu::Space::kArena, bytes}); }
-  int table(int64_t offset) { return schedule_.add_buffer({gpu::Space::kTables, 0, offset}); }
   int plain(Value value);
   /// The buffer that a product or an attention writes its output to.
   int output(Value value, int order);
-  int rows(Value value) const { return shape_.rows(plan_.values[value]); }
-  int width(Value value) const { return plan_.values[value].width; }
-  int stride(Value value) const { return gpu::stride_of(plan_.values[value]); }
 
   const Target& target_;
   const Capabilities& device_;
-  const gpu::StepShape& shape_;
-  const gpu::StepLayout& layout_;
-  const Plan& plan_;
   double most_work_;
-  gpu::Schedule schedule_;
-  std::vector<State> values_;
+  /// For each value, by the weights in an item of the matrix that reads it.
+  std::vector<std::map<int, Prepared>> prepared_;
   std::vector<int> cache_layers_;  // buffers that stand for them
   int sampled_;
   std::vector<size_t> last_matvecs_;

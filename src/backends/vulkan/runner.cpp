@@ -15,8 +15,6 @@ namespace plancha::vulkan {
 namespace {
 
 constexpr double kSubmissionSeconds = 0.1;  // drivers reset a GPU after about two
-constexpr size_t kMostShapes = 256;
-constexpr int kMostOutputs = 65535;
 constexpr int64_t kControlBytes = 1 << 20;
 constexpr int64_t kReportBytes = 8;  // a fault, and the serial number of its step
 constexpr double kSpinSeconds = 0.004;
@@ -35,7 +33,7 @@ VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Pr
                }),
       target_{gpu_.capabilities(), tier, precision, context_->settings, program_, weights_},
       page_bytes_(target_.layer_offset(program.cache_layers.size())),
-      sampled_(gpu_, kMostOutputs * sizeof(int32_t), Buffer::Place::kDevice),
+      sampled_(gpu_, kMostSamples * sizeof(int32_t), Buffer::Place::kDevice),
       report_(gpu_, kReportBytes, Buffer::Place::kHost),
       shared_{std::make_shared<Buffer>(gpu_, kControlBytes, Buffer::Place::kDevice)},
       slots_{Slot{Fence(gpu_)}, Slot{Fence(gpu_)}},
@@ -85,7 +83,7 @@ void VulkanRunner::grow_cache(int pages) {
 
 // Matrix products have many workgroups a core, whose fences cost more than a barrier does.
 bool VulkanRunner::overlaps(const gpu::StepShape& shape) const {
-  return context_->overlap && !profile_ && shape.tokens <= target_.settings.get("overlap_tokens", 4);
+  return context_->overlap && !profiles() && shape.tokens <= target_.settings.get("overlap_tokens", 4);
 }
 
 double VulkanRunner::most_work() const { return speed_ * kSubmissionSeconds; }
@@ -106,27 +104,23 @@ void VulkanRunner::retarget(const std::function<void(Target&)>& change) {
 }
 
 std::shared_ptr<VulkanRunner::Compiled> VulkanRunner::compile(const gpu::StepShape& shape) {
-  if (const auto found = compiled_.find(shape); found != compiled_.end()) {
-    const auto& recording = found->second->recordings[0];
-    const bool cut_too_finely =
-        recording && recording->lists().size() > 1 && most_work() > 2 * found->second->most_work;
-    if (!cut_too_finely) return found->second;
+  std::shared_ptr<Compiled>& kept = compiled_[shape];
+  if (kept) {
+    const auto& recording = kept->recordings[0];
+    const bool cut_too_finely = recording && recording->lists().size() > 1 && most_work() > 2 * kept->most_work;
+    if (!cut_too_finely) return kept;
   }
-  if (compiled_.size() >= kMostShapes)
-    compiled_.erase(std::min_element(compiled_.begin(), compiled_.end(), [](auto& a, auto& b) {
-      return a.second->last_used < b.second->last_used;
-    }));
   const gpu::StepLayout layout(program_, shape);
   const bool overlap = overlaps(shape);
   auto made = std::make_shared<Compiled>(Compiled{layout, lower(shape, layout, overlap), most_work(), overlap});
   context_->pipelines.prepare(made->schedule, true);
-  return compiled_[shape] = std::move(made);
+  return kept = std::move(made);
 }
 
 // Steps in flight keep the old buffer until they end.
 void VulkanRunner::reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Buffer::Place place) {
   if (buffer && buffer->bytes() >= bytes) return;
-  for (const auto& [shape, compiled] : compiled_) compiled->recordings = {};
+  compiled_.for_each([](Compiled& it) { it.recordings = {}; });
   buffer.reset();
   const int64_t roomy = std::min(std::max<int64_t>(bytes + std::min<int64_t>(bytes / 2, 16 << 20), 1 << 16),
                                  gpu_.capabilities().largest_allocation);
@@ -143,19 +137,15 @@ void VulkanRunner::clear_faults() {
   run_now(gpu_, commands);
 }
 
-void VulkanRunner::launch(Step& step) {
-  const gpu::StepShape shape = gpu::shape_of(step.batch);
-  if (shape.samples && shape.outputs > kMostOutputs)
-    fail(ErrorKind::kUnsupported, "{} samples in one step are past the limit of {}", shape.outputs,
-         kMostOutputs);
-  step.compiled = compile(shape);
-  Compiled& compiled = *step.compiled;
+void VulkanRunner::launch(const Step& step, const gpu::StepShape& shape) {
+  Slot& slot = slots_[step.slot];
+  slot.compiled = compile(shape);
+  Compiled& compiled = *slot.compiled;
   if (control_bytes(compiled.schedule) > shared_.control->bytes())
     fail(ErrorKind::kUnsupported, "a step of {} dispatches needs more counters than there are",
          compiled.schedule.dispatches.size());
 
   const int64_t table_bytes = gpu::table_bytes(compiled.layout, step.batch);
-  Slot& slot = slots_[step.slot];
   reserve(shared_.arena, compiled.schedule.arena_bytes, Buffer::Place::kDevice);
   reserve(shared_.tables, table_bytes + gpu::kSlackBytes, Buffer::Place::kDevice);
   reserve(slot.upload, table_bytes, Buffer::Place::kHost);
@@ -163,29 +153,25 @@ void VulkanRunner::launch(Step& step) {
   auto& recording = compiled.recordings[step.slot];
   if (!recording) {
     const RecordingOptions options{compiled.overlap, target_.settings.get("max_spins", 1U << 18),
-                                   profile_.has_value(), compiled.most_work, page_bytes_};
+                                   profiles(), compiled.most_work, page_bytes_};
     recording = std::make_shared<Recording>(
         gpu_, context_->pipelines, compiled.schedule, shape, compiled.layout,
         Workspace{shared_.control, shared_.arena, shared_.tables, slot.upload, slot.results}, options);
   }
-  step.recording = recording;
-  step.serial = compiled.last_used = ++serial_;
+  slot.recording = recording;
   gpu::write_tables(program_.plans[shape.plan], compiled.layout, step.batch, pages_, step.serial,
                     slot.upload->mapped());
-  step.submitted = Clock::now();
+  slot.submitted = Clock::now();
   gpu_.submit(recording->lists(), slot.fence.handle());
 }
 
-void VulkanRunner::submit(Batch batch) {
-  Step step{std::move(batch), in_flight_.empty() ? 0 : (in_flight_.back().slot + 1) % kStepsInFlight};
-  launch(step);
-  in_flight_.push_back(std::move(step));
+uint32_t VulkanRunner::await(const Step& step) {
+  slots_[step.slot].fence.wait(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? kSpinSeconds : 0);
+  const volatile auto* report = reinterpret_cast<const volatile uint32_t*>(report_.mapped());
+  return report[1] == step.serial ? report[0] : 0;
 }
 
-// The oldest step met a fault. It and those after it stopped writing to the cache from then on, and sampled
-// nonsense; they run again without what caused it.
-void VulkanRunner::recover(uint32_t fault) {
-  for (size_t i = 1; i < in_flight_.size(); ++i) slots_[in_flight_[i].slot].fence.wait();
+void VulkanRunner::avoid(uint32_t fault) {
   if (fault == gpu::kFaultWait) {
     log_info("the GPU did not keep overlapped kernels running; using barriers from here on");
     context_->overlap = false;
@@ -193,45 +179,17 @@ void VulkanRunner::recover(uint32_t fault) {
     log_debug("an activation passed f16's range; scaling every row from here on");
     target_.narrow_outputs = false;
   }
-  compiled_.clear();
   clear_faults();
-  Batch& batch = in_flight_.front().batch;
-  batch.page_copies.clear();  // they were made before the fault
-  for (int32_t& token : batch.tokens)
-    if (token < 0) token = std::max(last_choices_[-1 - token].chosen.token, 0);
-  for (Step& step : in_flight_) launch(step);
 }
 
-StepResult VulkanRunner::wait() {
-  Step& step = in_flight_.front();
-  const bool spins = gpu_.capabilities().kind == DeviceKind::kDiscreteGpu;
-  while (true) {
-    slots_[step.slot].fence.wait(spins ? kSpinSeconds : 0);
-    const volatile auto* report = reinterpret_cast<const volatile uint32_t*>(report_.mapped());
-    if (report[1] != step.serial) break;
-    recover(report[0]);
-  }
-  const double seconds = std::chrono::duration<double>(Clock::now() - step.submitted).count();
-  speed_ = std::max(speed_, step.recording->work() / seconds);
-
-  for (const OpTime& time : step.recording->times()) {
-    auto sum = std::find_if(profile_->begin(), profile_->end(),
-                            [&](const OpTime& it) { return it.name == time.name; });
-    if (sum == profile_->end()) sum = profile_->insert(sum, {time.name});
-    sum->calls += time.calls;
-    sum->seconds += time.seconds;
-  }
-  StepResult result = gpu::read_results(program_.plans[step.batch.plan], step.compiled->layout, step.batch,
-                                        step.recording->workspace().results->mapped());
-  last_choices_ = result.choices;
-  in_flight_.pop_front();
-  return result;
-}
-
-std::vector<OpTime> VulkanRunner::profile(bool enabled) {
-  if (enabled != profile_.has_value()) compiled_.clear();
-  return std::exchange(profile_, enabled ? std::optional(std::vector<OpTime>()) : std::nullopt)
-      .value_or(std::vector<OpTime>());
+StepResult VulkanRunner::collect(const Step& step) {
+  Slot& slot = slots_[step.slot];
+  const std::shared_ptr<Recording> recording = std::move(slot.recording);
+  const double seconds = std::chrono::duration<double>(Clock::now() - slot.submitted).count();
+  speed_ = std::max(speed_, recording->work() / seconds);
+  for (const OpTime& time : recording->times()) add_time(time);
+  return gpu::read_results(program_.plans[step.batch.plan], slot.compiled->layout, step.batch,
+                           recording->workspace().results->mapped());
 }
 
 }  // namespace plancha::vulkan

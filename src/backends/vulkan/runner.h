@@ -1,8 +1,8 @@
 #pragma once
 
 #include <chrono>
-#include <deque>
 
+#include "backends/gpu/queue.h"
 #include "backends/vulkan/lowering.h"
 #include "backends/vulkan/recording.h"
 
@@ -20,7 +20,7 @@ struct Context {
   std::atomic<bool> overlap = false;  // until a wait expires
 };
 
-class VulkanRunner : public Runner {
+class VulkanRunner : public gpu::QueuedRunner {
  public:
   VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Program& program, Precision precision);
   ~VulkanRunner() override;
@@ -29,9 +29,6 @@ class VulkanRunner : public Runner {
 
   int64_t page_bytes() const override { return page_bytes_; }
   void grow_cache(int pages) override;
-  void submit(Batch batch) override;
-  StepResult wait() override;
-  std::vector<OpTime> profile(bool enabled) override;
   int tune() override;
 
   /// Changes how steps are lowered from here on.
@@ -48,16 +45,11 @@ class VulkanRunner : public Runner {
     double most_work;
     bool overlap;
     std::array<std::shared_ptr<Recording>, kStepsInFlight> recordings;
-    uint32_t last_used;
   };
   struct Slot {
     Fence fence;
     std::shared_ptr<Buffer> upload, results;
-  };
-  struct Step {
-    Batch batch;
-    int slot = 0;
-    uint32_t serial = 0;
+    // Of the step in flight.
     std::shared_ptr<Compiled> compiled;
     std::shared_ptr<Recording> recording;
     Clock::time_point submitted;
@@ -70,8 +62,12 @@ class VulkanRunner : public Runner {
   std::shared_ptr<Compiled> compile(const gpu::StepShape& shape);
   void reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Buffer::Place place);
   void clear_faults();
-  void launch(Step& step);
-  void recover(uint32_t fault);
+
+  void launch(const Step& step, const gpu::StepShape& shape) override;
+  uint32_t await(const Step& step) override;
+  void avoid(uint32_t fault) override;
+  StepResult collect(const Step& step) override;
+  void forget_shapes() override { compiled_.clear(); }
 
   std::shared_ptr<Context> context_;
   Gpu& gpu_;
@@ -84,11 +80,7 @@ class VulkanRunner : public Runner {
   Buffer sampled_, report_;
   Workspace shared_;  // but for its host buffers, which the slots have
   std::array<Slot, kStepsInFlight> slots_;
-  std::map<gpu::StepShape, std::shared_ptr<Compiled>> compiled_;
-  std::deque<Step> in_flight_;
-  std::vector<Choice> last_choices_;
-  std::optional<std::vector<OpTime>> profile_;
-  uint32_t serial_ = 0;
+  gpu::ShapeCache<Compiled> compiled_;
   double speed_;  // Dispatch::work a second: a cautious guess, then the most that was seen
 };
 

@@ -1,0 +1,43 @@
+#include "backends/gpu/planner.h"
+
+#include <algorithm>
+
+namespace plancha::gpu {
+
+Planner::Planner(const Program& program, const StepShape& shape, const StepLayout& layout)
+    : shape_(shape), layout_(layout), plan_(program.plans[shape.plan]), values_(plan_.values.size()) {
+  for (const Op& op : plan_.ops)
+    for (const Value value : reads(op)) values_[value].readers.push_back(&op);
+  for (const Value value : shape.wanted) values_[value].wanted = true;
+  for (size_t i = 0; i < plan_.inputs.size(); ++i) values_[plan_.inputs[i]].buffer = table(layout.inputs[i]);
+}
+
+bool Planner::only_feeds_products(Value value) const {
+  const State& state = values_[value];
+  return !state.wanted && std::all_of(state.readers.begin(), state.readers.end(), [&](const Op* op) {
+    const auto* linear = std::get_if<Linear>(op);
+    return linear && linear->residual != value;
+  });
+}
+
+bool Planner::fold(const RopeStore& op) {
+  if (!op.queries) return false;
+  State& queries = values_[*op.queries];
+  if (queries.wanted || queries.readers.size() != 1) return false;
+  const Op* next = queries.readers[0];
+  const auto* reader = std::get_if<Attention>(next);
+  if (!reader || std::get_if<RopeStore>(next - 1) != &op) return false;
+
+  const bool folds =
+      shape_.single_tokens && reader->mask == Mask::kCausal && reader->cache_layer == op.cache_layer;
+  if (folds) queries.rope = &op;
+  if (folds || (!op.rotate && !op.query_norm)) queries.alias = op.in;
+  return folds;
+}
+
+int Planner::most_keys(const Attention& op, const CacheLayer& cache) const {
+  if (op.mask == Mask::kCross) return shape_.source_keys;
+  return op.mask == Mask::kCausal && cache.window != 0 ? std::min(shape_.keys, cache.window) : shape_.keys;
+}
+
+}  // namespace plancha::gpu
