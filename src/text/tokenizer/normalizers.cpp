@@ -66,14 +66,6 @@ std::string normal_form(std::string_view text, bool compatible, bool composed) {
   return out;
 }
 
-std::string lowercase(std::string_view text) {
-  return map_characters(text, [](char32_t character, std::string& out) {
-    if (character < 0x80) return out.push_back(char(character - 'A' < 26 ? character | 0x20 : character));
-    append_character(out, utf8proc_tolower(int32_t(character)));
-    if (character == U'İ') append_character(out, 0x307);  // the one that becomes two: it keeps its dot
-  });
-}
-
 std::string without(std::string_view text, bool (*is_dropped)(char32_t)) {
   return map_characters(text, [=](char32_t character, std::string& out) {
     if (character < 0x80 || !is_dropped(character)) append_character(out, character);
@@ -141,6 +133,14 @@ Normalizer stripper(const Config& step) {
 }
 
 }  // namespace
+
+std::string lowercase(std::string_view text) {
+  return map_characters(text, [](char32_t character, std::string& out) {
+    if (character < 0x80) return out.push_back(char(character - 'A' < 26 ? character | 0x20 : character));
+    append_character(out, utf8proc_tolower(int32_t(character)));
+    if (character == U'İ') append_character(out, 0x307);  // the one that becomes two: it keeps its dot
+  });
+}
 
 std::string short_setting(const Config& step, std::string_view key, std::string_view fallback) {
   std::string setting = step.get<std::string>(key, std::string(fallback));

@@ -40,6 +40,8 @@ inline char32_t previous_character(std::string_view text, size_t& at) {
 
 void append_character(std::string& text, char32_t character);
 
+std::string lowercase(std::string_view text);
+
 bool is_space(char32_t character);
 /// How many bytes of white space a text starts or ends with.
 size_t leading_space(std::string_view text);

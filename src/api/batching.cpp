@@ -1,0 +1,47 @@
+#include "api/batching.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "api/loading.h"
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/parallel.h"
+
+namespace plancha {
+
+Encoded read_rows(engine::Engine& engine, size_t count, const std::function<engine::Job(size_t)>& make_job,
+                  const ProgressCallback& progress) {
+  constexpr size_t kSlice = 256, kSlicesAhead = 4, kJobsPerThread = 64;
+  if (count == 0) fail(ErrorKind::kInvalidArgument, "the batch is empty");
+  engine.check_queue();
+  Encoded result;
+  Progress state{"encoding", 0, int64_t(count)};
+  const auto tick = ticker(progress, state);
+  std::deque<engine::Ticket> tickets;
+  for (size_t first = 0; first < count || !tickets.empty();) {
+    if (first < count && tickets.size() < kSlicesAhead) {
+      std::vector<engine::Job> jobs(std::min(kSlice, count - first));
+      parallel_for(int64_t(ceil_div(jobs.size(), kJobsPerThread)), [&](size_t part) {
+        for (size_t i = part * kJobsPerThread; i < std::min(jobs.size(), (part + 1) * kJobsPerThread); ++i)
+          jobs[i] = make_job(first + i);
+      });
+      for (const engine::Job& job : jobs) result.tokens += engine::prompt_tokens(job);
+      first += jobs.size();
+      tickets.push_back(engine.submit(std::move(jobs)));
+      continue;
+    }
+    Matrix& rows = result.values;
+    for (const std::vector<Matrix>& values : engine::read_values(tickets.front(), tick)) {
+      rows.columns = values[0].columns;
+      rows.values.reserve(count * rows.columns);
+      rows.values.insert(rows.values.end(), values[0].values.begin(), values[0].values.end());
+      state.done = ++rows.rows;
+    }
+    tickets.pop_front();
+    tick();
+  }
+  return result;
+}
+
+}  // namespace plancha

@@ -1,0 +1,177 @@
+#include "api/loading.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/arrays.h"
+#include "backends/split.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace plancha {
+namespace {
+
+std::optional<Recipe> recipe_of(const LoadOptions& options) {
+  return options.quantize.empty() ? std::nullopt : std::optional<Recipe>(options.quantize);
+}
+
+void check_options(const LoadOptions& options) {
+  if (options.dtype != "auto" && options.dtype != "float32" && options.dtype != "stored")
+    fail(ErrorKind::kInvalidArgument, "dtype must be auto or float32, not '{}'", options.dtype);
+  recipe_of(options);
+  const auto at_least = [](std::string_view name, int64_t value, int least) {
+    if (value < least)
+      fail(ErrorKind::kInvalidArgument, "{} must be at least {}, not {}", name, least, value);
+  };
+  at_least("threads", options.threads, 0);
+  at_least("the context", options.context, 0);
+  at_least("the cache's size", options.cache_bytes, 0);
+  at_least("max_sequences", options.max_sequences, 1);
+  at_least("max_queue", options.max_queue, 0);
+}
+
+models::Network build(const Checkpoint& checkpoint, models::BuildOptions build, const LoadOptions& options) {
+  build.recipe = recipe_of(options);
+  models::Network network = models::build_network(checkpoint, build);
+  if (options.context > network.context && network.position_rows > 0)
+    fail(ErrorKind::kInvalidArgument, "a context of {} tokens is more than the {} that {} has positions for",
+         options.context, network.context, checkpoint.name);
+  if (options.context > 0) network.context = options.context;
+  return network;
+}
+
+models::Network build_draft(const models::Network& target, const LoadOptions& options) {
+  // Tables are padded to different sizes, but by less than this.
+  constexpr int kPadding = 512;
+  if (!target.generates()) fail(ErrorKind::kInvalidArgument, "only a model that generates can have a draft");
+  const Checkpoint checkpoint = open_model(options.draft, options);
+  models::Network draft = build(checkpoint, {.task = target.task}, {.quantize = options.quantize});
+  if (std::abs(draft.vocab_size - target.vocab_size) > kPadding)
+    fail(ErrorKind::kInvalidArgument,
+         "the draft {} has a vocabulary of {} tokens, but the model has one of {}", options.draft,
+         draft.vocab_size, target.vocab_size);
+  return draft;
+}
+
+Precision precision_of(const ModelInfo& model, const LoadOptions& options) {
+  const bool stored = options.dtype == "stored" && model.formats.front().first == info(Format::kF32).name;
+  return stored || options.dtype == "float32" ? Precision::kFloat32 : Precision::kAuto;
+}
+
+// Older checkpoints keep their generation settings in config.json.
+Config generation_config(const Checkpoint& checkpoint) {
+  return checkpoint.generation.value_or(checkpoint.config);
+}
+
+ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network, const LoadOptions& options) {
+  const Program& program = network.program;
+  ModelInfo model{.name = checkpoint.name,
+                  .model_type = checkpoint.config.get<std::string>("model_type"),
+                  .task = network.task,
+                  .config = checkpoint.config.dump(),
+                  .generation_config = generation_config(checkpoint).dump(),
+                  .labels = network.labels,
+                  .layers = network.layers,
+                  .hidden_size = network.hidden_size,
+                  .heads = network.heads,
+                  .kv_heads = program.cache_layers.front().kv_heads,
+                  .head_dim = program.cache_layers.front().head_dim,
+                  .vocab_size = network.vocab_size,
+                  .context = network.context};
+  std::map<std::string, int64_t> formats;
+  for (const Tensor& weight : program.weights) {
+    model.parameters += weight.rows() * weight.columns();
+    model.weight_bytes += weight.bytes();
+    formats[std::string(info(weight.format).name)] += weight.bytes();
+  }
+  model.formats.assign(formats.begin(), formats.end());
+  std::ranges::stable_sort(model.formats, std::greater(), [](const auto& format) { return format.second; });
+  model.cache_bytes_per_token =
+      cache_bytes_per_token(program, precision_of(model, options), 0, network.layers);
+  return model;
+}
+
+// Opens the devices that the options name. Where the layers went, and why, is its `reason`.
+OpenedDevice place(const Program& program, Precision precision, const LoadOptions& options) {
+  const DeviceOptions device_options{options.threads, options.tier};
+  // llama.cpp's users write -1 for all.
+  const auto gpu_layers = options.gpu_layers.value_or(0) < 0 ? layer_count(program) : options.gpu_layers;
+  std::vector<std::unique_ptr<Device>> devices;
+  std::string reason;
+  for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
+    end = options.device.find(',', start);
+    OpenedDevice opened = open_device(options.device.substr(start, end - start), device_options);
+    devices.push_back(std::move(opened.device));
+    reason = opened.reason;
+  }
+  const auto is_cpu = [](const auto& device) { return device->description().kind == DeviceKind::kCpu; };
+  const bool only_gpus = std::ranges::none_of(devices, is_cpu);
+  auto shares = share_layers(program, precision, std::move(devices), gpu_layers, device_options);
+  if (only_gpus && !gpu_layers && is_cpu(shares.front().device))
+    reason = "the model does not fit the GPU's free memory";
+  auto device = split_device(std::move(shares));
+  const DeviceDescription& description = device->description();
+  return {std::move(device),
+          fmt::format("{} ({}){}{}", description.id, description.name, reason.empty() ? "" : ": ", reason)};
+}
+
+}  // namespace
+
+Checkpoint open_model(const std::string& model, const LoadOptions& options) {
+  check_options(options);
+  return open_checkpoint(model, {.progress = file_progress(options.progress)});
+}
+
+LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOptions& how,
+                         const LoadOptions& options)
+    : generation(generation_config(checkpoint)) {
+  check_options(options);
+  models::Network network = build(checkpoint, how, options);
+  std::optional<models::Network> draft;
+  if (!options.draft.empty()) draft = build_draft(network, options);
+  info = describe(checkpoint, network, options);
+  const Precision precision = precision_of(info, options);
+  OpenedDevice opened = place(network.program, precision, options);
+  info.device = opened.reason;
+  log_debug("{} runs on {}", info.name, info.device);
+
+  LoadOptions kept = options;
+  kept.progress = nullptr;
+  engine = std::make_unique<engine::Engine>(
+      std::move(network), std::move(draft), std::move(opened.device),
+      engine::EngineOptions{
+          .reopen_device = [=](const Program& program) { return place(program, precision, kept).device; },
+          .scheduler = {precision, options.cache_bytes, options.max_sequences, options.prompt_lookup},
+          .max_queue = options.max_queue});
+  info.context = engine->context();
+  if (info.context < options.context)
+    fail(ErrorKind::kOutOfMemory, "a context of {} tokens was asked for, but the cache has room for {}",
+         options.context, info.context);
+}
+
+TextModel load_with_tokenizer(const Checkpoint& checkpoint, const models::BuildOptions& build,
+                              const LoadOptions& options) {
+  auto tokenizer =
+      std::async(std::launch::async, [&] { return std::make_shared<const text::Tokenizer>(checkpoint); });
+  Model model(std::make_shared<LoadedModel>(checkpoint, build, options));
+  return {std::move(model), tokenizer.get()};
+}
+
+ModelInfo inspect(const std::string& model, const LoadOptions& options) {
+  const Checkpoint checkpoint = open_model(model, options);
+  return describe(checkpoint, build(checkpoint, {}, options), options);
+}
+
+std::vector<DeviceInfo> devices() {
+  constexpr std::array<const char*, 4> kKinds = {"discrete GPU", "integrated GPU", "software GPU", "CPU"};
+  std::vector<DeviceInfo> all;
+  for (const DeviceDescription& it : list_devices())
+    all.push_back({it.id, it.name, kKinds[int(it.kind)], it.driver, it.tiers, it.memory});
+  return all;
+}
+
+void set_debug_logging(bool enabled) { set_verbose(enabled); }
+
+std::string_view version() { return PLANCHA_VERSION; }
+
+}  // namespace plancha

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "plan/batch.h"
+#include "plan/program.h"
+
+namespace plancha::engine {
+
+/// A sequence's pages.
+struct PageTable {
+  std::vector<int> pages;
+  int dropped = 0;     // leading pages that a window has left, which are -1
+  int published = 0;   // leading pages that others can find
+  uint64_t chain = 0;  // what the next page to be published hangs from
+  /// Yet to be made, before the sequence's first step. Its source is held until then.
+  std::optional<PageCopy> copy;
+};
+
+/// The bookkeeping of a runner's cache: reference counts, and a tree of the prefixes that pages hold.
+/// A page that nobody holds stays in the tree until its room is needed.
+///
+/// Steps run in order, so a page can be published as soon as the step that fills it has been queued, and be
+/// given away as soon as the last step that reads it has.
+class PageCache {
+ public:
+  /// `grow` is Runner::grow_cache. The cache grows rather than evict while at most `idle_limit` are idle.
+  PageCache(int limit, int idle_limit, std::function<void(int)> grow)
+      : limit_(limit), ceiling_(limit), idle_limit_(idle_limit), grow_(std::move(grow)) {}
+
+  /// Starts an empty table, whose `chain` is a root, with the longest known prefix of `tokens`.
+  /// Returns its length. The table's last page is then its own to write to.
+  int reuse(PageTable& table, std::span<const int32_t> tokens);
+  /// The same, but all or nothing, and for reading only.
+  bool share(PageTable& table, std::span<const int32_t> tokens);
+  /// Gives a table pages for this many tokens, or none if there are too few.
+  bool extend(PageTable& table, int tokens);
+  /// Puts in the tree the pages that `tokens` fill and, if they are the table's `last`, the rest too.
+  void publish(PageTable& table, std::span<const int32_t> tokens, bool last);
+  /// Takes the table's copy, for a step that is about to be queued.
+  std::optional<PageCopy> take_copy(PageTable& table);
+  /// Lets go of the pages that lie wholly before a token.
+  void drop_before(PageTable& table, int token);
+  void release(PageTable& table);
+
+  /// Empties the tree of idle pages, and returns the idle limit that was in force.
+  int forget(int idle_limit);
+
+  int allocated() const { return int(pages_.size()); }
+  int idle() const { return int(idle_.size()); }
+  int in_use() const { return allocated() - idle() - int(free_.size()); }
+  int available() const { return ceiling_ - in_use(); }
+
+ private:
+  struct Key {
+    uint64_t parent;
+    std::array<int32_t, kPageTokens> tokens;  // padded with -1
+    auto operator<=>(const Key&) const = default;
+  };
+  struct Node {
+    int page;
+    uint64_t serial;  // never used twice, so the children of an evicted page cannot be reached
+  };
+  using Tree = std::map<Key, Node>;
+  struct Page {
+    int holders = 0;
+    std::optional<Tree::iterator> node;
+    std::list<int>::iterator idle;  // if it has a node and no holder
+  };
+
+  static Key key_of(const PageTable& table, std::span<const int32_t> tokens);
+  bool follow(PageTable& table, const Key& key);
+  void grow(int least);
+  void evict_oldest();
+  void hold(int page);
+  void let_go(int page);
+
+  int limit_;
+  int ceiling_;  // lower than the limit after the device has refused to grow
+  int idle_limit_;
+  std::function<void(int)> grow_;
+  std::vector<Page> pages_;
+  std::vector<int> free_;
+  std::list<int> idle_;  // longest idle first
+  Tree tree_;
+  uint64_t serials_ = 0;
+};
+
+}  // namespace plancha::engine

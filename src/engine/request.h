@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+
+#include "engine/rules.h"
+#include "text/grammar.h"
+
+// What passes between a caller's thread and the engine's.
+namespace plancha::engine {
+
+using Clock = std::chrono::steady_clock;
+
+/// Values to read back from the decoder, or from the encoder if the job has no decoder tokens.
+struct Readout {
+  std::vector<Value> values;
+  int first = 0;                 // the first token whose rows are read
+  std::optional<Output> pooled;  // tokens, none before `first`, that make one output; else each makes its own
+};
+
+/// One sequence's work. The engine trusts it: whoever makes one checks its ids and lengths.
+/// A job names no earlier one. It gives all its tokens, and the cache finds those already computed.
+struct Job {
+  Tokens source;                  // for the encoder
+  Tokens tokens;                  // for the decoder
+  Tokens positions, token_types;  // a token each, or empty for 0, 1, 2, ... and for zeros
+  int prompt_length = 0;          // of `tokens`; the rest were generated
+  Readout readout;
+
+  // To generate instead of reading out:
+  std::shared_ptr<const Rules> rules;
+  int stream = 0;        // which of the seed's random streams
+  int length_limit = 0;  // above tokens.size()
+  std::optional<text::GrammarMatcher> grammar;
+  bool speculate = true;
+
+  int generated() const { return int(tokens.size()) - prompt_length; }
+};
+
+/// A token that a job has generated, or its readout.
+struct Event {
+  int job = 0;
+  Choice choice;
+  std::vector<Matrix> values;          // one for each of Readout::values
+  std::optional<FinishReason> finish;  // on a job's last event
+  int cached_tokens = 0;
+};
+
+/// The events of some jobs, on their way to the thread that asked for them.
+class Request {
+ public:
+  explicit Request(int jobs) : stopped_(jobs), unfinished_(jobs) {}
+
+  /// Wakes nobody, so that a step's events cost one wake().
+  void post(Event event);
+  void wake();
+  /// Stops all the jobs, and makes take() throw.
+  void fail(const std::exception_ptr& error);
+
+  /// The events so far, once there are any or, if `all`, once every job has ended. Empty at the deadline.
+  std::vector<Event> take(Clock::time_point deadline, bool all);
+  bool finished() const { return unfinished_ == 0; }
+
+  /// A job that is stopped posts no last event.
+  void stop(int job) { stopped_[job] = true; }
+  /// Also makes take() return at once.
+  void cancel();
+  bool cancelled() const { return cancelled_; }
+  bool stopped(int job) const { return cancelled_ || stopped_[job]; }
+
+ private:
+  bool ready() const { return cancelled_ || finished() || (!wants_all_ && !events_.empty()); }
+
+  std::vector<std::atomic<bool>> stopped_;
+  std::atomic<bool> cancelled_ = false;
+  std::atomic<int> unfinished_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Event> events_;
+  std::exception_ptr error_;
+  bool wants_all_ = false;
+};
+
+}  // namespace plancha::engine

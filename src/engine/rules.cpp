@@ -1,0 +1,196 @@
+#include "engine/rules.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace plancha::engine {
+namespace {
+
+constexpr int kMaxCompletions = 1024;
+constexpr float kColdest = 1e-6F;  // below this, scores over the temperature could overflow
+
+template <class T>
+T checked(std::string_view name, T value, double least, double most = std::numeric_limits<T>::max()) {
+  if (value >= least && value <= most) return value;
+  if (most == std::numeric_limits<T>::max())
+    fail(ErrorKind::kInvalidArgument, "{} must be at least {}, not {}", name, least, value);
+  fail(ErrorKind::kInvalidArgument, "{} must be from {} to {}, not {}", name, least, most, value);
+}
+
+// Settings of transformers that would change the reply, each with the value at which it does nothing.
+void refuse_unsupported(const Config& defaults) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kIdle = {{
+      {"typical_p", "1"},
+      {"epsilon_cutoff", "0"},
+      {"eta_cutoff", "0"},
+      {"top_h", ""},
+      {"encoder_repetition_penalty", "1"},
+      {"encoder_no_repeat_ngram_size", "0"},
+      {"num_beam_groups", "1"},
+      {"guidance_scale", "1"},
+      {"penalty_alpha", "0"},
+      {"bad_words_ids", "[]"},
+      {"sequence_bias", "[]"},
+      {"begin_suppress_tokens", "[]"},
+      {"forced_bos_token_id", ""},
+      {"forced_eos_token_id", ""},
+      {"exponential_decay_length_penalty", ""},
+      {"renormalize_logits", "false"},
+  }};
+  for (const auto& [key, idle] : kIdle) {
+    if (!defaults.has(key)) continue;
+    const std::string value = defaults.get(key).dump();
+    if (value != idle && value != fmt::format("{}.0", idle))
+      defaults.refuse(key, fmt::format("= {:.40} is not supported", value), ErrorKind::kUnsupported);
+  }
+}
+
+Sampling read_filters(const GenerateOptions& options, const Config& defaults) {
+  const bool implied = options.temperature || options.top_k || options.top_p || options.min_p;
+  const Sampling filters{
+      .temperature =
+          checked("temperature", options.temperature.value_or(defaults.get<float>("temperature", 1)), 0),
+      .top_k = checked("top_k", options.top_k.value_or(defaults.get<int>("top_k", 50)), 0),
+      .top_p = checked("top_p", options.top_p.value_or(defaults.get<float>("top_p", 1)), 0, 1),
+      .min_p = checked("min_p", options.min_p.value_or(defaults.get<float>("min_p", 0)), 0, 1)};
+  const bool samples = options.do_sample.value_or(implied || defaults.get<bool>("do_sample", false));
+  return samples && filters.temperature >= kColdest && filters.top_p > 0 ? filters : Sampling{};
+}
+
+EarlyStopping read_early_stopping(const Config& defaults) {
+  const auto value = defaults.find("early_stopping");
+  if (value && value->is_string()) return EarlyStopping::kNever;
+  return value && value->as<bool>() ? EarlyStopping::kTrue : EarlyStopping::kFalse;
+}
+
+void read_tokens(Rules& rules, const GenerateOptions& options, const Config& defaults) {
+  const auto outside = [&](int32_t token) { return token < 0 || token >= rules.vocab_size; };
+  // A model can never produce an end token that its files put outside its vocabulary.
+  rules.end_tokens = defaults.get<Tokens>("eos_token_id", {});
+  std::erase_if(rules.end_tokens, outside);
+  rules.end_tokens = options.eos_token_ids.value_or(rules.end_tokens);
+  for (const int32_t token : rules.end_tokens) checked("eos_token_id", token, 0, rules.vocab_size - 1);
+  rules.pad_token = options.pad_token_id.value_or(
+      defaults.get<int>("pad_token_id", rules.end_tokens.empty() ? 0 : rules.end_tokens.front()));
+  for (const auto& [token, bias] : options.logit_bias)
+    rules.bias[checked("a token in logit_bias", token, 0, rules.vocab_size - 1)] =
+        bias == kBanned ? bias : checked("a bias in logit_bias", bias, -1e9, 1e9);
+  for (const int32_t token : defaults.get<Tokens>("suppress_tokens", {}))
+    if (!outside(token)) rules.bias[token] = kBanned;
+}
+
+// Each token of `tokens` once, rising.
+template <class Visit>
+void for_each_distinct(std::span<const int32_t> tokens, int vocab_size, Visit visit) {
+  std::vector<uint64_t> seen(ceil_div(vocab_size, 64));
+  for (const int32_t token : tokens) seen[token / 64] |= uint64_t(1) << token % 64;
+  for (int word = 0; word < int(seen.size()); ++word)
+    for (uint64_t bits = seen[word]; bits != 0; bits &= bits - 1) visit(word * 64 + std::countr_zero(bits));
+}
+
+}  // namespace
+
+Rules make_rules(const GenerateOptions& options, const Config& defaults, int vocab_size) {
+  refuse_unsupported(defaults);
+  const auto setting = [&]<class T>(std::string_view name, std::optional<T> given, T fallback,
+                                    auto... range) {
+    return checked(name, given ? *given : defaults.get<T>(name, fallback), range...);
+  };
+  Rules rules{.filters = read_filters(options, defaults), .vocab_size = vocab_size};
+  read_tokens(rules, options, defaults);
+  rules.repetition_penalty = setting("repetition_penalty", options.repetition_penalty, 1.0F, 1e-6, 1e6);
+  rules.presence_penalty = checked("presence_penalty", options.presence_penalty, -1e6, 1e6);
+  rules.frequency_penalty = checked("frequency_penalty", options.frequency_penalty, -1e6, 1e6);
+  rules.no_repeat_ngram_size = setting("no_repeat_ngram_size", options.no_repeat_ngram_size, 0, 0);
+  if (options.max_new_tokens || defaults.has("max_new_tokens"))
+    rules.max_new_tokens = setting("max_new_tokens", options.max_new_tokens, 1, 1);
+  rules.min_new_tokens = setting("min_new_tokens", options.min_new_tokens, 0, 0);
+  rules.max_length = defaults.get<int>("max_length", 0);
+  rules.min_length = options.min_new_tokens ? 0 : defaults.get<int>("min_length", 0);
+  rules.seed = options.seed ? *options.seed : mix(std::random_device()(), std::random_device()());
+  rules.n = checked("n", options.n, 1, kMaxCompletions);
+  rules.logprobs = options.logprobs.has_value();
+  rules.filters.alternatives = checked("logprobs", options.logprobs.value_or(0), 0, kMaxAlternatives);
+  rules.beams = setting("num_beams", options.num_beams, 1, 1, kMaxCompletions);
+  rules.length_penalty = setting("length_penalty", options.length_penalty, 1.0F, -100, 100);
+  rules.early_stopping = options.early_stopping.value_or(read_early_stopping(defaults));
+  if (rules.beams > 1 && rules.n > rules.beams)
+    fail(ErrorKind::kInvalidArgument, "{} sequences cannot be returned from {} beams", rules.n, rules.beams);
+  if (rules.beams > 1 && (rules.logprobs || !options.json_schema.empty()))
+    fail(ErrorKind::kUnsupported, "beam search takes neither logprobs nor a JSON schema");
+  return rules;
+}
+
+bool Rules::need_history() const {
+  return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0 ||
+         no_repeat_ngram_size > 0;
+}
+
+bool Rules::ends_with(int32_t token) const { return std::ranges::count(end_tokens, token) > 0; }
+
+int Rules::length_limit(int prompt_length, int context) const {
+  if (max_new_tokens) return prompt_length + std::min(*max_new_tokens, context - prompt_length);
+  return max_length > prompt_length ? std::min(max_length, context) : context;
+}
+
+Sampling Rules::sampling(std::span<const int32_t> history, int prompt_length, int generated,
+                         int stream) const {
+  Sampling result = filters;
+  result.key = mix(mix(mix(0, seed), stream), generated);
+  std::vector<Adjustment>& changes = result.adjustments;
+  if (repetition_penalty != 1)
+    for_each_distinct(history, vocab_size, [&](int32_t token) {
+      changes.push_back({token, repetition_penalty});
+    });
+  const auto sorted = std::ssize(changes);
+
+  for (const auto& [token, amount] : bias) changes.push_back({token, 1, amount});
+  if (generated < min_new_tokens || prompt_length + generated < min_length)
+    for (const int32_t token : end_tokens) changes.push_back({token, 1, kBanned});
+  if (presence_penalty != 0)
+    for_each_distinct(history.subspan(prompt_length), vocab_size, [&](int32_t token) {
+      changes.push_back({token, 1, -presence_penalty});
+    });
+  if (frequency_penalty != 0)
+    for (const int32_t token : history.subspan(prompt_length))
+      changes.push_back({token, 1, -frequency_penalty});
+  for (size_t start = 0, size = no_repeat_ngram_size; size > 0 && start + size <= history.size(); ++start)
+    if (std::ranges::equal(history.subspan(start, size - 1), history.last(size - 1)))
+      changes.push_back({history[start + size - 1], 1, kBanned});
+
+  const auto by_token = [](const Adjustment& a, const Adjustment& b) { return a.token < b.token; };
+  std::sort(changes.begin() + sorted, changes.end(), by_token);
+  std::inplace_merge(changes.begin(), changes.begin() + sorted, changes.end(), by_token);
+  size_t kept = 0;
+  for (const Adjustment& change : changes) {
+    if (kept > 0 && changes[kept - 1].token == change.token) {
+      changes[kept - 1].bias += change.bias;
+    } else {
+      changes[kept++] = change;
+    }
+  }
+  changes.resize(kept);
+  return result;
+}
+
+void log_softmax(std::span<float> scores) {
+  const float largest = std::ranges::max(scores);
+  double sum = 0;
+  for (const float score : scores) sum += std::exp(score - largest);
+  const auto shift = float(std::log(sum));
+  for (float& score : scores) score = score - largest - shift;
+}
+
+void apply_adjustments(std::span<const Adjustment> adjustments, std::span<float> scores) {
+  for (const auto& [token, penalty, bias] : adjustments)
+    scores[token] = (scores[token] < 0 ? scores[token] * penalty : scores[token] / penalty) + bias;
+}
+
+}  // namespace plancha::engine

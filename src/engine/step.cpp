@@ -1,0 +1,122 @@
+#include "engine/step.h"
+
+#include <algorithm>
+
+namespace plancha::engine {
+namespace {
+
+// Tokens [start, end) of a sequence, whose first goes to this row.
+struct Range {
+  int start, end, row;
+  int row_of(int token) const { return row + token - start; }
+};
+
+void add_rows(Batch& batch, const Sequence& sequence, const Tokens& tokens, Range range,
+              models::Network& network) {
+  const Job& job = sequence.job;
+  for (int i = range.start; i < range.end; ++i) {
+    batch.tokens.push_back(i < int(tokens.size()) ? tokens[i] : sampled_token(sequence.output));
+    const int position = job.positions.empty() ? i : job.positions[i];
+    if (network.position_rows > 0) batch.positions.push_back(position);
+    if (network.token_types > 0)
+      batch.token_types.push_back(job.token_types.empty() ? 0 : job.token_types[i]);
+    if (network.rope)
+      network.rope->append(batch.rotations, position, std::max(job.prompt_length, position + 1));
+  }
+}
+
+// An output for the sequence's last token, and one for each guess after it.
+void add_samplings(Batch& batch, Sequence& sequence, int guesses, Range range) {
+  Job& job = sequence.job;
+  if (range.end < sequence.length()) return;
+  sequence.output = int(batch.outputs.size());
+  ++sequence.awaited;
+  batch.samplings.resize(batch.outputs.size());  // readouts before this one are sampled greedily, for nothing
+  for (int length = range.end - guesses; length <= range.end; ++length) {
+    const auto history = std::span(job.tokens).first(std::min(length, sequence.length()));
+    batch.outputs.push_back({range.row_of(length - 1)});
+    batch.samplings.push_back(
+        job.rules->sampling(history, job.prompt_length, length - job.prompt_length, job.stream));
+    if (job.grammar) batch.samplings.back().allowed = job.grammar->allowed();
+  }
+}
+
+void add_readout(Batch& batch, Slice& slice, Range range) {
+  Sequence& sequence = *slice.sequence;
+  const Readout& readout = sequence.job.readout;
+  const int first = sequence.unread;
+  if (first >= range.end) return;
+  slice.first_read_row = range.row_of(first);
+  slice.read_rows = range.end - first;
+  sequence.unread = range.end;
+  if (!readout.pooled) {
+    for (int token = first; token < range.end; ++token) batch.outputs.push_back({range.row_of(token)});
+  } else if (readout.pooled->first_row >= first && readout.pooled->first_row < range.end) {
+    batch.outputs.push_back({range.row_of(readout.pooled->first_row), readout.pooled->rows});
+  }
+  for (const Value value : readout.values)
+    if (std::ranges::count(batch.wanted, value) == 0) batch.wanted.push_back(value);
+}
+
+}  // namespace
+
+Batch Step::lay_out(models::Network& network) {
+  Batch batch{.plan = encodes ? network.encoder->plan : network.decoder->plan};
+  std::ranges::stable_partition(slices, [](const Slice& slice) { return slice.rows == 1; });
+  batch.spans.reserve(slices.size());
+  for (Slice& slice : slices) {
+    Sequence& sequence = *slice.sequence;
+    Job& job = sequence.job;
+    Tokens& tokens = encodes ? job.source : job.tokens;
+    const auto guesses = int(slice.guesses.size());
+    const int start = encodes ? 0 : sequence.computed;
+    const Range range{start, start + slice.rows + guesses, batch.rows()};
+    batch.spans.push_back(encodes ? Span{0, slice.rows, sequence.source.pages}
+                                  : Span{start, range.end - start, sequence.table.pages,
+                                         sequence.source.pages, int(job.source.size())});
+
+    tokens.insert(tokens.end(), slice.guesses.begin(), slice.guesses.end());
+    add_rows(batch, sequence, tokens, range, network);
+    slice.first_output = int(batch.outputs.size());
+    if (job.rules && !encodes) add_samplings(batch, sequence, guesses, range);
+    if (!job.rules && encodes == job.tokens.empty()) {
+      add_readout(batch, slice, range);
+      slice.last = range.end == int(tokens.size());
+    }
+    slice.outputs = int(batch.outputs.size()) - slice.first_output;
+    tokens.resize(tokens.size() - guesses);
+
+    ++sequence.in_flight;
+    sequence.checking = guesses > 0;
+    if (!encodes) sequence.computed = range.end;
+  }
+  if (!batch.samplings.empty()) batch.samplings.resize(batch.outputs.size());
+  const Plan& plan = network.program.plans[batch.plan];
+  if (batch.outputs.empty())
+    std::erase_if(batch.wanted, [&](Value value) { return plan.values[value].rows == Rows::kOutputs; });
+  std::ranges::sort(batch.wanted);
+  wanted = batch.wanted;
+  return batch;
+}
+
+void Step::read(const Slice& slice, const StepResult& result, const models::Network& network) const {
+  if (slice.read_rows == 0) return;
+  const Plan& plan = network.program.plans[encodes ? network.encoder->plan : network.decoder->plan];
+  Sequence& sequence = *slice.sequence;
+  const std::vector<Value>& values = sequence.job.readout.values;
+  sequence.values.resize(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto [kind, width] = plan.values[values[i]];
+    const int64_t first = kind == Rows::kTokens ? slice.first_read_row : slice.first_output;
+    const int64_t rows = kind == Rows::kTokens ? slice.read_rows : slice.outputs;
+    if (rows == 0) continue;
+    const std::vector<float>& all = result.values[std::ranges::find(wanted, values[i]) - wanted.begin()];
+    Matrix& matrix = sequence.values[i];
+    matrix.values.insert(matrix.values.end(), all.begin() + first * width,
+                         all.begin() + (first + rows) * width);
+    matrix.rows += rows;
+    matrix.columns = width;
+  }
+}
+
+}  // namespace plancha::engine

@@ -1,0 +1,1 @@
+plancha_test(engine plancha_api)
