@@ -58,6 +58,11 @@ class Results {
  public:
   explicit Results(const std::string& path) : matrix_(path.ends_with(".npy")) {
     if (path.empty() || path == "-") return;
+    // The finished file takes the path's place, which must not happen to a link, a pipe or /dev/null.
+    const auto existing = std::filesystem::symlink_status(path);
+    if (exists(existing) && !is_regular_file(existing))
+      fail(ErrorKind::kInvalidArgument, "--output {} is not a regular file: redirect standard output instead",
+           path);
     file_.emplace(path);
     interrupts_.emplace();  // so that the partial file is removed
     if (matrix_) file_->write(npy_header());

@@ -196,7 +196,9 @@ def test_a_bad_line_is_named_and_leaves_no_output(tiny, tmp_path, refusal):
     arguments = "embed", tiny("bert").folder, "--file", tmp_path / "in", *EXACT, "--output"
     assert "line 3001" in refusal(*arguments, tmp_path / "out.npy")
     assert "would replace" in refusal(*arguments, tmp_path / "in")
-    assert [file.name for file in tmp_path.iterdir()] == ["in"]
+    os.mkfifo(tmp_path / "pipe")
+    assert "regular file" in refusal(*arguments, tmp_path / "pipe")
+    assert {file.name for file in tmp_path.iterdir()} == {"in", "pipe"}
 
 
 @pytest.mark.slow
