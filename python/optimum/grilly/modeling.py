@@ -155,7 +155,9 @@ class GrillyModel(Loaded):
                 arrays[name] = tuple(join(name, layer) for layer in zip(*indices, strict=True))
             else:
                 arrays[name] = join(name, indices)
-        if "decoder_tokens" in inputs[0] and layers:
+        if "decoder_tokens" not in inputs[0]:
+            return {name.removeprefix("encoder_"): array for name, array in arrays.items()}
+        if layers:
             arrays["decoder_hidden_states"] = arrays.pop("hidden_states")
         return arrays
 
