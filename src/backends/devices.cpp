@@ -48,16 +48,19 @@ std::vector<DeviceDescription> list_devices() {
 }
 
 std::vector<CheckResult> check_device(const DeviceDescription& device) {
-  if (device.id.starts_with(kNumbered)) return vulkan::check_tiers(std::stoi(device.id.substr(kNumbered.size())), self_check);
+  if (device.id.starts_with(kNumbered))
+    return vulkan::check_tiers(std::stoi(device.id.substr(kNumbered.size())), self_check);
   std::vector<CheckResult> results;
-  for (const std::string& tier : device.tiers) results.push_back({tier, self_check(*open_device(device.id, {.tier = tier}).device)});
+  for (const std::string& tier : device.tiers)
+    results.push_back({tier, self_check(*open_device(device.id, {.tier = tier}).device)});
   return results;
 }
 
 OpenedDevice open_device(std::string_view name, const DeviceOptions& options) {
   if (name == "cpu") return {cpu::open(options)};
   if (name.starts_with(kNumbered))
-    return {vulkan::open(index_in(vulkan::survey(), name.substr(kNumbered.size()), name), options, self_check)};
+    return {
+        vulkan::open(index_in(vulkan::survey(), name.substr(kNumbered.size()), name), options, self_check)};
   if (name == "cuda" || name.starts_with("cuda:"))
     fail(ErrorKind::kNotFound, "no device {}: Plancha reaches NVIDIA's GPUs through vulkan", name);
   if (name != "auto" && name != "vulkan")

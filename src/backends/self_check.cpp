@@ -24,17 +24,33 @@ Program layer() {
     program.weights.push_back(convert(make_tensor("self-check", std::move(shape), values), format));
     return Weight(program.weights.size() - 1);
   };
-  const auto matrix = [&](Format format, int rows) { return Linear::Segment{weight(format, {rows, kWidth}, 1.0F / 16)}; };
+  const auto matrix = [&](Format format, int rows) {
+    return Linear::Segment{weight(format, {rows, kWidth}, 1.0F / 16)};
+  };
   const auto tokens = [](int width) { return ValueShape{Rows::kTokens, width}; };
   program.plans.push_back(
-      {{tokens(kWidth), tokens(kWidth), tokens(2 * kWidth), tokens(kWidth), tokens(kWidth), tokens(kWidth), tokens(kWidth),
-        tokens(kWidth), {Rows::kOutputs, kWidth}, {Rows::kOutputs, kVocabulary}},
-       {Embed{0, weight(Format::kQ8_0, {kVocabulary, kWidth}, 1)}, Norm{0, 1, weight(Format::kF32, {kWidth}, 1), {}, 1e-5F},
-        Linear{1, 2, {matrix(Format::kQ4_K, kWidth), matrix(Format::kQ4_K, kWidth / 2), matrix(Format::kQ6_K, kWidth / 2)}},
+      {{tokens(kWidth),
+        tokens(kWidth),
+        tokens(2 * kWidth),
+        tokens(kWidth),
+        tokens(kWidth),
+        tokens(kWidth),
+        tokens(kWidth),
+        tokens(kWidth),
+        {Rows::kOutputs, kWidth},
+        {Rows::kOutputs, kVocabulary}},
+       {Embed{0, weight(Format::kQ8_0, {kVocabulary, kWidth}, 1)},
+        Norm{0, 1, weight(Format::kF32, {kWidth}, 1), {}, 1e-5F},
+        Linear{1,
+               2,
+               {matrix(Format::kQ4_K, kWidth), matrix(Format::kQ4_K, kWidth / 2),
+                matrix(Format::kQ6_K, kWidth / 2)}},
         RopeStore{2, 3, kHeads, 0, true}, Attention{3, 4, kHeads, 0, Mask::kCausal, 0.125F},
-        Linear{4, 5, {matrix(Format::kF16, kWidth)}}, Norm{5, 6, weight(Format::kF32, {kWidth}, 1), {}, 1e-5F},
-        Linear{6, 7, {matrix(Format::kQ4_K, kWidth), matrix(Format::kQ4_K, kWidth)}, Activation::kSilu, true, 5}, Select{7, 8},
-        Linear{8, kLogits, {matrix(Format::kF16, kVocabulary)}}, Sample{kLogits}}});
+        Linear{4, 5, {matrix(Format::kF16, kWidth)}},
+        Norm{5, 6, weight(Format::kF32, {kWidth}, 1), {}, 1e-5F},
+        Linear{
+            6, 7, {matrix(Format::kQ4_K, kWidth), matrix(Format::kQ4_K, kWidth)}, Activation::kSilu, true, 5},
+        Select{7, 8}, Linear{8, kLogits, {matrix(Format::kF16, kVocabulary)}}, Sample{kLogits}}});
   return program;
 }
 
@@ -44,7 +60,8 @@ Batch batch_of(std::vector<Span> spans) {
     for (int index = span.start; index < span.start + span.length; ++index) {
       batch.tokens.push_back((index * 7 + span.pages[0]) % kVocabulary);
       for (const float phase : {0.0F, 1.5707963F})
-        for (int i = 0; i < kHeadDim / 2; ++i) batch.rotations.push_back(std::cos(float(index) / float(i + 1) - phase));
+        for (int i = 0; i < kHeadDim / 2; ++i)
+          batch.rotations.push_back(std::cos(float(index) / float(i + 1) - phase));
     }
     batch.outputs.push_back({batch.rows() - 1});
     batch.samplings.emplace_back();
@@ -55,11 +72,14 @@ Batch batch_of(std::vector<Span> spans) {
 std::string compare(const StepResult& ours, const StepResult& expected) {
   const std::vector<float>&logits = ours.values[0], &right = expected.values[0];
   double error = 0, size = 0;
-  for (size_t i = 0; i < right.size(); ++i) error += std::pow(logits[i] - right[i], 2), size += std::pow(right[i], 2);
-  if (!(std::sqrt(error / size) < kTolerance)) return fmt::format("its logits are off by {:.2g}", std::sqrt(error / size));
+  for (size_t i = 0; i < right.size(); ++i)
+    error += std::pow(logits[i] - right[i], 2), size += std::pow(right[i], 2);
+  if (!(std::sqrt(error / size) < kTolerance))
+    return fmt::format("its logits are off by {:.2g}", std::sqrt(error / size));
   for (size_t row = 0; row < ours.choices.size(); ++row) {
     const auto first = logits.begin() + int(row) * kVocabulary;
-    if (ours.choices[row].chosen.token != std::max_element(first, first + kVocabulary) - first) return "it samples the wrong token";
+    if (ours.choices[row].chosen.token != std::max_element(first, first + kVocabulary) - first)
+      return "it samples the wrong token";
   }
   return "";
 }
@@ -68,11 +88,13 @@ std::string compare(const StepResult& ours, const StepResult& expected) {
 
 std::string self_check(Device& device) {
   const Program program = layer();
-  const auto ours = device.load(program, Precision::kAuto), cpu = cpu::open({.threads = 1})->load(program, Precision::kFloat32);
+  const auto ours = device.load(program, Precision::kAuto),
+             cpu = cpu::open({.threads = 1})->load(program, Precision::kFloat32);
   std::vector<Span> several = {{kPrompt, 1, {0, 1}}};
   for (int page = 2; page <= kSequences; ++page) several.push_back({0, 1, {page}});
   for (const auto& spans : {{Span{0, kPrompt, {0, 1}}}, several, {Span{kPrompt + 1, 1, {0, 1}}}}) {
-    for (Runner* runner : {ours.get(), cpu.get()}) runner->grow_cache(kSequences + 1), runner->submit(batch_of(spans));
+    for (Runner* runner : {ours.get(), cpu.get()})
+      runner->grow_cache(kSequences + 1), runner->submit(batch_of(spans));
     if (std::string problem = compare(ours->wait(), cpu->wait()); !problem.empty()) return problem;
   }
   return "";

@@ -4,6 +4,8 @@ foreach(kernel begin copy embed select prepare matvec matmul_tiled rope_store at
   plancha_kernel(${kernel} ${kernel})
 endforeach()
 plancha_kernel(matvec_int8 matvec -DINT8_DOT)
+plancha_kernel(prepare_int8 prepare -DINT8_DOT)
+plancha_kernel(matmul_int8 matmul_tiled -DINT8_DOT)
 plancha_kernel(matmul_emulated matmul_fragments -DFRAGMENTS -DEMULATED)
 plancha_kernel(attention_emulated attention -DFRAGMENTS -DEMULATED)
 if(PLANCHA_MATRIX_KERNELS)

@@ -66,7 +66,8 @@ Quirks quirks_of(const Report& report) {
           .small_buffers = by_amd,
           .second_choice = by_amd || driver == VK_DRIVER_ID_MESA_DOZEN,
           .known_fragments = driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY,
-          .orderly = driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY && report.base.properties.driverVersion >> 22 >= 580};
+          .orderly =
+              driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY && report.base.properties.driverVersion >> 22 >= 580};
 }
 
 std::string missing_from(const Report& report) {
@@ -152,7 +153,8 @@ void choose_tiers(const Report& report, const Settings& settings, Capabilities& 
   device.has_dot =
       report.has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) &&
       (report.dot.integerDotProduct4x8BitPackedSignedAccelerated || device.kind == DeviceKind::kSoftwareGpu);
-  device.has_mixed_dot = report.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated || device.kind == DeviceKind::kSoftwareGpu;
+  device.has_mixed_dot = report.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated ||
+                         device.kind == DeviceKind::kSoftwareGpu;
   device.has_matrices =
       !shapes.empty() && !device.quirks.slow_matrices && device.pins_subgroup && device.subgroup <= 64;
   device.emulates_fragments =

@@ -21,11 +21,10 @@ struct Tile {
 
 // clang-format off
 constexpr Tile kFragmentTiles[] = {
-    {128, 64, 8, 4, 4, 8, 1},       {256, 128, 8, 8, 4, 4, 0.95},
-    {128, 64, 16, 4, 4, 6, 1},      {256, 128, 16, 8, 4, 3, 0.95},
-    {128, 64, 32, 4, 4, 5, 0.7},    {256, 128, 32, 8, 4, 2, 0.72},  {128, 128, 32, 4, 4, 3, 0.7},
-    {128, 64, 64, 4, 2, 4, 0.7},    {128, 128, 64, 4, 2, 3, 1},     {256, 256, 64, 8, 2, 1, 0.8},
-    {128, 128, 128, 4, 1, 2, 0.97}, {256, 256, 128, 8, 2, 1, 1.02},
+    {128, 64, 8, 4, 4, 8, 1},       {128, 64, 16, 4, 4, 4, 0.8},
+    {128, 64, 32, 4, 4, 4, 0.68},   {256, 128, 32, 8, 4, 2, 0.7},
+    {128, 64, 64, 4, 2, 3, 0.82},   {128, 128, 64, 4, 2, 2, 1},
+    {128, 128, 128, 4, 1, 2, 1.01}, {256, 256, 128, 8, 2, 1, 1.03},
 };
 constexpr Tile kMatrixTiles[] = {  // for subgroups of 32
     {128, 64, 16, 4, 0, 6, 1},     {128, 128, 16, 4, 0, 4, 0.9},
@@ -52,7 +51,8 @@ std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem&
   struct Shape {
     int threads, per_core, depth;
   };
-  std::vector<Shape> shapes = {{256, 4, 2}, {1024, 1, 2}, {1024, 1, 4}, {512, 2, 2}, {512, 1, 4}, {256, 4, 4}, {128, 8, 2}};
+  std::vector<Shape> shapes = {{256, 4, 2}, {1024, 1, 2}, {1024, 1, 4}, {512, 2, 2},
+                               {512, 1, 4}, {256, 4, 4},  {128, 8, 2}};
   if (is_software(device)) shapes = {{128, 4, 1}, {256, 2, 2}};
   if (device.quirks.known_fragments) std::swap(shapes[0], shapes[1]);
   std::vector<Launch> found;
@@ -64,14 +64,14 @@ std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem&
         std::min(round_up(ceil_div(problem.all_rows, waves * device.cores * per_core), step), most_rows);
     while (threads > 128 && threads / 32 > rows / 8 * layout.tiles() && threads / 2 >= rows * tokens)
       threads /= 2;
-      found.push_back(
-        {threads, rows, tokens, 0, depth * (info(layout.format).bits == 16 ? 2 : 1), 1});
+    found.push_back({threads, rows, tokens, 0, depth * (info(layout.format).bits == 16 ? 2 : 1), 1});
   }
   return found;
 }
 
 int shared_bytes(const Capabilities& device, Method method, const Launch& launch) {
   if (method == Method::kFloats) return (launch.rows + launch.tokens + 2) * 128;
+  if (method == Method::kInt8) return (launch.rows + launch.tokens + 8) * 96;
   if (method == Method::kFragments) return launch.tokens * launch.depth * 128;
   return (launch.rows + launch.tokens) * 80 + launch.threads / device.subgroup * 64 * device.matrix_shape[1];
 }
@@ -84,7 +84,7 @@ double estimate(const Capabilities& device, const Problem& problem, const Tile& 
   const int per_core = ceil_div(workgroups, device.cores), last = (per_core - 1) % tile.resident + 1;
   const double idle = tile.tokens <= 32 ? 0.75 : 0.4;  // what an empty place costs
   const double load = per_core - last + idle * tile.resident + (1 - idle) * last;
-  const double exchange = splits == 1 ? 0 : 2 + splits * tile.tokens / 64.0;
+  const double exchange = splits == 1 ? 0 : 1 + (1 + splits) * tile.tokens / 48.0;
   return load * tile.rows * std::max(tile.tokens, 32) * (ceil_div(chunks, splits) + 2 + exchange) /
          tile.speed;
 }
@@ -100,7 +100,8 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
   for (const Tile& tile : tiles) {
     Launch launch{tile.threads, tile.rows, tile.tokens, tile.row_workers, tile.depth, 1};
     if (problem.method == Method::kMatrix) launch.threads = tile.threads * device.subgroup / 32;
-    const bool spills = problem.method == Method::kFragments && tile.tokens > 64 && problem.matrix.layout.group_bytes[gpu::kHigh] != 0;
+    const bool spills = problem.method == Method::kFragments && tile.tokens > 64 &&
+                        problem.matrix.layout.group_bytes[gpu::kHigh] != 0;
     if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
         launch.threads / 32 > launch.rows / 8 ||
         shared_bytes(device, problem.method, launch) + 512 > device.shared_bytes ||
@@ -111,7 +112,7 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
       if (splits > 1 && (splits > chunks / 2 || tile_count * splits > 2 * device.cores * tile.resident))
         break;
       launch.splits = splits;
-      const double narrow = tile.tokens < std::min(widest, 64) ? 1.5 : 1;  // it reads the weights again
+      const double narrow = tile.tokens < std::min(widest, 64) ? 1.1 : 1;  // it reads the weights again
       ranked.emplace_back(estimate(device, problem, tile, splits) * narrow, launch);
     }
   }
@@ -125,8 +126,9 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
 }  // namespace
 
 std::string Problem::name() const {
-  return fmt::format("{}/{}/{}x{}{}/{}", int(method), info(matrix.layout.format).name, all_rows,
-                     matrix.layout.width, matrix.gated ? "g" : "",
+  return fmt::format("{}/{}/{}x{}{}/{}",
+                     std::array{"matvec", "floats", "int8", "matrix", "fragments"}[int(method)],
+                     info(matrix.layout.format).name, all_rows, matrix.layout.width, matrix.gated ? "g" : "",
                      method == Method::kMatvec ? tokens : token_class(tokens));
 }
 

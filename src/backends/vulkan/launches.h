@@ -9,7 +9,7 @@
 // measured.
 namespace plancha::vulkan {
 
-enum class Method { kMatvec, kFloats, kMatrix, kFragments };
+enum class Method { kMatvec, kFloats, kInt8, kMatrix, kFragments };
 
 struct Problem {
   Method method;

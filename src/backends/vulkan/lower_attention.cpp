@@ -27,7 +27,8 @@ using gpu::Dispatch;
 int64_t Target::layer_offset(size_t layer) const {
   int64_t bytes = 0;
   for (const CacheLayer& it : std::span(program.cache_layers).first(layer))
-    bytes += int64_t(2) * kPageTokens * it.kv_heads * (padded_dim(it) * number_bytes(it, precision) + (it.eight_bit ? 4 : 0));
+    bytes += int64_t(2) * kPageTokens * it.kv_heads *
+             (padded_dim(it) * number_bytes(it, precision) + (it.eight_bit ? 4 : 0));
   return bytes;
 }
 
@@ -131,8 +132,8 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
                 {"WINDOW", cache.window},
                 {"REACH", op.relative_bias ? target_.weights.width(*op.relative_bias) / 2 : 0},
                 {"STORES", queries.rope != nullptr},
-                {"FRESH", queries.rope != nullptr && target_.settings.get("fresh", 1)},
-{"PREPARED_FOR", order}});
+
+                {"PREPARED_FOR", order}});
   it.reads("source", source)
       .set("source_stride", stride(from))
       .writes("result", result)

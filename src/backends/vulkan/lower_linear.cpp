@@ -8,6 +8,16 @@
 
 namespace plancha::vulkan {
 
+namespace {
+
+constexpr int kByteOrder = 16;  // in place of an item's size: the input is quantised, by halves of an item
+
+int order_for(Method method, const gpu::Layout& layout) {
+  return method == Method::kInt8 ? kByteOrder : layout.item_weights;
+}
+
+}  // namespace
+
 using gpu::Dispatch;
 
 void Lowering::bind_matrix(Dispatch& dispatch, const gpu::Matrix& matrix) {
@@ -62,12 +72,14 @@ void Lowering::prepare(Value value, int item_weights) {
   State& state = values_[value];
   const Norm* norm = state.buffer ? nullptr : state.norm;
   const int source = plain(norm ? norm->in : value), vectors = round_up(width(value), 128) / 4;
+  const bool bytes = item_weights == kByteOrder;
   const bool halves = item_weights != 0 && method_for(value) >= Method::kMatrix;
   const bool as_floats = norm && (item_weights == 0 || !only_feeds_products(value));
   const int threads = std::clamp(int(std::bit_ceil(unsigned(ceil_div(vectors, 4)))),
                                  std::max(device_.subgroup, 32), device_.threads);
 
-  Dispatch& it = add(fmt::format("{} {}", norm ? "norm" : "prepare", width(value)), "prepare", threads);
+  Dispatch& it = add(fmt::format("{} {}", norm ? "norm" : "prepare", width(value)),
+                     bytes ? "prepare_int8" : "prepare", threads);
   it.constants(
       {{"WIDTH", width(value)}, {"PLAIN", as_floats}, {"PREPARED_FOR", item_weights}, {"HALVES", halves}});
   bind_norm(it, norm);
@@ -76,7 +88,9 @@ void Lowering::prepare(Value value, int item_weights) {
   if (as_floats) it.writes("result", state.buffer.emplace(scratch(int64_t(4) * rows(value) * stride(value))));
   if (item_weights == 0) return;
   Prepared& made = prepared_[value][item_weights];
-  it.writes("prepared", made.buffer = scratch(int64_t(halves ? 8 : 16) * round_up(rows(value), 8) * vectors));
+  const int64_t padded_vectors = int64_t(round_up(rows(value), 8)) * vectors;
+  it.writes("prepared", made.buffer = scratch(padded_vectors * (bytes ? 4 : halves ? 8 : 16)));
+  if (bytes) it.writes("row_scales", made.row_scales.emplace(scratch(padded_vectors * 2)));
   if (halves) it.writes("row_scales", made.row_scales.emplace(scratch(int64_t(4) * rows(value))));
 }
 
@@ -93,8 +107,7 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
   const int groups = std::min(launch.rows / gpu::kGroupRows, problem.matrix.groups);
 
   // Tokens share a workgroup as far as their inputs fit in its shared memory.
-  bool int8 = info(layout.format).quantised() && target_.precision == Precision::kAuto &&
-              target_.tier >= Tier::kInt8 && device_.has_dot;
+  bool int8 = target_.takes_int8(layout);
   const auto tiles_that_fit = [&] {
     const int subgroups = launch.threads / device_.subgroup;
     const int room = (device_.shared_bytes - 4 * subgroups - 128) / launch.tokens -
@@ -109,7 +122,7 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
                 {"GROUPS", groups},
                 {"IN_FLIGHT", launch.depth},
                 {"STAGED_TILES", tiles_that_fit()}});
-  it.constants({{"RELOAD", target_.settings.get("reload", 2)}, {"MIXED_DOT", device_.has_mixed_dot}, {"FRESH", target_.settings.get("fresh", 1)}});
+  it.constants({{"MIXED_DOT", device_.has_mixed_dot}});
   bind_norm(it, norm);
   it.reads("source", source);
   it.workgroups = {ceil_div(problem.matrix.groups, groups), ceil_div(problem.tokens, launch.tokens), 1};
@@ -117,10 +130,11 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
 }
 
 Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
-  const Prepared input = prepared(op.in, problem.matrix.layout.item_weights);
+  const Prepared input = prepared(op.in, order_for(problem.method, problem.matrix.layout));
   const Launch launch = target_.choose(problem);
   const auto [m, n, k] = device_.matrix_shape;
   const char* kernel = problem.method == Method::kFloats   ? "matmul_tiled"
+                       : problem.method == Method::kInt8   ? "matmul_int8"
                        : problem.method == Method::kMatrix ? "matmul_matrix"
                        : device_.emulates_fragments        ? "matmul_emulated"
                                                            : "matmul_fragments";
@@ -128,7 +142,7 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
   it.constants({{"TILE_ROWS", launch.rows},
                 {"TILE_TOKENS", launch.tokens},
                 {"ROW_WORKERS", launch.row_workers},
-                {"ROW_SCALES", input.row_scales.has_value()},
+                {"ROW_SCALES", input.row_scales && problem.method != Method::kInt8},
                 {"SPLIT", launch.splits > 1}});
   if (problem.method == Method::kMatrix) it.constants({{"M", m}, {"N", n}, {"K", k}});
   if (problem.method == Method::kFragments) it.constants({{"STAGE_SLABS", launch.depth}});
@@ -145,12 +159,8 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
 
 // Has the matvecs before this one start on its weights as they end.
 void Lowering::link_upcoming(const gpu::Matrix& matrix) {
-  const int touches = target_.settings.get("touches", 0);
-  if (touches != 0 && !last_matvecs_.empty()) {
-    Dispatch& it = schedule_.dispatches[last_matvecs_[0]];
-    it.constants({{"TOUCHES", touches},
-                  {"TOUCH_STRIDE", target_.settings.get("touch_stride", 64)},
-                  {"TOUCH_EARLY", target_.settings.get("touch_early", 0)}});
+  if (target_.settings.get("touch", device_.quirks.orderly) && !last_matvecs_.empty()) {
+    Dispatch& it = schedule_.dispatches[last_matvecs_[0]].constants({{"TOUCH", true}});
     it.set("upcoming", matrix.address)
         .set("upcoming_bytes",
              std::min(matrix.bytes(), target_.settings.get("touch_bytes", int64_t(1) << 30)));
@@ -165,10 +175,13 @@ void Lowering::lower(const Linear& op) {
   const bool may_narrow =
       target_.narrow_outputs && method >= Method::kMatrix && products.size() == 1 && !op.residual;
   const int order = may_narrow ? direct_order(op.out) : 0;
+  const auto method_of = [&](const gpu::Matrix& matrix) {
+    return method == Method::kFloats && target_.takes_int8(matrix.layout) ? Method::kInt8 : method;
+  };
   int all_rows = 0;
   for (const auto& [matrix, bias] : products) {
     all_rows += matrix.groups * gpu::kGroupRows;
-    if (method != Method::kMatvec) prepared(op.in, matrix.layout.item_weights);
+    if (method != Method::kMatvec) prepared(op.in, order_for(method_of(matrix), matrix.layout));
   }
   // A matvec folds its norm in, so other readers' copy can be made beside it.
   if (values_[op.in].norm && !only_feeds_products(op.in)) plain(op.in);
@@ -179,7 +192,7 @@ void Lowering::lower(const Linear& op) {
     const gpu::Matrix& matrix = product.matrix;
     const bool is_up = gates_apart && matrix.layout.format != products[0].matrix.layout.format;
     const bool adds = op.residual && (!gates_apart || is_up);
-    const Problem problem{method, matrix, rows(op.in), all_rows};
+    const Problem problem{method_of(matrix), matrix, rows(op.in), all_rows};
     Dispatch& it = method == Method::kMatvec ? matvec(op, problem) : matmul(op, problem);
     if (method == Method::kMatvec) last_matvecs_.push_back(schedule_.dispatches.size() - 1);
     it.label = "linear " + problem.name();

@@ -21,6 +21,10 @@ struct Target {
   bool narrow_outputs = true;  // products may write f16 for the next one; a fault says when that overflows
 
   bool has_fragments() const { return tier == Tier::kFragments && precision == Precision::kAuto; }
+  bool takes_int8(const gpu::Layout& layout) const {
+    return info(layout.format).quantised() && precision == Precision::kAuto && tier >= Tier::kInt8 &&
+           device.has_dot;
+  }
   /// Where a cache layer starts in a page; past the last layer, the page's size.
   int64_t layer_offset(size_t layer) const;
 };

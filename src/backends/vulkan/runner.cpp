@@ -42,11 +42,15 @@ VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Pr
   use_tuning(read_tuning(gpu_.capabilities()));
   clear_faults();
   // The first steps' kernels compile while the weights go up, and then those of other sizes.
-  const bool compiles_ahead = context_->compiles_ahead && target_.settings.get("compile_ahead", gpu_.capabilities().kind != DeviceKind::kSoftwareGpu);
+  const bool compiles_ahead =
+      context_->compiles_ahead &&
+      target_.settings.get("compile_ahead", gpu_.capabilities().kind != DeviceKind::kSoftwareGpu);
   const std::vector<gpu::Parcel> parcels = weights_.take_parcels();
   std::future<void> ahead;
   if (compiles_ahead)
-    ahead = std::async(std::launch::async, [this] { prepare_all_sizes(*this, program_, step_rows(gpu_.capabilities(), target_.tier)); });
+    ahead = std::async(std::launch::async, [this] {
+      prepare_all_sizes(*this, program_, step_rows(gpu_.capabilities(), target_.tier));
+    });
   upload(gpu_, parcels, blocks_);
   if (ahead.valid()) ahead.get();
 }
@@ -57,7 +61,8 @@ void VulkanRunner::use_tuning(Tuning tuning) {
       // A tuned launch counts only while the device's limits still allow it.
       const std::vector<Launch> all = candidates(device, problem);
       const auto tuned = tuning.find(problem.name());
-      return tuned != tuning.end() && std::count(all.begin(), all.end(), tuned->second) != 0 ? tuned->second : all.front();
+      return tuned != tuning.end() && std::count(all.begin(), all.end(), tuned->second) != 0 ? tuned->second
+                                                                                             : all.front();
     };
   });
 }
@@ -88,7 +93,8 @@ bool VulkanRunner::overlaps(const gpu::StepShape& shape) const {
 
 double VulkanRunner::most_work() const { return speed_ * kSubmissionSeconds; }
 
-gpu::Schedule VulkanRunner::lower(const gpu::StepShape& shape, const gpu::StepLayout& layout, bool overlap) const {
+gpu::Schedule VulkanRunner::lower(const gpu::StepShape& shape, const gpu::StepLayout& layout,
+                                  bool overlap) const {
   gpu::Schedule schedule = Lowering(target_, shape, layout, most_work()).take();
   if (overlap) mark_overlap(schedule);
   return schedule;
@@ -107,12 +113,14 @@ std::shared_ptr<VulkanRunner::Compiled> VulkanRunner::compile(const gpu::StepSha
   std::shared_ptr<Compiled>& kept = compiled_[shape];
   if (kept) {
     const auto& recording = kept->recordings[0];
-    const bool cut_too_finely = recording && recording->lists().size() > 1 && most_work() > 2 * kept->most_work;
+    const bool cut_too_finely =
+        recording && recording->lists().size() > 1 && most_work() > 2 * kept->most_work;
     if (!cut_too_finely) return kept;
   }
   const gpu::StepLayout layout(program_, shape);
   const bool overlap = overlaps(shape);
-  auto made = std::make_shared<Compiled>(Compiled{layout, lower(shape, layout, overlap), most_work(), overlap});
+  auto made =
+      std::make_shared<Compiled>(Compiled{layout, lower(shape, layout, overlap), most_work(), overlap});
   context_->pipelines.prepare(made->schedule, true);
   return kept = std::move(made);
 }
@@ -152,8 +160,8 @@ void VulkanRunner::launch(const Step& step, const gpu::StepShape& shape) {
   reserve(slot.results, compiled.layout.result_bytes, Buffer::Place::kHost);
   auto& recording = compiled.recordings[step.slot];
   if (!recording) {
-    const RecordingOptions options{compiled.overlap, target_.settings.get("max_spins", 1U << 18),
-                                   profiles(), compiled.most_work, page_bytes_};
+    const RecordingOptions options{compiled.overlap, target_.settings.get("max_spins", 1U << 18), profiles(),
+                                   compiled.most_work, page_bytes_};
     recording = std::make_shared<Recording>(
         gpu_, context_->pipelines, compiled.schedule, shape, compiled.layout,
         Workspace{shared_.control, shared_.arena, shared_.tables, slot.upload, slot.results}, options);

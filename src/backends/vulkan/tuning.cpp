@@ -19,16 +19,19 @@ Batch blank_batch(const Program& program, int plan, int tokens, bool is_prompt) 
     batch.outputs.push_back({row + length - 1});
   }
   const Plan& steps = program.plans[plan];
-  if (!steps.ops.empty() && std::holds_alternative<Sample>(steps.ops.back())) batch.samplings.resize(batch.outputs.size());
+  if (!steps.ops.empty() && std::holds_alternative<Sample>(steps.ops.back()))
+    batch.samplings.resize(batch.outputs.size());
   for (const Value input : steps.inputs) {
     const ValueShape& shape = steps.values[input];
-    batch.inputs.emplace_back(size_t(shape.width) * (shape.rows == Rows::kTokens ? tokens : batch.outputs.size()));
+    batch.inputs.emplace_back(size_t(shape.width) *
+                              (shape.rows == Rows::kTokens ? tokens : batch.outputs.size()));
   }
   return batch;
 }
 
 std::string text_of(const Launch& it) {
-  return fmt::format("{} {} {} {} {} {}", it.threads, it.rows, it.tokens, it.row_workers, it.depth, it.splits);
+  return fmt::format("{} {} {} {} {} {}", it.threads, it.rows, it.tokens, it.row_workers, it.depth,
+                     it.splits);
 }
 
 // Round i runs every problem's candidate i.
@@ -57,10 +60,13 @@ void tune_step(VulkanRunner& runner, const Target& target, const Batch& batch, T
       if (round >= all.size()) continue;
       OpTime sum;
       for (const OpTime& time : times)
-        if ((time.name + " ").find(name + " ") != std::string::npos) sum.calls += time.calls, sum.seconds += time.seconds;
-      log_debug("{} launched as {}: {:.1f} us", name, text_of(all[round]), 1e6 * sum.seconds / double(sum.calls));
+        if ((time.name + " ").find(name + " ") != std::string::npos)
+          sum.calls += time.calls, sum.seconds += time.seconds;
+      log_debug("{} launched as {}: {:.1f} us", name, text_of(all[round]),
+                1e6 * sum.seconds / double(sum.calls));
       // A gain within the noise is not worth leaving the rule for.
-      if (round == 0 || sum.seconds < 0.98 * fastest[name]) fastest[name] = sum.seconds, tuning[name] = all[round];
+      if (round == 0 || sum.seconds < 0.98 * fastest[name])
+        fastest[name] = sum.seconds, tuning[name] = all[round];
     }
   }
   runner.profile(false);
@@ -72,7 +78,8 @@ Tuning read_tuning(const Capabilities& device) {
   Tuning tuning;
   std::istringstream lines(read_cache_file(device, "tuning"));
   std::string name;
-  for (Launch it{}; lines >> name >> it.threads >> it.rows >> it.tokens >> it.row_workers >> it.depth >> it.splits;)
+  for (Launch it{};
+       lines >> name >> it.threads >> it.rows >> it.tokens >> it.row_workers >> it.depth >> it.splits;)
     tuning[name] = it;
   return tuning;
 }
@@ -97,7 +104,8 @@ void prepare_all_sizes(VulkanRunner& runner, const Program& program, int step_ro
   for (int tokens = 1; tokens <= step_rows; tokens *= 2)
     for (int plan = 0; plan < int(program.plans.size()); ++plan)
       for (const bool is_prompt : {true, false})
-        if (is_prompt ? tokens > 1 : tokens <= 128) runner.prepare(gpu::shape_of(blank_batch(program, plan, tokens, is_prompt)));
+        if (is_prompt ? tokens > 1 : tokens <= 128)
+          runner.prepare(gpu::shape_of(blank_batch(program, plan, tokens, is_prompt)));
 }
 
 }  // namespace plancha::vulkan

@@ -15,7 +15,9 @@ namespace {
 class VulkanDevice : public Device {
  public:
   VulkanDevice(std::shared_ptr<Context> context, int index, Tier tier)
-      : context_(std::move(context)), tier_(tier), description_(describe(context_->gpu.capabilities(), index, tier)) {}
+      : context_(std::move(context)),
+        tier_(tier),
+        description_(describe(context_->gpu.capabilities(), index, tier)) {}
 
   const DeviceDescription& description() const override { return description_; }
   int64_t free_memory() const override { return context_->gpu.free_memory(); }
@@ -70,11 +72,16 @@ std::shared_ptr<Context> open_context(int index) {
   return std::make_shared<Context>(usable_devices(settings, problem).at(index), settings);
 }
 
-bool wants_overlap(const Context& context) { return context.settings.get("overlap", context.gpu.capabilities().quirks.orderly); }
+bool wants_overlap(const Context& context) {
+  return context.settings.get("overlap", context.gpu.capabilities().quirks.orderly);
+}
 
-std::string check_name(Tier tier, bool overlap) { return fmt::format("{}{}", name_of(tier), overlap ? ", overlapped" : ""); }
+std::string check_name(Tier tier, bool overlap) {
+  return fmt::format("{}{}", name_of(tier), overlap ? ", overlapped" : "");
+}
 
-std::string run_check(const std::shared_ptr<Context>& context, int index, Tier tier, bool overlap, const Check& check) {
+std::string run_check(const std::shared_ptr<Context>& context, int index, Tier tier, bool overlap,
+                      const Check& check) {
   VulkanDevice device(context, index, tier);
   context->overlap = overlap;
   const std::string problem = check(device);
@@ -132,7 +139,8 @@ std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Chec
   };
   for (std::string problem; !(problem = problem_of(false)).empty(); ++tier) {
     if (!options.tier.empty() || tier + 1 == device.tiers.rend())
-      fail(ErrorKind::kDevice, "{} fails its self-check in tier {}: {}", device.name, name_of(*tier), problem);
+      fail(ErrorKind::kDevice, "{} fails its self-check in tier {}: {}", device.name, name_of(*tier),
+           problem);
     log_info("not using tier {} of {}: {}", name_of(*tier), device.name, problem);
   }
   context->overlap = wants_overlap(*context) && problem_of(true).empty();

@@ -25,6 +25,8 @@ layout(push_constant) uniform Arguments {
   float epsilon, scale;
 };
 
+layout(constant_id = 39) const bool STORES = false;  // does rope_store's work too, for spans of one token
+#define FRESH (OVERLAP && STORES)
 #include "sync.glsl"
 #include "cache.glsl"
 #include "prepared.glsl"
@@ -38,7 +40,6 @@ layout(constant_id = 35) const uint STEP_KEYS = 16;
 layout(constant_id = 36) const uint MASK = 0;
 layout(constant_id = 37) const uint WINDOW = 0;
 layout(constant_id = 38) const uint REACH = 0;        // of the relative bias; 0 for none
-layout(constant_id = 39) const bool STORES = false;  // does rope_store's work too, for spans of one token
 layout(constant_id = 40) const uint PREPARED_FOR = 0;
 
 const uint CAUSAL = 0, CROSS = 2;

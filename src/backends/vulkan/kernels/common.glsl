@@ -23,7 +23,6 @@ layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint THREADS = 64;
 layout(constant_id = 1) const uint SUBGROUP = 32;
 layout(constant_id = 2) const bool OVERLAP = false;  // no barrier precedes or follows this dispatch
-layout(constant_id = 6) const bool FRESH = false;    // it reads its inputs as Fresh, so its wait needs no fence
 const uint SUBGROUPS = THREADS / SUBGROUP;
 
 #define THREAD gl_LocalInvocationIndex
@@ -44,7 +43,8 @@ layout(buffer_reference, buffer_reference_align = 16) queuefamilycoherent buffer
 layout(buffer_reference, buffer_reference_align = 4) nonprivate buffer CachedFloats { float at[]; };
 layout(buffer_reference, buffer_reference_align = 8) nonprivate buffer CachedWords2 { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer CachedWords4 { uvec4 at[]; };
-// The same, read past that cache.
+// The same, read past that cache. A kernel defines FRESH as true if it reads its inputs so when it overlaps:
+// its wait then needs no fence.
 layout(buffer_reference, buffer_reference_align = 4) queuefamilycoherent volatile buffer FreshFloats { float at[]; };
 layout(buffer_reference, buffer_reference_align = 16) queuefamilycoherent volatile buffer FreshFloats4 { vec4 at[]; };
 // Memory that is fixed for the step.

@@ -1,7 +1,6 @@
 // OpSDot and OpSUDot on packed bytes. Debian 12's compiler has no built-ins for them.
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
 int packed_dot(uint a, uint b, spirv_literal int format);
-
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4452)
 int packed_mixed_dot(uint a, uint b, spirv_literal int format);
 

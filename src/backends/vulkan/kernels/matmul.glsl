@@ -23,7 +23,12 @@ layout(constant_id = 32) const uint ROW_WORKERS = 1;  // threads or subgroups ac
 layout(constant_id = 33) const bool ROW_SCALES = false;
 layout(constant_id = 34) const bool SPLIT = false;
 
-const uint CHUNKS = CEIL_DIV(WIDTH, 128);  // of four slabs
+#ifdef INT8_DOT
+const uint CHUNK_SLABS = 2;
+#else
+const uint CHUNK_SLABS = 4;
+#endif
+const uint CHUNKS = CEIL_DIV(WIDTH, 128);
 const uint CHUNK_ITEMS = QUANTISED ? 1 : 4;
 
 uint first_chunk() { return SPLIT ? gl_WorkGroupID.z * CHUNKS / gl_NumWorkGroups.z : 0; }
@@ -45,5 +50,5 @@ Item settle_chunk_item(Item item, uint local_group, uint chunk) {
 
 // Where the tile's `eight`-th eight tokens start in a slab, counted in pieces.
 uint source_piece(uint eight, uint slab) {
-  return (min(gl_WorkGroupID.x * (TILE_TOKENS / 8) + eight, (tokens - 1) / 8) * CHUNKS * 4 + slab) * 32;
+  return (min(gl_WorkGroupID.x * (TILE_TOKENS / 8) + eight, (tokens - 1) / 8) * CHUNKS * CHUNK_SLABS + slab) * 32;
 }

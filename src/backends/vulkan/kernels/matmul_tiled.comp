@@ -1,6 +1,6 @@
 #version 460
 // A matrix product with both operands in shared memory, a slab at a time. It multiplies with cooperative
-// matrices of the device's own size (MATRIX), or in float32 on any device.
+// matrices of the device's own size (MATRIX), with 8-bit dot products (INT8_DOT), or in float32 on any device.
 #include "matmul.glsl"
 
 const uint TEAMS = THREADS / 32, TEAM_GROUPS = TILE_ROWS / 8 / TEAMS;
@@ -8,6 +8,8 @@ const uint COPIES = CEIL_DIV(TILE_TOKENS * 4, THREADS);
 
 #ifdef MATRIX
 #include "tile_matrix.glsl"
+#elif defined(INT8_DOT)
+#include "tile_int8.glsl"
 #else
 #include "tile_floats.glsl"
 #endif
@@ -28,20 +30,20 @@ void main() {
   UNROLLED(i, CHUNK_ITEMS) UNROLLED(g, TEAM_GROUPS) pending[i][g] = load_chunk_item(first_group + g, first, i);
   load_codebook();
   await_inputs();
-  fetch(first * 4);
+  fetch(first * CHUNK_SLABS);
 
   clear_products();
   [[dont_unroll]] for (uint chunk = first; chunk < end; ++chunk) {
-    UNROLLED(slab, 4) {
+    UNROLLED(slab, CHUNK_SLABS) {
       barrier();
       UNROLLED(g, TEAM_GROUPS) {
         const Item item = settle_chunk_item(pending[slab % CHUNK_ITEMS][g], first_group + g, chunk);
         stage_weights((first_group + g) * 8 + THREAD % 32 / 4, item, QUANTISED ? slab : 0);
-        if (!QUANTISED || slab == 3)
+        if (!QUANTISED || slab == CHUNK_SLABS - 1)
           pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group + g, chunk + 1, slab % CHUNK_ITEMS);
       }
       UNROLLED(i, COPIES) if (i * THREADS + THREAD < TILE_TOKENS * 4) stage_piece((i * THREADS + THREAD) / 4, fetched[i]);
-      fetch(min(chunk * 4 + slab + 1, end * 4 - 1));
+      fetch(min(chunk * CHUNK_SLABS + slab + 1, end * CHUNK_SLABS - 1));
       barrier();
       multiply_slab();
     }

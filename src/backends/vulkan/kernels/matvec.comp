@@ -15,10 +15,10 @@ layout(push_constant) uniform Arguments {
   float epsilon;
 };
 
+#define FRESH OVERLAP
 #include "sync.glsl"
 #include "weights.glsl"
 #include "epilogue.glsl"
-#include "upcoming.glsl"
 
 layout(constant_id = 30) const uint TOKENS = 1;
 layout(constant_id = 31) const uint GROUPS = 2;
@@ -27,8 +27,8 @@ layout(constant_id = 33) const uint STAGED_TILES = 1;  // of the input; the rest
 layout(constant_id = 34) const bool NORM = false;
 layout(constant_id = 35) const bool CENTRED = false;
 layout(constant_id = 36) const bool NORM_BIAS = false;
-layout(constant_id = 38) const bool MIXED_DOT = false;  // unsigned by signed bytes is fast
-layout(constant_id = 37) const uint RELOAD = 1;  // items used before their registers are loaded again
+layout(constant_id = 37) const bool MIXED_DOT = false;  // unsigned by signed bytes is fast
+layout(constant_id = 38) const bool TOUCH = false;
 
 const uint TEAMS = THREADS / 32;
 const uint RUN = CEIL_DIV(GROUPS * TILES, TEAMS);
@@ -162,13 +162,19 @@ void stream(uint first, const uint count, const uint reloads) {
   const Cursor at = cursor_at(first + IN_FLIGHT, THREAD % 32);
   UNROLLED(i, count) {
     accumulate(settle(pending[i], first + i, THREAD % 32), column, sums);
-    UNROLLED(j, i % RELOAD == RELOAD - 1 || i == count - 1 ? i % RELOAD + 1 : 0) {
-      const uint used = i - i % RELOAD + j;
-      if (used < reloads) pending[used] = load_tile(at, first + IN_FLIGHT, used);
-    }
+    if (i < reloads) pending[i] = load_tile(at, first + IN_FLIGHT, i);
     ++column;
     if ((i + 1) % ROW_ALIGNMENT == 0 && column == TILES) flush(place++, sums), column = 0;
   }
+}
+
+// Memory would idle while this op ends and the next starts. Reading a word of every 32 bytes of the next op's
+// first weights has it fill the last-level cache meanwhile. The first team has the outputs to publish.
+void touch_upcoming() {
+  const uint word = (gl_WorkGroupID.x * (THREADS - 32) + THREAD - 32) * 8;
+  if (THREAD < 32 || word >= upcoming_bytes / 4) return;
+  // Changes nothing, but the load must have a use.
+  if (floatBitsToUint(FreshFloats(upcoming).at[word]) == 0x7fc12345) atomicOr(control.serial, 0, gl_ScopeQueueFamily, 0, 0);
 }
 
 void main() {
@@ -200,13 +206,11 @@ void main() {
   if (rounds != 0) stream(first, IN_FLIGHT, rest), first += IN_FLIGHT;
   stream(first, rest, 0);
   if (column != 0) flush(place, sums);
-  if (TOUCH_EARLY) touch_upcoming();
   const float scale = THREAD / SUBGROUP * SUBGROUP < outputs * TOKENS ? late_scale(slot) : 0;
   barrier();
 
   if (has_output)
     store_output(token, row, scale * vec2(row_sum(slot, local_row), GATED ? row_sum(slot, local_row + 8) : 0), addends);
   publish_outputs();
-  if (!TOUCH_EARLY) touch_upcoming();
-  keep_touches();
+  if (TOUCH) touch_upcoming();
 }

@@ -15,6 +15,9 @@ layout(push_constant) uniform Arguments {
 
 #include "sync.glsl"
 #include "prepared.glsl"
+#ifdef INT8_DOT
+#include "int8.glsl"
+#endif
 
 layout(constant_id = 30) const uint WIDTH = 128;
 layout(constant_id = 31) const bool NORM = false;
@@ -49,6 +52,15 @@ void main() {
   }
   UNROLLED(i, PLAIN ? LOADS : 0) if (vector_of(i) < VECTORS) result.at[token * VECTORS + vector_of(i)] = x[i];
 
+#ifdef INT8_DOT
+  UNROLLED(i, LOADS) {
+    const uint vector = vector_of(i), index = prepared_bytes(token, vector * 4, WIDTH);
+    vec2 scale_and_sum;
+    const uint bytes = quantise_team(x[i], scale_and_sum);
+    if (vector < PADDED_VECTORS) Words(prepared).at[index * 4 + vector % 4] = bytes;
+    if (vector < PADDED_VECTORS && vector % 4 == 0) Floats2(row_scales).at[index] = scale_and_sum;
+  }
+#else
   float scale = 1;
   if (HALVES) {
     float peak = 1e-20;
@@ -61,5 +73,6 @@ void main() {
     if (vector < PADDED_VECTORS && HALVES) Words2(prepared).at[index] = pack_halves(x[i] * (1 / scale));
     if (vector < PADDED_VECTORS && !HALVES) prepared.at[index] = x[i];
   }
+#endif
   publish_outputs();
 }

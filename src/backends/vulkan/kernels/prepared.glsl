@@ -9,3 +9,8 @@ uint prepared_piece(uint token, uint column, uint width, const uint item_weights
   const uint lane = item_weights == 8 ? piece % 4 : piece / 4 % 4;
   return (token / 8 * slabs + slab) * 32 + token % 8 * 4 + lane;
 }
+
+// The same for 8-bit inputs, whose pieces are 16 numbers: half of an item.
+uint prepared_bytes(uint token, uint column, uint width) {
+  return ((token / 8 * CEIL_DIV(width, 128) + column / 128) * 2 + column / 16 % 2) * 32 + token % 8 * 4 + column / 32 % 4;
+}

@@ -12,6 +12,7 @@ layout(push_constant) uniform Arguments {
   float epsilon;
 };
 
+#define FRESH OVERLAP
 #include "sync.glsl"
 #include "cache.glsl"
 

@@ -1,5 +1,9 @@
 // Order between workgroups. Included after the kernel's arguments.
 
+#ifndef FRESH
+#define FRESH false
+#endif
+
 void report_fault(uint fault) {
   if (atomicOr(control.faults, fault, gl_ScopeQueueFamily, 0, 0) != 0) return;
   control.report.at[0] = fault;
