@@ -153,7 +153,7 @@ class Reference : public Runner {
   }
 
   void run(const RopeStore& op) {
-    const auto [kv_heads, dim, window] = program_.cache_layers[op.cache_layer];
+    const auto [kv_heads, dim, window, eight_bit] = program_.cache_layers[op.cache_layer];
     for (size_t r = 0; r < places_.size(); ++r) {
       Row row = values_[op.in][r];
       for (int head = 0; head < op.heads + kv_heads; ++head) {
