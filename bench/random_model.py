@@ -53,7 +53,9 @@ def random_blocks(kind: str, count: int = 65521) -> np.ndarray:
     if kind in ("f16", "bf16"):
         weights = 0.02 * random.standard_normal((count * 32 + 7, 1), np.float32)
         return (
-            weights.astype(np.float16).view(np.uint8) if kind == "f16" else weights.view(np.uint8)[:, 2:].copy()
+            weights.astype(np.float16).view(np.uint8)
+            if kind == "f16"
+            else weights.view(np.uint8)[:, 2:].copy()
         )
     signs = random.choice([-1, 1], (count, 1))
     return np.hstack(
@@ -147,7 +149,9 @@ def write(name: str, recipe: str, path: Path, tokenizer: dict[str, Value] | None
             file.write(encode(key)[1] + struct.pack("<I", number) + data)
         offset = 0
         for (tensor, kind, dims), size in zip(tensors, sizes, strict=True):
-            file.write(encode(tensor)[1] + struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, TYPES[kind][0], offset))
+            file.write(
+                encode(tensor)[1] + struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, TYPES[kind][0], offset)
+            )
             offset += size + -size % 32
         for (_, kind, _), size in zip(tensors, sizes, strict=True):
             file.write(bytes(-file.tell() % 32))

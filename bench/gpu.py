@@ -1,0 +1,245 @@
+#!/usr/bin/env python3
+"""Checks and times a build on a GPU. It needs no network: it writes random models of real shapes.
+
+    bench/gpu.py [--device D] [--llama-cpp FOLDER] [PART...]
+
+The checks need a build with tests, and the gates pytest and transformers; the timings need numpy alone.
+"""
+
+import argparse
+import functools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import random_model
+from server import synthetic_tokenizer
+
+ROOT = Path(__file__).resolve().parents[1]
+PROGRAMS = Path(os.environ.get("PLANCHA_BUILD", ROOT / "build")) / "bin"
+NEW_TOKENS = 128
+
+
+class Row(NamedTuple):
+    """Prefill of `prompt` tokens if there is one, else decode."""
+
+    model: str = "llama-3.1-8b"
+    format: str = "q4_k_m"
+    prompt: int = 0
+    batch: int = 1
+    depth: int = 0
+
+    def __str__(self) -> str:
+        work = f"prefill {self.prompt}" if self.prompt else "decode"
+        details = [f"{self.batch} sequences"] * (self.batch > 1) + [f"after {self.depth}"] * (self.depth > 0)
+        return ", ".join([f"{self.model} {self.format}", work, *details])
+
+
+DECODE = [
+    Row(),
+    Row("llama-3.2-1b"),
+    Row("llama-3.2-1b", "f16"),
+    Row(format="f16"),
+    Row("smollm2-135m", "f16"),
+    Row(depth=16384),
+]
+BATCHED = [Row(batch=8, depth=128), Row(batch=32, depth=128), Row(prompt=512), Row(prompt=4096)]
+OTHER_MODELS = [
+    *(Row(name) for name in ("qwen2.5-7b", "qwen3-0.6b")),
+    *(Row(format=name) for name in ("q4_0", "q6_k", "q8_0")),
+]
+NEIGHBOURS = [
+    *(Row(prompt=tokens) for tokens in (37, 700)),
+    *(Row(batch=sequences, depth=128) for sequences in (3, 20)),
+    *(row._replace(prompt=prompt) for row in OTHER_MODELS for prompt in (0, 512)),
+]
+# Our tiers, and what limits llama.cpp to the same features.
+TIERS = {
+    "matrix": ["COOPMAT2"],
+    "int8": ["COOPMAT2", "COOPMAT"],
+    "portable": ["COOPMAT2", "COOPMAT", "INTEGER_DOT_PRODUCT"],
+}
+
+
+def output(*command: object, **environment: str) -> str:
+    done = subprocess.run(
+        list(map(str, command)), env=os.environ | environment, capture_output=True, text=True
+    )
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+    return done.stdout
+
+
+def gpu_mebibytes() -> int:
+    return int(output("nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits").split()[0])
+
+
+class Bench:
+    def __init__(self, device: str, folder: Path, llama_cpp: Path | None) -> None:
+        self.device, self.folder, self.llama_cpp = device, folder, llama_cpp
+        self.environment = {"PLANCHA_TEST_DEVICE": device, "PYTHONPATH": str(ROOT / "python")}
+
+    def model(self, row: Row) -> Path:
+        """The default model has a vocabulary, for the parts that send text."""
+        path = self.folder / f"{row.model}-{row.format}.gguf"
+        if not path.exists():
+            size = random_model.MODELS[row.model].vocabulary
+            random_model.write(
+                row.model, row.format, path, synthetic_tokenizer(size) if row[:2] == Row()[:2] else None
+            )
+        return path
+
+    def ours(self, row: Row, *options: str, **environment: str) -> float:
+        shape = {
+            "prompt": row.prompt or 1,
+            "new": 1 if row.prompt else NEW_TOKENS,
+            "batch": row.batch,
+            "depth": row.depth,
+        }
+        arguments = [f"--{name}={value}" for name, value in shape.items()]
+        command = [PROGRAMS / "plancha", "bench", self.model(row), "--json", "--device", self.device]
+        result = json.loads(output(*command, *arguments, *options, **environment))
+        return float(result["prefill_tokens_per_s" if row.prompt else "decode_tokens_per_s"])
+
+    def peer(self, row: Row, **environment: str) -> float:
+        if not self.llama_cpp:
+            return float("nan")
+        run = functools.partial(output, **environment)
+        common = ["-m", self.model(row), "-ngl", 99, "-fa", 1]
+        if row.batch > 1:
+            shape = [
+                "-npp",
+                row.depth,
+                "-ntg",
+                NEW_TOKENS,
+                "-npl",
+                f"{row.batch},{row.batch}",
+                "-c",
+                512 * row.batch,
+            ]
+            lines = run(self.llama_cpp / "llama-batched-bench", *common, *shape, "--output-format", "jsonl")
+            return max(
+                float(json.loads(line)["speed_tg"]) for line in lines.splitlines() if line.startswith("{")
+            )
+        shape = ["-p", row.prompt, "-n", 0 if row.prompt else NEW_TOKENS, "-d", row.depth, "-r", 3]
+        result = json.loads(run(self.llama_cpp / "llama-bench", *common, *shape, "-o", "json"))
+        return float(statistics.median(result[0]["samples_ts"]))
+
+    def compare(self, rows: list[Row]) -> None:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.model, {Row(*row[:2]) for row in rows}))
+        for row in rows:
+            print(f"{row}: {self.ours(row):.0f} tokens/s; llama.cpp {self.peer(row):.0f}")
+
+    def ops(self) -> None:
+        """Several processes at once, which also tries a shared GPU."""
+        shards = os.cpu_count() or 1
+        common = self.environment | {"PLANCHA_TEST_LARGE": "1", "GTEST_TOTAL_SHARDS": str(shards)}
+
+        def run(shard: int) -> str:
+            return output(
+                PROGRAMS / "test_backends", "--gtest_brief=1", **common, GTEST_SHARD_INDEX=str(shard)
+            )
+
+        with ThreadPoolExecutor(shards) as pool:
+            reports = "".join(pool.map(run, range(shards))).splitlines()
+        print(
+            sum(int(line.split()[3]) for line in reports if line.startswith("[  PASSED")), "op tests passed"
+        )
+
+    def gates(self) -> None:
+        tests = ROOT / "tests/python/test_timed_shapes.py"
+        print(output(sys.executable, "-m", "pytest", "-q", tests, **self.environment).splitlines()[-1])
+
+    def barriers(self) -> None:
+        for row in DECODE:
+            print(f"{row}, barriers: {self.ours(row, PLANCHA_VULKAN='overlap=0'):.0f} tokens/s")
+
+    def tiers(self) -> None:
+        for tier, features in TIERS.items():
+            limits = {f"GGML_VK_DISABLE_{feature}": "1" for feature in features}
+            for row in Row(), Row(prompt=512):
+                ours = self.ours(row, "--tier", tier, PLANCHA_VULKAN="overlap=0")
+                print(f"{row}, {tier}: {ours:.0f} tokens/s; llama.cpp {self.peer(row, **limits):.0f}")
+
+    def start(self) -> None:
+        """From the start of a process to its first token. The model file is in the page cache."""
+        command = [str(PROGRAMS / "plancha"), "generate", str(self.model(Row())), "Why is the sky blue?"]
+        command += ["--device", self.device, "--max-new-tokens", "200"]
+        with tempfile.TemporaryDirectory() as caches:
+            for state in "cold", "warm", "warm", "warm":
+                began = time.perf_counter()
+                streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+                with subprocess.Popen(
+                    command, env=os.environ | {"XDG_CACHE_HOME": caches}, **streams
+                ) as process:  # type: ignore[call-overload]
+                    process.stdout.read(1)
+                    print(f"first token, shader cache {state}: {time.perf_counter() - began:.2f} s")
+                    process.stdout.read()
+
+    def memory(self) -> None:
+        """Peaks while a long prompt runs, on an NVIDIA GPU that nothing else uses."""
+        command = [str(PROGRAMS / "plancha"), "bench", str(self.model(Row())), "--device", self.device]
+        process = subprocess.Popen([*command, "--prompt=4096", "--repeats=6"], stdout=subprocess.DEVNULL)
+        samples = []
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            samples.append(gpu_mebibytes())
+        # The median leaves out the buffer that the bandwidth is measured on.
+        loaded = statistics.median(it for it in samples if it > self.model(Row()).stat().st_size >> 20)
+        print(
+            f"file {self.model(Row()).stat().st_size >> 20} MiB, GPU {loaded:.0f} MiB, host {ended[2].ru_maxrss >> 10} MiB"
+        )
+
+    def script(self, name: str, *arguments: object) -> None:
+        print(
+            output(
+                sys.executable, ROOT / "bench" / name, *arguments, "--device", self.device, **self.environment
+            ),
+            end="",
+        )
+
+
+PARTS: dict[str, Callable[[Bench], None]] = {
+    "ops": Bench.ops,
+    "gates": Bench.gates,
+    "decode": lambda bench: bench.compare(DECODE),
+    "batched": lambda bench: bench.compare([*BATCHED, Row("llama-3.2-1b", "f16", prompt=512)]),
+    "barriers": Bench.barriers,
+    "neighbours": lambda bench: bench.compare(NEIGHBOURS),
+    "tiers": Bench.tiers,
+    "start": Bench.start,
+    "memory": Bench.memory,
+    "encoders": lambda bench: bench.script("encoders.py"),
+    "server": lambda bench: bench.script("server.py", bench.model(Row()), "--plancha", PROGRAMS / "plancha"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--device", default="vulkan:0")
+    parser.add_argument("--models", type=Path, help="a folder to keep the models in; they take 50 GB")
+    parser.add_argument("--llama-cpp", type=Path, help="a folder with llama-bench and llama-batched-bench")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(arguments.device, arguments.models or Path(folder), arguments.llama_cpp)
+        for part in arguments.parts or PARTS:
+            began = time.perf_counter()
+            PARTS[part](bench)
+            print(f"-- {part} took {time.perf_counter() - began:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
