@@ -64,21 +64,29 @@ void Step::operator()(const RopeStore& op) const {
     for (int index = span.start; index < span.start + span.length; ++index)
       slots.emplace_back(cache.pages()[span.pages[index / kPageTokens]], index % kPageTokens);
 
-  for_rows(op.in, [&](int index) {
-    float normed[kMaxHeadDim + kSlackFloats], key[kMaxHeadDim + kSlackFloats];
-    const auto prepare = [&](const float* head, std::optional<Weight> norm, float* out) {
-      if (norm) kernels.norm(head, int(dim), weights.floats(norm), nullptr, op.epsilon, false, normed);
-      if (norm) head = normed;
-      if (op.rotate) return kernels.rotate(head, &batch.rotations[index * dim], int(dim), out);
-      std::copy_n(head, dim, out);
+  // A head at a time over a run of rows, as neighbouring tokens' keys share cache lines.
+  pool.run(ceil_div(batch.rows(), kPageTokens), [&](int run) {
+    float normed[kMaxHeadDim + kSlackFloats], rotated[kMaxHeadDim + kSlackFloats];
+    const int first = run * kPageTokens, end = std::min(first + kPageTokens, batch.rows());
+    const auto prepare = [&](int index, int head, std::optional<Weight> norm, float* out) {
+      const float* in = row(op.in, index) + head * dim;
+      if (norm) kernels.norm(in, int(dim), weights.floats(norm), nullptr, op.epsilon, false, normed);
+      if (norm) in = normed;
+      if (op.rotate) kernels.rotate(in, &batch.rotations[index * dim], int(dim), out);
+      return op.rotate ? out : in;
     };
-    const float* in = row(op.in, index);
-    for (int head = 0; head < op.heads; ++head, in += dim)
-      prepare(in, op.query_norm, row(*op.queries, index) + head * dim);
-    for (int head = 0; head < kv_heads; ++head, in += dim) {
-      prepare(in, op.key_norm, key);
-      kernels.store(key, in + kv_heads * dim, cache.head(op.cache_layer, head), slots[index].first,
-                    slots[index].second);
+    for (int index = first; index < end; ++index) {
+      for (int head = 0; head < op.heads; ++head) {
+        float* out = row(*op.queries, index) + head * dim;
+        if (const float* query = prepare(index, head, op.query_norm, out); query != out)
+          std::copy_n(query, dim, out);
+      }
+    }
+    for (int head = op.heads; head < op.heads + kv_heads; ++head) {
+      const CachedHead place = cache.head(op.cache_layer, head - op.heads);
+      for (int index = first; index < end; ++index)
+        kernels.store(prepare(index, head, op.key_norm, rotated), row(op.in, index) + (head + kv_heads) * dim,
+                      place, slots[index].first, slots[index].second);
     }
   });
 }

@@ -32,6 +32,10 @@ struct alignas(64) Int8Inputs {
   int8_t values[kChunk];
   float scales[kChunkBlocks];
   float block_sums[kChunkBlocks], half_sums[2 * kChunkBlocks];  // of `values`, for the weights' offsets
+
+  float sum(int group_weights, int group) const {
+    return group_weights == 16 ? half_sums[group] : block_sums[group];
+  }
 };
 
 constexpr int input_bytes(Arithmetic arithmetic) {

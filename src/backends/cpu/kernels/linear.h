@@ -1,29 +1,32 @@
 // One strip of a Linear: its chunks in order, each against every tile of rows, then the fused ending.
 namespace plancha::cpu::HWY_NAMESPACE {
 
+/// Bytes between what is being read and what is being fetched: enough to cover the latency of memory.
+constexpr int kFetchLead = 4096;
+
 /// One chunk of weights, and the rows that it multiplies.
 struct ChunkProduct {
   const Matrix& matrix;
   const std::byte* weights;
   const std::byte* inputs;
   int depth, rows;
-  Sums sums;
+  float* sums;
   const std::byte* upcoming;  // a chunk's worth of weights from here on is fetched meanwhile
 };
 
-/// Splits the rows evenly into tiles, and the fetching of `bytes` evenly over those.
+/// Splits the rows evenly into tiles, and the fetching evenly over those.
 template <class Tile, class Input, class... Weights>
-HWY_INLINE void run_tiles(const ChunkProduct& product, int bytes, Weights... weights) {
+HWY_INLINE void run_tiles(const ChunkProduct& product, Weights... weights) {
   const int tiles = ceil_div(product.rows, Tile::kMaxRows);
   constexpr int kSteps = kChunk / kPrefetchDepth;
-  Prefetcher ahead{product.upcoming + product.matrix.chunk_bytes - bytes, ceil_div(bytes, tiles * kSteps)};
-  Sums sums = product.sums;
+  Prefetcher ahead{product.upcoming, ceil_div(product.matrix.chunk_bytes, tiles * kSteps)};
+  float* sums = product.sums;
   for (int tile = 0, row = 0; tile < tiles; ++tile) {
     const int rows = tile + 2 < tiles ? Tile::kMaxRows : ceil_div(product.rows - row, tiles - tile);
     const std::byte* inputs = product.inputs + row * input_bytes(product.matrix.arithmetic);
     run_tile<Tile>(rows, as<Input>(inputs), weights..., product.depth, sums, ahead);
     row += rows;
-    sums.data += rows * kStrip;
+    sums += rows * kStrip;
     ahead.next += ahead.stride * kSteps;
   }
 }
@@ -37,20 +40,15 @@ inline void multiply_floats(const ChunkProduct& product) {
     widen(format, product.weights, product.depth * kStrip, widened);
   }
   const float* weights = format == Format::kF32 ? as<float>(product.weights) : widened;
-  run_tiles<FloatTile<float>, float>(product, product.matrix.chunk_bytes, weights, kStrip);
+  run_tiles<FloatTile<float>, float>(product, weights, kStrip);
 }
 
 template <class Dot>
 void multiply_bytes_with(const FormatInfo& format, const ChunkProduct& product) {
-  // With one row, expanding takes about as long as multiplying, so it does its share of the fetching.
-  const int bytes = product.matrix.chunk_bytes;
-  const int stride = format.bits == 8 ? 0 : bytes / kChunkBlocks / (1 + product.rows);
   PlainChunk plain;
-  expand(format, product.weights, product.depth / kBlockWeights, Dot::kSigned ? 128 : 0,
-         {product.upcoming, stride}, plain);
-  const int left = bytes - stride * kChunkBlocks;
-  if (format.group == 16) return run_tiles<Int8Tile<Dot, 16>, Int8Inputs>(product, left, &plain);
-  run_tiles<Int8Tile<Dot, 32>, Int8Inputs>(product, left, &plain);
+  with_codes<Expand>(format, product.weights, product.depth / kBlockWeights, Dot::kSigned ? 128 : 0, plain);
+  if (format.group == 16) return run_tiles<Int8Tile<Dot, 16>, Int8Inputs>(product, &plain);
+  run_tiles<Int8Tile<Dot, 32>, Int8Inputs>(product, &plain);
 }
 
 template <bool kDotInstructions>
@@ -58,8 +56,14 @@ void multiply_chunk(const ChunkProduct& product) {
   const Matrix& matrix = product.matrix;
   if (matrix.arithmetic == Arithmetic::kFloat) return multiply_floats(product);
   if (matrix.arithmetic == Arithmetic::kInt16)
-    return run_tiles<Int16Tile<kDotInstructions>, Int16Inputs>(product, matrix.chunk_bytes, product.weights);
+    return run_tiles<Int16Tile<kDotInstructions>, Int16Inputs>(product, product.weights);
   const FormatInfo& format = info(matrix.format);
+  if (product.rows == 1) {
+    return with_codes<OneRow<kDotInstructions>::template Product>(
+        format, product.weights, product.depth / kBlockWeights,
+        Prefetcher{product.upcoming, ceil_div(matrix.chunk_bytes, kChunkBlocks)},
+        *as<Int8Inputs>(product.inputs), product.sums);
+  }
   const int bits = format.codebook ? 8 : format.bits;
   if constexpr (ByteDot<kDotInstructions, 8>::kSigned) {
     if (bits == 8) return multiply_bytes_with<ByteDot<kDotInstructions, 8>>(format, product);
@@ -77,11 +81,13 @@ void multiply_strip(const LinearTask& task, const Product& product, float* sums)
   const std::byte* weights = matrix.data + task.strip * matrix.strip_bytes;
   const std::byte* inputs = product.inputs;
   const int depth = round_up(matrix.inputs, kBlockWeights);
-  // A few rows finish a chunk in less time than the next takes to arrive.
-  const int lead = task.rows > kTileRows ? matrix.chunk_bytes : 4096;
+  // A lone tile reads its chunk as it goes. Otherwise a chunk is needed whole, as soon as it is reached.
+  const bool streams = task.rows <= (matrix.arithmetic == Arithmetic::kInt8 ? 1 : kTileRows);
+  const int lead = kFetchLead + (streams ? 0 : matrix.chunk_bytes);
+  for (int i = 0; i < task.rows * kStrip; i += kLanes) hn::Store(splat(0), kF, sums + i);
   for (int done = 0; done < depth; done += kChunk) {
-    multiply_chunk<kDotInstructions>({matrix, weights, inputs, std::min(kChunk, depth - done), task.rows,
-                                      Sums{sums, kStrip, done == 0}, weights + lead});
+    multiply_chunk<kDotInstructions>(
+        {matrix, weights, inputs, std::min(kChunk, depth - done), task.rows, sums, weights + lead});
     weights += matrix.chunk_bytes;
     inputs += int64_t(task.batch_rows) * input_bytes(matrix.arithmetic);
   }

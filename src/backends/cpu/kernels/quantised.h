@@ -1,79 +1,154 @@
-// The one decoder of quantised chunks. Its result stays in the first-level cache for the tiles.
+// The one decoder of quantised chunks, and its three uses: straight into a product with one row, into plain
+// bytes that stay in the first-level cache for the tiles, and into floats.
 namespace plancha::cpu::HWY_NAMESPACE {
 
-/// Field `index` of every byte, where a byte holds fields of kBits, moved up to bit `place`.
-template <int kBits>
-HWY_INLINE Ints bit_field(const uint8_t* plane, int index, int place) {
-  constexpr int kFields = 8 / kBits;
-  const Ints words = load_words(plane + index / kFields * 4 * kStrip);
-  const int shift = place - index % kFields * kBits;
-  const Ints moved = shift == 0  ? words
-                     : shift > 0 ? hn::ShiftLeftSame(words, shift)
-                                 : hn::ShiftRightSame(words, -shift);
-  return moved & hn::BitCast(kI, hn::Set(kB, ((1 << kBits) - 1) << place));
+/// Reads codes. A block is 16 vectors of them, the two halves of the strip in turn.
+template <int kBits, int kGroupWeights, bool kLookUp = false>
+struct Codes {
+  static constexpr int kGroup = kGroupWeights, kBlockBytes = kBits * 4 * kStrip;
+  static constexpr int kValueBits = kLookUp ? 8 : kBits;
+
+  static HWY_INLINE Ints get(const uint8_t* block, int vector) {
+    constexpr int kLow = low_plane_bits(kBits);
+    block += vector % 2 * 4 * kLanes;
+    Ints codes = field<kLow>(block, vector / 2, 0);
+    if constexpr (kBits > kLow) codes |= field<kBits - kLow>(block + kLow * 4 * kStrip, vector / 2, kLow);
+    if constexpr (!kLookUp) return codes;
+    const Bytes levels = hn::LoadDup128(kB, as<uint8_t>(kCodebook.data())) ^ hn::Set(kB, 128);
+    return hn::TableLookupBytes(levels, codes);
+  }
+
+  /// Field `index` of a plane's bytes, which hold fields of kWidth bits, moved to bit `place`.
+  template <int kWidth>
+  static HWY_INLINE Ints field(const uint8_t* plane, int index, int place) {
+    constexpr int kFields = 8 / kWidth;
+    Ints words = load_words(plane + index / kFields * 4 * kStrip);
+    const int shift = place - index % kFields * kWidth;
+    if (shift) words = shift > 0 ? hn::ShiftLeftSame(words, shift) : hn::ShiftRightSame(words, -shift);
+    return words & hn::BitCast(kI, hn::Set(kB, ((1 << kWidth) - 1) << place));
+  }
+};
+
+/// Calls Use<Codes<...>>::run(arguments...) with the format's Codes.
+template <template <class> class Use, class... Arguments>
+HWY_INLINE void with_codes(const FormatInfo& format, Arguments&&... arguments) {
+  if (format.codebook) return Use<Codes<4, 32, true>>::run(format, arguments...);
+  if (format.bits == 2) return Use<Codes<2, 16>>::run(format, arguments...);
+  if (format.bits == 3) return Use<Codes<3, 16>>::run(format, arguments...);
+  if (format.bits == 4) return Use<Codes<4, 32>>::run(format, arguments...);
+  if (format.bits == 5) return Use<Codes<5, 32>>::run(format, arguments...);
+  if (format.bits == 6) return Use<Codes<6, 16>>::run(format, arguments...);
+  Use<Codes<8, 32>>::run(format, arguments...);
 }
 
-template <int kBits, bool kLookUp = false>
-void expand_codes(const uint8_t* planes, int blocks, Prefetcher ahead, uint8_t* to) {
-  constexpr int kLow = low_plane_bits(kBits), kHigh = kBits - kLow;
-  const Bytes levels = hn::LoadDup128(kB, as<uint8_t>(kCodebook.data())) ^ hn::Set(kB, 128);
-  for (int block = 0; block < blocks; ++block, planes += kBits * 4 * kStrip, to += kBlockWeights * kStrip) {
-    ahead.step();
+/// Reads a chunk's scales and offsets, for codes from which the product first takes `taken`.
+class Scales {
+ public:
+  HWY_INLINE Scales(const FormatInfo& format, const std::byte* chunk, int blocks, int taken)
+      : parts_(format, kStrip, blocks),
+        chunk_(chunk),
+        two_level_(format.two_level),
+        has_offset_(format.offset),
+        shared_(QuantisedParts::shares_sub_byte(format)),
+        zero_(splat(float((format.codebook ? 128 : format.zero) - taken))) {}
+
+  HWY_INLINE const uint8_t* codes() const { return as<uint8_t>(chunk_ + parts_.codes); }
+
+  /// weight = scale * code + offset
+  HWY_INLINE void get(int group, int half, Floats& scale, Floats& offset) const {
+    const int place = group * kStrip + half * kLanes, top = two_level_ ? half * kLanes : place;
+    scale = load(as<Half>(chunk_) + top);
+    offset = has_offset_ ? load(as<Half>(chunk_ + parts_.offsets) + top) : splat(0);
+    if (shared_) {
+      const Floats both = load(as<uint8_t>(chunk_ + parts_.sub_scales) + place);
+      const Floats high = hn::Floor(both * splat(1.0F / 16));
+      scale *= hn::NegMulAdd(high, splat(16), both);
+      offset *= high;
+    } else if (two_level_) {
+      scale *= load(as<int8_t>(chunk_ + parts_.sub_scales) + place);
+      if (has_offset_) offset *= load(as<uint8_t>(chunk_ + parts_.sub_offsets) + place);
+    }
+    offset = hn::NegMulAdd(zero_, scale, offset);
+  }
+
+ private:
+  QuantisedParts parts_;
+  const std::byte* chunk_;
+  bool two_level_, has_offset_, shared_;
+  Floats zero_;
+};
+
+template <bool kDotInstructions>
+struct OneRow {
+  /// sums += inputs * chunk. `ahead` steps once a block.
+  template <class Code>
+  struct Product {
+    using Dot = ByteDot<kDotInstructions, Code::kValueBits>;
+
+    static HWY_NOINLINE void run(const FormatInfo& format, const std::byte* chunk, int blocks,
+                                 Prefetcher ahead, const Int8Inputs& inputs, float* sums) {
+      constexpr int kGroups = kBlockWeights / Code::kGroup, kVectors = 16 / kGroups;
+      const Scales scales(format, chunk, blocks, Dot::kSigned ? 128 : 0);
+      const Ints sign = hn::BitCast(kI, hn::Set(kB, Dot::kSigned ? 128 : 0));
+      const uint8_t* codes = scales.codes();
+      Floats totals[] = {load(sums), load(sums + kLanes)};
+      for (int block = 0; block < blocks; ++block, codes += Code::kBlockBytes) {
+        ahead.step();
+#pragma GCC unroll 2
+        for (int part = 0; part < kGroups; ++part) {
+          Ints dots[] = {hn::Zero(kI), hn::Zero(kI)};
 #pragma GCC unroll 16
-    for (int vector = 0; vector < 16; ++vector) {
-      const uint8_t* from = planes + vector % 2 * 4 * kLanes;
-      Ints codes = bit_field<kLow>(from, vector / 2, 0);
-      if constexpr (kHigh > 0) codes |= bit_field<kHigh>(from + kLow * 4 * kStrip, vector / 2, kLow);
-      const Bytes bytes = hn::BitCast(kB, codes);
-      hn::Store(kLookUp ? hn::TableLookupBytes(levels, bytes) : bytes, kB, to + vector * 4 * kLanes);
+          for (int vector = part * kVectors; vector < (part + 1) * kVectors; ++vector) {
+            const Ints x = splat_word(inputs.values + block * kBlockWeights + vector / 2 * 4);
+            dots[vector % 2] = Dot::add(dots[vector % 2], Code::get(codes, vector) ^ sign, x);
+          }
+          const int group = block * kGroups + part;
+          const Floats sum = splat(inputs.sum(Code::kGroup, group));
+#pragma GCC unroll 2
+          for (int half = 0; half < 2; ++half) {
+            Floats scale, offset;
+            scales.get(group, half, scale, offset);
+            const Floats dot = hn::MulAdd(hn::ConvertTo(kF, Dot::total(dots[half])), scale, sum * offset);
+            totals[half] = hn::MulAdd(dot, splat(inputs.scales[block]), totals[half]);
+          }
+        }
+      }
+      hn::Store(totals[0], kF, sums);
+      hn::Store(totals[1], kF, sums + kLanes);
+    }
+  };
+};
+
+template <class Code>
+struct Expand {
+  static HWY_NOINLINE void run(const FormatInfo& format, const std::byte* chunk, int blocks, int taken,
+                               PlainChunk& plain) {
+    const Scales scales(format, chunk, blocks, taken);
+    for (int group = 0; group < blocks * kBlockWeights / Code::kGroup; ++group) {
+#pragma GCC unroll 2
+      for (int half = 0; half < 2; ++half) {
+        Floats scale, offset;
+        scales.get(group, half, scale, offset);
+        hn::Store(scale, kF, plain.scales[group] + half * kLanes);
+        hn::Store(offset, kF, plain.offsets[group] + half * kLanes);
+      }
+    }
+    const uint8_t* codes = plain.codes = scales.codes();
+    if constexpr (Code::kBlockBytes == kBlockWeights * kStrip) return;  // already bytes
+    plain.codes = plain.buffer;
+    for (int block = 0; block < blocks; ++block, codes += Code::kBlockBytes) {
+#pragma GCC unroll 16
+      for (int vector = 0; vector < 16; ++vector)
+        hn::Store(hn::BitCast(kB, Code::get(codes, vector)), kB,
+                  plain.buffer + (block * 16 + vector) * 4 * kLanes);
     }
   }
-}
-
-/// The offsets suit codes from which the product takes `taken` first. `ahead` steps once a block.
-inline void expand(const FormatInfo& format, const std::byte* chunk, int blocks, int taken, Prefetcher ahead,
-                   PlainChunk& plain) {
-  const QuantisedParts parts(format, kStrip, blocks);
-  const Floats zero = splat(float((format.codebook ? 128 : format.zero) - taken));
-  const int groups = format.group == 16 ? 2 * blocks : blocks;
-  const bool two_level = format.two_level, has_offset = format.offset;
-  const bool shared = QuantisedParts::shares_sub_byte(format);
-  for (int lane = 0; lane < kStrip; lane += kLanes) {
-    Floats scale = splat(0), offset = scale;
-    for (int group = 0, i = lane; group < groups; ++group, i += kStrip) {
-      if (!two_level || group == 0) {
-        scale = load(as<Half>(chunk) + i);
-        if (has_offset) offset = load(as<Half>(chunk + parts.offsets) + i);
-      }
-      Floats group_scale = scale, group_offset = offset;
-      if (shared) {
-        const Floats both = load(as<uint8_t>(chunk + parts.sub_scales) + i),
-                     high = hn::Floor(both * splat(0x1p-4F));
-        group_scale *= hn::NegMulAdd(high, splat(16), both);
-        group_offset *= high;
-      } else if (two_level) {
-        group_scale *= load(as<int8_t>(chunk + parts.sub_scales) + i);
-        if (has_offset) group_offset *= load(as<uint8_t>(chunk + parts.sub_offsets) + i);
-      }
-      hn::Store(group_scale, kF, plain.scales[group] + lane);
-      hn::Store(hn::NegMulAdd(zero, group_scale, group_offset), kF, plain.offsets[group] + lane);
-    }
-  }
-
-  const auto* planes = as<uint8_t>(chunk + parts.codes);
-  plain.codes = format.bits == 8 ? planes : plain.buffer;
-  if (format.codebook) return expand_codes<4, true>(planes, blocks, ahead, plain.buffer);
-  if (format.bits == 2) return expand_codes<2>(planes, blocks, ahead, plain.buffer);
-  if (format.bits == 3) return expand_codes<3>(planes, blocks, ahead, plain.buffer);
-  if (format.bits == 4) return expand_codes<4>(planes, blocks, ahead, plain.buffer);
-  if (format.bits == 5) return expand_codes<5>(planes, blocks, ahead, plain.buffer);
-  if (format.bits == 6) return expand_codes<6>(planes, blocks, ahead, plain.buffer);
-}
+};
 
 /// To [depth, kStrip] floats, for products in float32.
 inline void expand_to_floats(const FormatInfo& format, const std::byte* chunk, int depth, float* to) {
   PlainChunk plain;
-  expand(format, chunk, depth / kBlockWeights, 0, {}, plain);
+  with_codes<Expand>(format, chunk, depth / kBlockWeights, 0, plain);
   for (int k = 0; k < depth; ++k) {
     const int group = format.group == 16 ? k / 16 : k / 32;
     for (int lane = 0; lane < kStrip; lane += kLanes) {

@@ -14,11 +14,22 @@ HWY_INLINE void run_tile(int rows, Arguments... arguments) {
   if constexpr (kRows > 1) run_tile<Tile, kRows - 1>(rows, arguments...);
 }
 
+/// At input `k` of a tile that takes kStep at a time, fetches its share of the next tile's inputs.
+template <int kRows, int kStep, class Inputs>
+HWY_INLINE void prefetch_next_tile(const Inputs* inputs, int k) {
+  constexpr int kStride = ceil_div<int>(kRows * sizeof(Inputs), kChunk);
+  for (int line = 0; line < kStride * kStep; line += 64)
+    __builtin_prefetch(as<std::byte>(inputs + kRows) + k * kStride + line);
+}
+
 /// Rows of sums, which a tile adds to, or replaces if they are `fresh`.
 struct Sums {
   float* data;
   int stride;
   bool fresh;
+
+  /// As a strip's sums, which start at zero.
+  Sums(float* data, int stride = kStrip, bool fresh = false) : data(data), stride(stride), fresh(fresh) {}
 
   HWY_INLINE Floats get(int row, int half) const {
     return fresh ? splat(0) : load(data + row * stride + half * kLanes);
@@ -55,12 +66,18 @@ struct FloatTile {
   }
 };
 
+/// sums[row][half] += values * factor, in [rows, kStrip] sums.
+HWY_INLINE void accumulate(float* sums, int row, int half, Floats values, Floats factor) {
+  float* place = sums + row * kStrip + half * kLanes;
+  hn::Store(hn::MulAdd(values, factor, load(place)), kF, place);
+}
+
 template <bool kDotInstructions>
 struct Int16Tile {
   static constexpr int kMaxRows = kTileRows;
 
   template <int kRows>
-  static HWY_NOINLINE void run(const Int16Inputs* inputs, const std::byte* chunk, int depth, Sums sums,
+  static HWY_NOINLINE void run(const Int16Inputs* inputs, const std::byte* chunk, int depth, float* sums,
                                Prefetcher ahead) {
     const auto* scales = as<float>(chunk);
     const auto* pairs = as<int32_t>(scales + kStrip);
@@ -69,6 +86,7 @@ struct Int16Tile {
     for (int r = 0; r < kRows; ++r) left[r] = right[r] = hn::Zero(kI);
     for (int k = 0; k < depth; k += 2, pairs += kStrip) {
       if (k % kPrefetchDepth == 0) ahead.step();
+      if constexpr (kRows == kMaxRows) prefetch_next_tile<kRows, 2>(inputs, k);
       const Ints first = load_words(pairs), second = load_words(pairs + kLanes);
 #pragma GCC unroll 12
       for (int r = 0; r < kRows; ++r) {
@@ -79,9 +97,8 @@ struct Int16Tile {
     }
 #pragma GCC unroll 12
     for (int r = 0; r < kRows; ++r) {
-      const Floats scale = splat(inputs[r].scale);
-      sums.set(r, 0, hn::MulAdd(hn::ConvertTo(kF, left[r]) * load(scales), scale, sums.get(r, 0)));
-      sums.set(r, 1, hn::MulAdd(hn::ConvertTo(kF, right[r]) * load(scales + kLanes), scale, sums.get(r, 1)));
+      accumulate(sums, r, 0, hn::ConvertTo(kF, left[r]) * load(scales), splat(inputs[r].scale));
+      accumulate(sums, r, 1, hn::ConvertTo(kF, right[r]) * load(scales + kLanes), splat(inputs[r].scale));
     }
   }
 };
@@ -98,17 +115,19 @@ struct Int8Tile {
   static constexpr int kMaxRows = kRegisters == 32 ? 12 : 4;
 
   template <int kRows>
-  static HWY_NOINLINE void run(const Int8Inputs* inputs, const PlainChunk* chunk, int depth, Sums sums,
+  static HWY_NOINLINE void run(const Int8Inputs* inputs, const PlainChunk* chunk, int depth, float* sums,
                                Prefetcher ahead) {
     const uint8_t* codes = chunk->codes;
     const Ints sign = hn::BitCast(kI, hn::Set(kB, Dot::kSigned ? 128 : 0));
-    for (int group = 0; group < depth / kGroup; ++group, sums.fresh = false) {
+    for (int group = 0; group < depth / kGroup; ++group) {
       Ints left[kRows], right[kRows];
 #pragma GCC unroll 12
       for (int r = 0; r < kRows; ++r) left[r] = right[r] = hn::Zero(kI);
-#pragma GCC unroll 1
-      for (int k = group * kGroup; k < (group + 1) * kGroup; k += 4, codes += 4 * kStrip) {
-        if (k % kPrefetchDepth == 0) ahead.step();
+#pragma GCC unroll 8
+      for (int step = 0; step < kGroup; step += 4, codes += 4 * kStrip) {
+        const int k = group * kGroup + step;
+        if (step % kPrefetchDepth == 0) ahead.step();
+        if constexpr (kRows == kMaxRows) prefetch_next_tile<kRows, 4>(inputs, k);
         const Ints first = load_words(codes) ^ sign, second = load_words(codes + 4 * kLanes) ^ sign;
 #pragma GCC unroll 12
         for (int r = 0; r < kRows; ++r) {
@@ -122,12 +141,11 @@ struct Int8Tile {
 #pragma GCC unroll 12
       for (int r = 0; r < kRows; ++r) {
         const Floats scale = splat(inputs[r].scales[group * kGroup / kBlockWeights]);
-        const Floats sum = splat(kGroup == 16 ? inputs[r].half_sums[group] : inputs[r].block_sums[group]);
+        const Floats sum = splat(inputs[r].sum(kGroup, group));
 #pragma GCC unroll 2
         for (int half = 0; half < 2; ++half) {
           const Floats dot = hn::ConvertTo(kF, Dot::total(half ? right[r] : left[r]));
-          sums.set(r, half,
-                   hn::MulAdd(hn::MulAdd(dot, scales[half], sum * offsets[half]), scale, sums.get(r, half)));
+          accumulate(sums, r, half, hn::MulAdd(dot, scales[half], sum * offsets[half]), scale);
         }
       }
     }
