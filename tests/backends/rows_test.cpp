@@ -81,6 +81,21 @@ TEST_P(RowOps, SelectPicksAndPools) {
   check(batch, kFloatNoise);
 }
 
+TEST_P(RowOps, SelectGivesTheSameAheadOfTheOpsBeforeIt) {
+  const Value in = sketch.input(40), inner = sketch.linear(sketch.norm(in), Format::kF32, 24);
+  const Value last =
+      sketch.linear({.in = inner, .segments = {{sketch.matrix(Format::kF32, 40, 24)}}, .residual = in});
+  const Value out = sketch.select(sketch.norm(last));
+  load();
+  Batch batch = sketch.batch({{.length = 9}, {.length = 4}}, {out, in});
+  check(batch, 2 * noise());
+  batch.wanted = {out, inner};
+  check(batch, 2 * noise());
+  batch.wanted = {out};
+  batch.outputs[0] = {0, 9};
+  check(batch, 2 * noise());
+}
+
 TEST_P(RowOps, OutputRowsAreSkippedWithoutOutputs) {
   const Value normed = sketch.norm(sketch.input(64));
   const Value logits = sketch.linear(sketch.norm(sketch.select(normed)), Format::kF16, 50);

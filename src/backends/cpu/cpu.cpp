@@ -6,11 +6,13 @@
 #include <chrono>
 #include <cstring>
 #include <deque>
+#include <tuple>
 #include <utility>
 
 #include "backends/cpu/step.h"
 #include "base/error.h"
 #include "plan/arena.h"
+#include "plan/early_select.h"
 
 namespace plancha::cpu {
 namespace {
@@ -31,7 +33,9 @@ class CpuRunner : public Runner {
         plans_(program.plans),
         weights_(program, precision, kernels),
         cache_(program.cache_layers, precision),
-        pool_(threads) {}
+        pool_(threads) {
+    for (const Plan& plan : plans_) shortcuts_.push_back(select_early(plan));
+  }
 
   int64_t page_bytes() const override { return cache_.page_bytes(); }
   void grow_cache(int pages) override { cache_.grow(pages); }
@@ -49,7 +53,8 @@ class CpuRunner : public Runner {
     for (const auto [from, to] : batch.page_copies)
       std::memmove(cache_.pages()[to], cache_.pages()[from], cache_.page_bytes());
 
-    const Plan& plan = plans_[batch.plan];
+    const std::optional<EarlySelect>& shortcut = shortcuts_[batch.plan];
+    const Plan& plan = shortcut && shortcut->suits(batch) ? shortcut->plan : plans_[batch.plan];
     Step step{kernels_, pool_, weights_, cache_, scratch_, plan, batch, place_values(plan, batch)};
     for (size_t i = 0; i < plan.inputs.size(); ++i)
       std::ranges::copy(batch.inputs[i], step.values[plan.inputs[i]]);
@@ -68,9 +73,11 @@ class CpuRunner : public Runner {
   }
 
  private:
+  /// All that the values' places depend on, which seldom changes while decoding.
+  using ArenaShape = std::tuple<const Plan*, int, size_t, std::vector<Value>>;
+
   std::vector<float*> place_values(const Plan& plan, const Batch& batch) {
-    std::vector<int> shape = {batch.plan, batch.rows(), int(batch.outputs.size())};
-    shape.insert(shape.end(), batch.wanted.begin(), batch.wanted.end());
+    ArenaShape shape = {&plan, batch.rows(), batch.outputs.size(), batch.wanted};
     if (shape != arena_shape_) {
       std::vector<Lifetime> lifetimes =
           value_lifetimes(plan, batch.rows(), int(batch.outputs.size()), batch.wanted);
@@ -112,12 +119,13 @@ class CpuRunner : public Runner {
 
   const Kernels& kernels_;
   std::vector<Plan> plans_;
+  std::vector<std::optional<EarlySelect>> shortcuts_;  // a plan each
   Weights weights_;
   Cache cache_;
   Pool pool_;
   Scratch values_, scratch_;
   Arena arena_;
-  std::vector<int> arena_shape_;  // all that arena_ depends on, which seldom changes while decoding
+  ArenaShape arena_shape_;
   std::deque<Batch> queued_;
   std::vector<int32_t> sampled_;  // by the latest step
   bool profiling_ = false;

@@ -14,6 +14,12 @@ namespace plancha::cpu::HWY_NAMESPACE {
 constexpr hn::ScalableTag<int16_t> kS;
 using Shorts = hn::Vec<decltype(kS)>;
 
+/// Left alone, GCC makes all of a loop's products before any of its sums, and runs out of registers.
+HWY_INLINE Ints summed_here(Ints sum) {
+  asm("" : "+v"(sum.raw));
+  return sum;
+}
+
 /// Pairs of 16-bit integers.
 template <bool kDotInstructions>
 HWY_INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
@@ -22,7 +28,7 @@ HWY_INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
     return sum;
   }
   Ints unused = sum;
-  return hn::ReorderWidenMulAccumulate(kI, hn::BitCast(kS, a), hn::BitCast(kS, b), sum, unused);
+  return summed_here(hn::ReorderWidenMulAccumulate(kI, hn::BitCast(kS, a), hn::BitCast(kS, b), sum, unused));
 }
 
 /// Unsigned bytes times signed ones, summed in pairs, which must fit 16 bits.
@@ -62,7 +68,7 @@ struct ByteDot {
       return sum;
     }
     const Shorts pairs = kSigned ? multiply_signed_bytes(codes, inputs) : multiply_bytes(codes, inputs);
-    if constexpr (kShort) return hn::BitCast(kI, hn::BitCast(kS, sum) + pairs);
+    if constexpr (kShort) return summed_here(hn::BitCast(kI, hn::BitCast(kS, sum) + pairs));
     return dot_pairs<false>(sum, hn::BitCast(kI, pairs), hn::Set(kI, 0x10001));
   }
 
