@@ -35,8 +35,21 @@ class Attentions : public BackendTest {
     }
   }
 
+  /// Loads with a cache of `count` pages that are full of NaN.
+  void load_poisoned(int count) {
+    load(count);
+    pages = Pages(count);
+    Span everything;
+    Batch poison = sketch.batch({Pages(count).advance(everything, count * kPageTokens)}, {});
+    for (std::vector<float>& input : poison.inputs) std::fill(input.begin(), input.end(), NAN);
+    runner->submit(poison);
+    runner->wait();
+  }
+
   /// The softmax magnifies the scores' error by their size.
-  static double attention_noise() { return 2 * noise(); }
+  double attention_noise() const {
+    return 2 * noise(sketch.program.cache_layers[0].eight_bit ? Format::kQ8_0 : Format::kF16);
+  }
 
   Pages pages{64};
   std::vector<Span> sequences;
@@ -68,9 +81,9 @@ TEST_P(Attentions, RaggedSpansWithHeadNorms) {
 }
 
 TEST_P(Attentions, LongContexts) {
-  add_layer(4, {1, 32});
+  add_layer(2, {1, 32});
   load(pages.count());
-  check_steps({{300, 5}, {1, 1}, {211, 0}, {1, 0}, {1, 1}, {190, 1}, {3, 1}, {1, 0}});
+  check_steps({{300, 5}, {1, 1}, {211, 0}, {1, 0}, {1, 1}, {530, 1}, {3, 1}, {1, 0}});
 }
 
 TEST_P(Attentions, Windows) {
@@ -82,9 +95,9 @@ TEST_P(Attentions, Windows) {
 }
 
 TEST_P(Attentions, WindowOverManyKeys) {
-  add_layer(2, {1, 16, 600});
+  add_layer(1, {1, 8, 1050});
   load(pages.count());
-  check_steps({{400}, {350}, {1}, {2}}, 600);
+  check_steps({{600}, {550}, {1}, {9}}, 1050);
 }
 
 TEST_P(Attentions, BidirectionalLayersShareACacheLayer) {
@@ -123,17 +136,17 @@ TEST_P(Attentions, CrossReadsAnotherPlansKeys) {
 
 TEST_P(Attentions, StaleCacheRowsAreNeverRead) {
   add_layer(6, {2, 64});
-  load(pages.count());
-  Span everything;
-  for (int page = 0; page < 6; ++page) everything.pages.push_back(page);
-  everything.length = 6 * kPageTokens;
-  Batch poison = sketch.batch({everything}, {});
-  std::fill(poison.inputs[0].begin(), poison.inputs[0].end(), NAN);
-  runner->submit(poison);
-  runner->wait();
-
-  pages = Pages(6);
+  load_poisoned(6);
   check_steps({{1, 37}, {1, 1}, {40, 1}, {1, 30}});
+}
+
+TEST_P(Attentions, EightBitCache) {
+  if (GetParam().precision == Precision::kFloat32) GTEST_SKIP() << "float32 narrows nothing";
+  add_layer(6, {.kv_heads = 2, .head_dim = 64, .eight_bit = true});
+  add_layer(1, {.kv_heads = 1, .head_dim = 24, .window = 45, .eight_bit = true});
+  load_poisoned(14);
+  EXPECT_LT(runner->page_bytes(), 2 * (2 * 64 + 24) * kPageTokens * 3 / 2);
+  check_steps({{1, 37}, {1, 1}, {290, 1}, {1, 30}, {1, 1}});
 }
 
 TEST_P(Attentions, CopiedPagesForkASequence) {

@@ -40,11 +40,13 @@ Cache::Cache(std::vector<CacheLayer> layers, Precision precision)
 }
 
 int64_t Cache::head_bytes(const CacheLayer& layer) const {
-  return int64_t(2) * kPageTokens * layer.head_dim * (half_ ? 2 : 4);
+  const int scale_bytes = element_bytes(layer) == 1 ? sizeof(float) : 0;
+  return int64_t(2) * kPageTokens * (layer.head_dim * element_bytes(layer) + scale_bytes);
 }
 
 CachedHead Cache::head(int layer, int head) const {
-  return {offsets_[layer] + head * head_bytes(layers_[layer]), layers_[layer].head_dim, half_};
+  return {offsets_[layer] + head * head_bytes(layers_[layer]), layers_[layer].head_dim,
+          element_bytes(layers_[layer])};
 }
 
 void Cache::grow(int pages) {

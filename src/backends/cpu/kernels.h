@@ -35,10 +35,11 @@ struct LinearTask {
 
 /// A head's place in each cache page. Its keys are [head_dim, kPageTokens], and its values, which follow,
 /// [kPageTokens, head_dim]: both are then the right-hand side of a plain matrix product.
+/// Bytes are followed by a float scale for each key, then for each value.
 struct CachedHead {
   int64_t offset;
   int head_dim;
-  bool half;  // float16, else float32
+  int element_bytes;  // float32, float16 or int8
 };
 
 /// Some query rows of one span and one key head, against a range of its keys. Query row i is head

@@ -34,6 +34,7 @@ class Cache {
   std::byte* const* pages() const { return pages_.data(); }
 
  private:
+  int element_bytes(const CacheLayer& layer) const { return !half_ ? 4 : layer.eight_bit ? 1 : 2; }
   int64_t head_bytes(const CacheLayer& layer) const;
 
   std::vector<CacheLayer> layers_;

@@ -1,28 +1,42 @@
 // The cache write, and flash attention: keys go by in blocks under a running softmax.
 namespace plancha::cpu::HWY_NAMESPACE {
 
+/// Returns the scale that `to` is in.
 template <class T>
-void store_as(const float* key, const float* value, int head_dim, T* keys, int token) {
-  T narrowed[2][kMaxHeadDim];
-  for (int side = 0; side < 2; ++side) {
-    for (int i = 0; i < head_dim; i += kLanes) {
-      const Floats x = load((side ? value : key) + i);
-      if constexpr (std::is_same_v<T, Half>) {
-        const Floats finite = hn::Min(splat(65504), hn::Max(splat(-65504), x));  // NaN passes
-        hn::StoreU(hn::DemoteTo(kNarrow<Half>, finite), kNarrow<Half>, narrowed[side] + i);
-      } else {
-        hn::StoreU(x, kF, narrowed[side] + i);
-      }
+HWY_INLINE float narrow(const float* from, int count, T* to) {
+  if constexpr (std::is_same_v<T, int8_t>) return round_to_bytes(from, count, to);
+  for (int i = 0; i < count; i += kLanes) {
+    if constexpr (std::is_same_v<T, Half>) {
+      const Floats finite = hn::Min(splat(65504), hn::Max(splat(-65504), load(from + i)));  // NaN passes
+      hn::StoreU(hn::DemoteTo(kNarrow<Half>, finite), kNarrow<Half>, to + i);
+    } else if constexpr (std::is_same_v<T, float>) {
+      hn::StoreU(load(from + i), kF, to + i);
     }
   }
+  return 1;
+}
+
+template <class T>
+void store_as(const float* key, const float* value, int head_dim, std::byte* place, int token) {
+  T narrowed[2][kMaxHeadDim];
+  const float key_scale = narrow(key, head_dim, narrowed[0]),
+              value_scale = narrow(value, head_dim, narrowed[1]);
+  T* keys = reinterpret_cast<T*>(place);
+#pragma GCC unroll 8
   for (int i = 0; i < head_dim; ++i) keys[i * kPageTokens + token] = narrowed[0][i];
   std::memcpy(keys + (kPageTokens + token) * head_dim, narrowed[1], head_dim * sizeof(T));
+  if constexpr (std::is_same_v<T, int8_t>) {
+    auto* scales = reinterpret_cast<float*>(keys + 2 * kPageTokens * head_dim);
+    scales[token] = key_scale;
+    scales[kPageTokens + token] = value_scale;
+  }
 }
 
 inline void store(const float* key, const float* value, const CachedHead& head, std::byte* page, int token) {
-  if (head.half)
-    return store_as(key, value, head.head_dim, reinterpret_cast<Half*>(page + head.offset), token);
-  store_as(key, value, head.head_dim, reinterpret_cast<float*>(page + head.offset), token);
+  const auto write = head.element_bytes == 1   ? store_as<int8_t>
+                     : head.element_bytes == 2 ? store_as<Half>
+                                               : store_as<float>;
+  write(key, value, head.head_dim, page + head.offset, token);
 }
 
 template <class T>
@@ -51,6 +65,7 @@ class Attender {
  private:
   using Tile = FloatTile<T>;
   static constexpr int kStride = Tile::kInputStride;
+  static constexpr bool kScaled = std::is_same_v<T, int8_t>;
 
   struct Row {
     int index, head;         // in the cache; in the group
@@ -63,6 +78,11 @@ class Attender {
     return as<T>(task_.pages[task_.page_table[key / kPageTokens]] + task_.head.offset);
   }
   const T* values(int key) const { return keys(key) + dim_ * kPageTokens; }
+
+  /// Bytes only: the scales of the keys from `key` on, or with a `side` of 1, of the values.
+  HWY_INLINE Floats scales(int key, int side) const {
+    return load(as<float>(values(key) + dim_ * kPageTokens) + side * kPageTokens + key % kPageTokens);
+  }
 
   /// Fetches a page's keys or values over `steps`. Only the first tile needs to.
   Prefetcher fetch(int tile, const T* panel, int steps) const {
@@ -102,6 +122,8 @@ class Attender {
     const int count = round_up(end - base, kLanes);
     const int first = std::clamp(row.first_key - base, 0, count),
               last = std::clamp(row.end_key - base, 0, count);
+    for (int i = 0; kScaled && i < count; i += kLanes)
+      hn::Store(load(scores + i) * scales(base + i, 0), kF, scores + i);
     if (task_.bias) {
       const float* bias = task_.bias + row.head * (2 * task_.reach + 1) + task_.reach;
       for (int i = first; i < last; ++i)
@@ -114,7 +136,7 @@ class Attender {
     largest = hn::MaxOfLanes(kF, largest);
     for (int i = 0; i < count; i += kLanes) {
       const Floats weights = first_lanes(last - i, exp(load(scores + i) - largest));
-      hn::Store(weights, kF, scores + i);
+      hn::Store(kScaled ? weights * scales(base + i, 1) : weights, kF, scores + i);
       total += weights;
     }
     if (row.total != 0) {
@@ -156,7 +178,9 @@ class Attender {
 
 inline void attend(const AttentionTask& task) {
   static_assert(kMaxHeadDim <= kChunk);
-  task.head.half ? Attender<Half>(task).run() : Attender<float>(task).run();
+  if (task.head.element_bytes == 1) return Attender<int8_t>(task).run();
+  if (task.head.element_bytes == 2) return Attender<Half>(task).run();
+  Attender<float>(task).run();
 }
 
 }  // namespace plancha::cpu::HWY_NAMESPACE

@@ -34,22 +34,24 @@ inline void encode_int16(const float* from, int count, Int16Inputs& to) {
   }
 }
 
+/// Returns the scale: the largest magnitude over 127. Writes whole vectors.
+HWY_INLINE float round_to_bytes(const float* from, int count, int8_t* to) {
+  // Compared as integers, NaN is the largest, and so reaches the products through the scale.
+  Ints sizes = hn::Zero(kI);
+  for (int i = 0; i < count; i += kLanes)
+    sizes = hn::Max(sizes, hn::BitCast(kI, hn::Abs(first_lanes(count - i, load(from + i)))));
+  const Floats largest = hn::BitCast(kF, hn::MaxOfLanes(kI, sizes)) + splat(1e-30F);
+  const Floats factor = splat(127) / largest;
+  for (int i = 0; i < count; i += kLanes)
+    hn::StoreU(hn::DemoteTo(kNarrow<int8_t>, hn::NearestInt(load(from + i) * factor)), kNarrow<int8_t>,
+               to + i);
+  return hn::GetLane(largest) * (1.0F / 127);
+}
+
 /// `count` is whole blocks, as it is for every quantised matrix.
 inline void encode_int8(const float* from, int count, Int8Inputs& to) {
-  for (int block = 0; block < count / kBlockWeights; ++block, from += kBlockWeights) {
-    // Compared as integers, NaN is the largest, and so reaches the products through the scale.
-    Ints sizes = hn::Zero(kI);
-    for (int i = 0; i < kBlockWeights; i += kLanes)
-      sizes = hn::Max(sizes, hn::BitCast(kI, hn::Abs(load(from + i))));
-    const Floats largest = hn::BitCast(kF, hn::MaxOfLanes(kI, sizes)) + splat(1e-30F);
-    const Floats factor = splat(127) / largest;
-    to.scales[block] = hn::GetLane(largest) * (1.0F / 127);
-    for (int i = 0; i < kBlockWeights; i += kLanes) {
-      const Ints rounded = hn::NearestInt(load(from + i) * factor);
-      hn::StoreU(hn::DemoteTo(kNarrow<int8_t>, rounded), kNarrow<int8_t>,
-                 to.values + block * kBlockWeights + i);
-    }
-  }
+  for (int i = 0; i < count; i += kBlockWeights)
+    to.scales[i / kBlockWeights] = round_to_bytes(from + i, kBlockWeights, to.values + i);
   uint64_t eights[kChunk / 8];  // of the values plus 128
   for (int i = 0; i < count; i += 4 * kLanes) {
     const Bytes shifted = hn::LoadU(kB, as<uint8_t>(to.values + i)) ^ hn::Set(kB, 128);
