@@ -53,7 +53,11 @@ class Importer {
     } else if (family_.architecture != "gpt2") {
       read_llama();
     }
-    for (const auto& [name, tensor] : file_.tensors) add_tensor(tensor);
+    try {
+      for (const auto& [name, tensor] : file_.tensors) add_tensor(tensor);
+    } catch (const Error& error) {
+      fail(error.kind(), "{}: {}", metadata_.file(), error.what());
+    }
     read_head();
     checkpoint_.config = Config(std::move(config_), metadata_.file());
   }
@@ -139,9 +143,8 @@ class Importer {
   void add_tensor(Tensor tensor) {
     auto renamed = name_from_gguf(family_, tensor.name);
     if (!renamed)
-      metadata_.refuse("tensor " + tensor.name,
-                       fmt::format("has no place in a {} model", family_.architecture),
-                       ErrorKind::kUnsupported);
+      fail(ErrorKind::kUnsupported, "tensor {} has no place in a {} model", tensor.name,
+           family_.architecture);
     const bool weight = tensor.name.ends_with(".weight");
     const auto layout = renamed->entry->layout;
     if (layout == GgufTensorName::kTable && weight && tensor.shape.size() == 1) {

@@ -1,6 +1,3 @@
-if(NOT TARGET plancha_engine)
-  return()
-endif()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(plancha ${sources})
 target_link_libraries(plancha PRIVATE plancha_api plancha_server CLI11::CLI11 nlohmann_json::nlohmann_json
