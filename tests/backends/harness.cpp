@@ -14,7 +14,11 @@ std::vector<Target> targets() {
   static const std::vector<DeviceDescription> devices = list_devices();
   std::vector<Target> found;
   for (const DeviceDescription& device : devices) {
-    if (environment("PLANCHA_TEST_DEVICE").value_or(device.id) != device.id) continue;
+    const std::string wanted = "," + environment("PLANCHA_TEST_DEVICE").value_or(device.id) + ",";
+    const auto named = [&](const std::string& name) {
+      return wanted.find("," + name + ",") != std::string::npos;
+    };
+    if (!named(device.id) && !named(device.id.substr(0, device.id.find(':')))) continue;
     for (const std::string& tier : device.tiers)
       for (const Precision precision : {Precision::kAuto, Precision::kFloat32})
         found.push_back({device.id, tier, precision});

@@ -6,7 +6,8 @@
 #include "backends/sketch.h"
 
 // Runs each test on every tier of every device, in both precisions, beside the reference.
-// PLANCHA_TEST_DEVICE=ID narrows the devices to one; PLANCHA_TEST_LARGE=1 adds real models' sizes.
+// PLANCHA_TEST_DEVICE narrows the devices to a list such as cpu,vulkan or vulkan:1, and PLANCHA_TEST_LARGE=1
+// adds real models' sizes.
 namespace plancha::test {
 
 struct Target {
