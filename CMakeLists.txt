@@ -22,14 +22,10 @@ include(cmake/dependencies.cmake)
 include(cmake/modules.cmake)
 
 foreach(folder base checkpoint text plan models backends engine api server cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+  add_subdirectory(src/${folder})
 endforeach()
 
-if(TARGET plancha)
-  include(cmake/install.cmake)
-endif()
+include(cmake/install.cmake)
 
 if(PLANCHA_TESTS)
   enable_testing()

@@ -106,6 +106,11 @@ SentenceModules read_sentence_modules(const Checkpoint& checkpoint) {
   }
 
   const Config transformer = checkpoint.read_config("sentence_bert_config.json").value_or(Config());
+  // "message" sends each text through the chat template.
+  if (transformer.get<Config>("modality_config", {}).has("message"))
+    unsupported(transformer, "modality_config", "message");
+  for (const std::string& key : transformer.get<Config>("processing_kwargs", {}).keys())
+    unsupported(transformer, "processing_kwargs", key);
   modules.max_length = transformer.find<int>("max_seq_length");
   if (modules.max_length.value_or(1) < 1) transformer.refuse("max_seq_length", "must be above 0");
   modules.lower_case = transformer.get<bool>("do_lower_case", false);

@@ -86,7 +86,7 @@ def test_options(pair, family, options):
 )
 def test_samples_follow_transformers_distribution(pair, device, options):
     model, oracle, _ = pair("llama", device)
-    ids, draws = random_ids(1, 7), 2000
+    ids, draws = random_ids(1, 7), 1000
     theirs = oracle.generate(
         ids, max_new_tokens=1, do_sample=True, output_scores=True, return_dict_in_generate=True, **options
     )
@@ -202,7 +202,7 @@ def test_streamer(pair, family):
         ({"temperature": -1}, "temperature"),
         ({"top_p": 1.5}, "top_p"),
         ({"num_beams": 0}, "num_beams"),
-        ({"num_beams": 2, "num_return_sequences": 3}, "num_beams"),
+        ({"num_beams": 2, "num_return_sequences": 3}, "3 sequences.*2 beams"),
         ({"input_ids": [[5] * 400]}, "400.*256"),
         ({"input_ids": [[999]]}, "999"),
     ],

@@ -34,6 +34,10 @@ def assert_same_embeddings(folder, device="cpu", **options):
     gates.assert_float32(ours, SentenceTransformer(str(folder), device="cpu").encode(TEXTS, **options))
 
 
+def without_template(source, folder):
+    return shutil.copytree(source, folder, ignore=shutil.ignore_patterns("chat_template.jinja"))
+
+
 def edit(path, change):
     path.write_text(json.dumps(change(json.loads(path.read_text()))))
 
@@ -58,7 +62,13 @@ def test_dense_and_normalize(tiny, tmp_path, family):
         Dense(21, 9, False, torch.nn.Identity()),
         Normalize(),
     ]
-    assert_same_embeddings(save_embedder(source.folder, tmp_path, after=after))
+    folder = without_template(source.folder, tmp_path / "source")
+    assert_same_embeddings(save_embedder(folder, tmp_path / "model", after=after))
+
+
+def test_an_embedder_that_reads_through_its_chat_template_is_refused(tiny, tmp_path):
+    with pytest.raises(NotImplementedError, match="message"):
+        plancha.Embedder(save_embedder(tiny("qwen3", "").folder, tmp_path), device="cpu")
 
 
 def test_bge_style_files_as_older_versions_write_them(tiny, device, tmp_path):
@@ -84,13 +94,11 @@ def test_bge_style_files_as_older_versions_write_them(tiny, device, tmp_path):
 
 
 def test_qwen3_embedder_whose_closing_token_is_its_pad_token(tiny, device, tmp_path):
-    source = shutil.copytree(tiny("qwen3", "").folder, tmp_path / "source")
+    source = without_template(tiny("qwen3", "").folder, tmp_path / "source")
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, padding_side="left")
     tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
         "$A <pad>", special_tokens=[("<pad>", 1)]
     )
-    tokenizer.chat_template = None
-    (source / "chat_template.jinja").unlink()
     tokenizer.save_pretrained(source)
     folder = save_embedder(source, tmp_path / "model", "lasttoken", [Normalize()], prompts=PROMPTS)
     assert plancha.Tokenizer(folder).encode("Hi")[-1] == tokenizer.pad_token_id

@@ -1,8 +1,5 @@
 # libplancha.so: the C API, and the C++ one under it.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-if(NOT TARGET plancha_engine)
-  list(FILTER sources EXCLUDE REGEX "(model|generation|results).cpp")
-endif()
 add_library(plancha_shared SHARED ${sources})
 add_library(plancha::plancha ALIAS plancha_shared)
 target_link_libraries(plancha_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,plancha_api>)
