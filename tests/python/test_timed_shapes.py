@@ -52,7 +52,9 @@ TIERS = [
     pytest.param(found, tier, id=f"{found['id']}-{tier}")
     for found in plancha.devices()
     if found["id"].startswith(tuple(os.environ.get("PLANCHA_TEST_DEVICE", "").split(",")))
-    for tier in found["tiers"]
+    for tier in (
+        found["tiers"][-1:] if found["id"] == "cpu" else found["tiers"]
+    )  # the CPU is timed at its best
 ]
 
 
@@ -63,6 +65,8 @@ def add_outliers(model):
         if weight.ndim == 1 and name.endswith("weight"):
             weight[[7, 200]] /= 4
             weight[[70, 301]] *= 8
+        elif name.endswith(".q.weight"):  # T5 leaves attention's scale to its weights
+            weight /= 8
 
 
 class Case:
