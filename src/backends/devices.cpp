@@ -70,7 +70,8 @@ OpenedDevice open_device(std::string_view name, const DeviceOptions& options) {
   try {
     if (const auto index = preferred(survey)) return {vulkan::open(*index, options, self_check)};
   } catch (const Error& error) {
-    if (name != "auto" || error.kind() != ErrorKind::kDevice) throw;
+    if (name != "auto" || (error.kind() != ErrorKind::kDevice && error.kind() != ErrorKind::kOutOfMemory))
+      throw;
     survey.problem = error.what();
   }
   if (name == "vulkan") fail(ErrorKind::kNotFound, "no device vulkan: {}", survey.problem);

@@ -16,6 +16,7 @@ void QueuedRunner::start(Step& step) {
 }
 
 void QueuedRunner::submit(Batch batch) {
+  if (broken_) fail(ErrorKind::kDevice, "the GPU failed in an earlier step");
   Step step{std::move(batch), in_flight_.empty() ? 0 : (in_flight_.back().slot + 1) % kStepsInFlight};
   start(step);
   in_flight_.push_back(std::move(step));
@@ -36,10 +37,12 @@ void QueuedRunner::recover(uint32_t fault) {
 
 StepResult QueuedRunner::wait() {
   const Step& step = in_flight_.front();
+  broken_ = true;
   while (const uint32_t fault = await(step)) recover(fault);
   StepResult result = collect(step);
   last_choices_ = result.choices;
   in_flight_.pop_front();
+  broken_ = false;
   return result;
 }
 

@@ -44,6 +44,7 @@ class QueuedRunner : public Runner {
   std::vector<Choice> last_choices_;
   std::optional<std::vector<OpTime>> profile_;
   uint32_t serial_ = 0;
+  bool broken_ = false;  // a wait failed, so later results would be another step's
 };
 
 /// What a runner keeps for each of the shapes of step that it met last.

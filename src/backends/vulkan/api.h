@@ -45,7 +45,7 @@ std::vector<Element> enumerate(const Call& call, const Element& blank = {}) {
   uint32_t count = 0;
   call(&count, static_cast<Element*>(nullptr));
   std::vector<Element> elements(count, blank);
-  call(&count, elements.data());
+  if (count != 0) call(&count, elements.data());
   elements.resize(count);
   return elements;
 }

@@ -88,8 +88,7 @@ std::set<std::array<int, 3>> matrix_shapes([[maybe_unused]] VkPhysicalDevice phy
                                            [[maybe_unused]] const Report& report) {
   std::set<std::array<int, 3>> shapes;
 #if PLANCHA_MATRIX_KERNELS
-  if (!report.has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) || !report.features12.shaderFloat16)
-    return shapes;
+  if (!report.has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) return shapes;
   const auto list = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
       vk().GetInstanceProcAddr(vk().instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
   for (const auto& it :
@@ -110,7 +109,7 @@ void read_limits(const Report& report, const Settings& settings, Capabilities& d
   const auto lowered = [&](std::string_view name, uint64_t reported) {
     return std::min(reported, settings.get(name, reported));
   };
-  device.pins_subgroup = report.size_features.subgroupSizeControl &&
+  device.pins_subgroup = settings.get("subgroup_control", true) && report.size_features.subgroupSizeControl &&
                          report.size_features.computeFullSubgroups &&
                          (report.sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
   device.subgroup =
@@ -120,9 +119,8 @@ void read_limits(const Report& report, const Settings& settings, Capabilities& d
       std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U});
   if (device.pins_subgroup)
     threads = std::min(threads, report.sizes.maxComputeWorkgroupSubgroups * device.subgroup);
-  device.threads = int(std::bit_floor(std::max<uint64_t>(lowered("threads", threads), 128)));
-  device.shared_bytes =
-      int(std::max<uint64_t>(lowered("shared_bytes", limits.maxComputeSharedMemorySize), 16384));
+  device.threads = int(std::bit_floor(lowered("threads", threads)));
+  device.shared_bytes = int(lowered("shared_bytes", limits.maxComputeSharedMemorySize));
   for (int axis = 0; axis < 3; ++axis)
     device.workgroups[axis] =
         int(lowered("workgroups", std::min(limits.maxComputeWorkGroupCount[axis], 1U << 30)));
@@ -130,7 +128,7 @@ void read_limits(const Report& report, const Settings& settings, Capabilities& d
                     : device.kind == DeviceKind::kIntegratedGpu ? 12
                                                                 : 4;
   const int reported = int(report.nvidia.shaderSMCount + report.amd.activeComputeUnitCount);
-  device.cores = std::max(settings.get("cores", reported ? reported : guess), 1);
+  device.cores = settings.get("cores", reported ? reported : guess);
   device.timestamp_seconds = limits.timestampPeriod * 1e-9;
 
   // Kernels reach a matrix's planes with 32-bit offsets.
@@ -149,14 +147,17 @@ void read_limits(const Report& report, const Settings& settings, Capabilities& d
 void choose_tiers(const Report& report, const Settings& settings, Capabilities& device) {
   const auto shapes = matrix_shapes(device.physical, report);
   device.has_budget = report.has(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
-  device.has_float16 = report.features12.shaderFloat16;
-  device.has_dot =
-      report.has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) &&
-      (report.dot.integerDotProduct4x8BitPackedSignedAccelerated || device.kind == DeviceKind::kSoftwareGpu);
-  device.has_mixed_dot = report.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated ||
-                         device.kind == DeviceKind::kSoftwareGpu;
-  device.has_matrices =
-      !shapes.empty() && !device.quirks.slow_matrices && device.pins_subgroup && device.subgroup <= 64;
+  const bool is_software = report.base.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  device.has_float16 = settings.get("float16", true) && report.features12.shaderFloat16;
+  device.has_dot = settings.get("dot", true) &&
+                   report.has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) &&
+                   (report.dot.integerDotProduct4x8BitPackedSignedAccelerated || is_software);
+  device.has_mixed_dot = settings.get("mixed_dot", true) &&
+                         (report.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated || is_software);
+  // The smallest tile takes four subgroups, which load its weights as teams of 32 threads.
+  const bool fits_a_tile = device.subgroup >= 8 && device.subgroup <= std::min(device.threads / 4, 64);
+  device.has_matrices = settings.get("matrices", true) && !shapes.empty() && !device.quirks.slow_matrices &&
+                        device.has_float16 && device.pins_subgroup && fits_a_tile;
   device.emulates_fragments =
       settings.get("emulate_fragments", false) && device.subgroup <= 32 && device.has_float16;
   if (device.has_matrices) device.matrix_shape = *shapes.rbegin();
@@ -192,6 +193,7 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
   std::map<std::string, size_t> by_uuid;
   for (VkPhysicalDevice physical : enumerate<VkPhysicalDevice>(
            [](auto... into) { vk().EnumeratePhysicalDevices(vk().instance, into...); })) {
+    if (!physical) continue;  // the listing failed
     const Report report(physical);
     const VkPhysicalDeviceProperties& properties = report.base.properties;
     Capabilities device{
@@ -201,15 +203,18 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
         .identity = fmt::format("{:x}-{:x}-{:x}-{:02x}", properties.vendorID, properties.deviceID,
                                 properties.driverVersion, fmt::join(properties.pipelineCacheUUID, "")),
         .missing = missing_from(report),
-        .kind = kind_of(properties.deviceType),
+        .kind = settings.get("kind", kind_of(properties.deviceType)),
         .quirks = quirks_of(report)};
     if (device.missing.empty()) read_limits(report, settings, device), choose_tiers(report, settings, device);
 
     const auto [known, is_new] =
         by_uuid.emplace(fmt::format("{:02x}", fmt::join(report.v11.deviceUUID, "")), devices.size());
+    const auto drawbacks = [](const Capabilities& it) {
+      return std::pair(!it.missing.empty(), it.quirks.second_choice);
+    };
     if (is_new || devices[known->second].driver == device.driver || device.kind == DeviceKind::kSoftwareGpu)
       devices.push_back(std::move(device));
-    else if (devices[known->second].quirks.second_choice)
+    else if (drawbacks(device) < drawbacks(devices[known->second]))
       devices[known->second] = std::move(device);
   }
   return devices;
@@ -217,6 +222,26 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
 
 int step_rows(const Capabilities& device, Tier tier) {
   return device.cores >= 64 && tier >= Tier::kMatrix ? 2048 : 512;
+}
+
+std::string details_of(const Capabilities& device) {
+  std::string text =
+      fmt::format("{}; cores={} subgroup={} threads={} shared_bytes={} workgroups={} allocation_bytes={}",
+                  device.identity, device.cores, device.subgroup, device.threads, device.shared_bytes,
+                  fmt::join(device.workgroups, "x"), device.largest_allocation);
+  if (device.has_matrices) text += fmt::format(" matrices={}", fmt::join(device.matrix_shape, "x"));
+  const Quirks& quirks = device.quirks;
+  for (const auto& [name, holds] : {std::pair("subgroup_control", device.pins_subgroup),
+                                    {"float16", device.has_float16},
+                                    {"dot", device.has_dot},
+                                    {"mixed_dot", device.has_mixed_dot},
+                                    {"budget", device.has_budget},
+                                    {"slow_matrices", quirks.slow_matrices},
+                                    {"small_buffers", quirks.small_buffers},
+                                    {"known_fragments", quirks.known_fragments},
+                                    {"orderly", quirks.orderly}})
+    if (holds) text += fmt::format(" {}", name);
+  return text;
 }
 
 DeviceDescription describe(const Capabilities& device, int index, Tier tier) {

@@ -51,6 +51,9 @@ std::vector<Capabilities> find_devices(const Settings& settings);
 
 int step_rows(const Capabilities& device, Tier tier);
 
+/// One line for a bug report.
+std::string details_of(const Capabilities& device);
+
 DeviceDescription describe(const Capabilities& device, int index, Tier tier);
 
 }  // namespace plancha::vulkan

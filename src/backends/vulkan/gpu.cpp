@@ -153,7 +153,7 @@ Buffer::~Buffer() {
   if (!mapped_) gpu_.allocated_ -= bytes_;
 }
 
-Fence::Fence(const Gpu& gpu) : device_(gpu.device()), fence_(device_, vk().DestroyFence) {
+Fence::Fence(Gpu& gpu) : gpu_(gpu), fence_(gpu.device(), vk().DestroyFence) {
   fence_.create(vk().CreateFence, VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "creating a fence");
 }
 
@@ -162,10 +162,11 @@ void Fence::wait(double spin_seconds) {
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(spin_seconds);
   VkResult result = VK_NOT_READY;
   while (result == VK_NOT_READY && std::chrono::steady_clock::now() < end)
-    result = vk().GetFenceStatus(device_, fence);
-  if (result == VK_NOT_READY) result = vk().WaitForFences(device_, 1, &fence, VK_TRUE, UINT64_MAX);
+    result = vk().GetFenceStatus(gpu_.device(), fence);
+  if (result == VK_NOT_READY) result = vk().WaitForFences(gpu_.device(), 1, &fence, VK_TRUE, UINT64_MAX);
+  if (result != VK_SUCCESS) gpu_.drain();  // the caller frees what the work uses
   check(result, "waiting for work");
-  check(vk().ResetFences(device_, 1, &fence), "resetting a fence");
+  check(vk().ResetFences(gpu_.device(), 1, &fence), "resetting a fence");
 }
 
 Commands::Commands(const Gpu& gpu) : device_(gpu.device()), pool_(device_, vk().DestroyCommandPool) {

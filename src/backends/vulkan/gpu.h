@@ -88,13 +88,13 @@ class Buffer {
 
 class Fence {
  public:
-  explicit Fence(const Gpu& gpu);
+  explicit Fence(Gpu& gpu);
   VkFence handle() const { return fence_.get(); }
   /// Waits, and resets the fence. Polling for the first `spin_seconds` saves the driver's time to wake us.
   void wait(double spin_seconds = 0);
 
  private:
-  VkDevice device_;
+  Gpu& gpu_;
   Owned<VkFence> fence_;
 };
 

@@ -76,7 +76,7 @@ Recording::Recording(Gpu& gpu, Pipelines& pipelines, gpu::Schedule schedule, con
   const std::vector<uint64_t> addresses = addresses_of(schedule, workspace_);
   std::vector<int64_t> workgroups(schedule.stages);
   int tickets = schedule.stages * kCounterStride, stage = -1;
-  double submitted = 0;
+  double work = 0;  // in the open list
   std::string label = begin.label;
   for (Dispatch& it : schedule.dispatches) {
     if (it.stage != stage) {
@@ -86,9 +86,8 @@ Recording::Recording(Gpu& gpu, Pipelines& pipelines, gpu::Schedule schedule, con
     } else if (label.find(it.label) == std::string::npos) {
       label += " + " + it.label;
     }
-    if (work_ > submitted && work_ + it.work - submitted > options.most_work)
-      list = commands_.begin(), submitted = work_;
-    work_ += it.work;
+    if (work > 0 && it.work > 0 && work + it.work > options.most_work) list = commands_.begin(), work = 0;
+    work += it.work;
     it.set("control", control).set("stage", stage).set("awaited", stage == 0 ? 0 : workgroups[stage - 1]);
     it.set("max_spins", options.max_spins).set("tickets", tickets);
     pipelines.record(list, it, addresses);

@@ -32,7 +32,6 @@ class Recording {
 
   std::span<const VkCommandBuffer> lists() const { return commands_.lists(); }
   const Workspace& workspace() const { return workspace_; }
-  double work() const { return work_; }
   /// After it has run with timestamps: each stage's time, under its dispatches' labels.
   std::vector<OpTime> times() const;
 
@@ -44,7 +43,6 @@ class Recording {
   Commands commands_;
   Owned<VkQueryPool> queries_;
   std::vector<std::string> labels_;
-  double work_ = 0;
 };
 
 }  // namespace plancha::vulkan

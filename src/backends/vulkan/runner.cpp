@@ -14,7 +14,7 @@
 namespace plancha::vulkan {
 namespace {
 
-constexpr double kSubmissionSeconds = 0.1;  // drivers reset a GPU after about two
+constexpr double kLeastSpeed = 0.002;  // no GPU is as slow, whatever held a step up
 constexpr int64_t kControlBytes = 1 << 20;
 constexpr int64_t kReportBytes = 8;  // a fault, and the serial number of its step
 constexpr double kSpinSeconds = 0.004;
@@ -68,7 +68,14 @@ void VulkanRunner::use_tuning(Tuning tuning) {
 }
 
 int VulkanRunner::tune() {
-  Tuning tuning = vulkan::tune(*this, target_, step_rows(gpu_.capabilities(), target_.tier));
+  Tuning tuning;
+  try {
+    tuning = vulkan::tune(*this, target_, step_rows(gpu_.capabilities(), target_.tier));
+  } catch (...) {  // the trial's choice of launches ends with it
+    use_tuning(read_tuning(gpu_.capabilities()));
+    profile(false);
+    throw;
+  }
   const auto count = int(tuning.size());
   use_tuning(std::move(tuning));
   return count;
@@ -91,7 +98,8 @@ bool VulkanRunner::overlaps(const gpu::StepShape& shape) const {
   return context_->overlap && !profiles() && shape.tokens <= target_.settings.get("overlap_tokens", 4);
 }
 
-double VulkanRunner::most_work() const { return speed_ * kSubmissionSeconds; }
+// Drivers reset a GPU after about two seconds.
+double VulkanRunner::submission_seconds() const { return target_.settings.get("submission_us", 1e5) * 1e-6; }
 
 gpu::Schedule VulkanRunner::lower(const gpu::StepShape& shape, const gpu::StepLayout& layout,
                                   bool overlap) const {
@@ -112,15 +120,14 @@ void VulkanRunner::retarget(const std::function<void(Target&)>& change) {
 std::shared_ptr<VulkanRunner::Compiled> VulkanRunner::compile(const gpu::StepShape& shape) {
   std::shared_ptr<Compiled>& kept = compiled_[shape];
   if (kept) {
-    const auto& recording = kept->recordings[0];
-    const bool cut_too_finely =
-        recording && recording->lists().size() > 1 && most_work() > 2 * kept->most_work;
-    if (!cut_too_finely) return kept;
+    const auto [least, most] = std::minmax({kept->most_work, most_work()});
+    if (kept->work <= least || most <= 2 * least) return kept;  // its submissions are still about right
   }
   const gpu::StepLayout layout(program_, shape);
   const bool overlap = overlaps(shape);
   auto made =
-      std::make_shared<Compiled>(Compiled{layout, lower(shape, layout, overlap), most_work(), overlap});
+      std::make_shared<Compiled>(Compiled{layout, lower(shape, layout, overlap), 0, most_work(), overlap});
+  for (const gpu::Dispatch& dispatch : made->schedule.dispatches) made->work += dispatch.work;
   context_->pipelines.prepare(made->schedule, true);
   return kept = std::move(made);
 }
@@ -174,7 +181,10 @@ void VulkanRunner::launch(const Step& step, const gpu::StepShape& shape) {
 }
 
 uint32_t VulkanRunner::await(const Step& step) {
-  slots_[step.slot].fence.wait(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? kSpinSeconds : 0);
+  Slot& slot = slots_[step.slot];
+  const Clock::time_point start = Clock::now();
+  slot.fence.wait(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? kSpinSeconds : 0);
+  slot.waited = Clock::now() - start;
   const volatile auto* report = reinterpret_cast<const volatile uint32_t*>(report_.mapped());
   return report[1] == step.serial ? report[0] : 0;
 }
@@ -193,8 +203,12 @@ void VulkanRunner::avoid(uint32_t fault) {
 StepResult VulkanRunner::collect(const Step& step) {
   Slot& slot = slots_[step.slot];
   const std::shared_ptr<Recording> recording = std::move(slot.recording);
-  const double seconds = std::chrono::duration<double>(Clock::now() - slot.submitted).count();
-  speed_ = std::max(speed_, recording->work() / seconds);
+  // The step took no longer than since it was submitted, and no less than we waited for it.
+  const double longest = std::chrono::duration<double>(Clock::now() - slot.submitted).count();
+  const double work = slot.compiled->work, shortest = slot.waited.count();
+  speed_ = std::max(speed_, work / longest);
+  if (shortest > 2 * submission_seconds() * double(recording->lists().size()))
+    speed_ = std::clamp(work / shortest, kLeastSpeed, speed_);
   for (const OpTime& time : recording->times()) add_time(time);
   return gpu::read_results(program_.plans[step.batch.plan], slot.compiled->layout, step.batch,
                            recording->workspace().results->mapped());

@@ -42,7 +42,7 @@ class VulkanRunner : public gpu::QueuedRunner {
   struct Compiled {
     gpu::StepLayout layout;
     gpu::Schedule schedule;
-    double most_work;
+    double work, most_work;
     bool overlap;
     std::array<std::shared_ptr<Recording>, kStepsInFlight> recordings;
   };
@@ -53,11 +53,13 @@ class VulkanRunner : public gpu::QueuedRunner {
     std::shared_ptr<Compiled> compiled;
     std::shared_ptr<Recording> recording;
     Clock::time_point submitted;
+    std::chrono::duration<double> waited{};
   };
 
   void use_tuning(Tuning tuning);
   bool overlaps(const gpu::StepShape& shape) const;
-  double most_work() const;
+  double submission_seconds() const;
+  double most_work() const { return speed_ * submission_seconds(); }
   gpu::Schedule lower(const gpu::StepShape& shape, const gpu::StepLayout& layout, bool overlap) const;
   std::shared_ptr<Compiled> compile(const gpu::StepShape& shape);
   void reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Buffer::Place place);
@@ -81,7 +83,7 @@ class VulkanRunner : public gpu::QueuedRunner {
   Workspace shared_;  // but for its host buffers, which the slots have
   std::array<Slot, kStepsInFlight> slots_;
   gpu::ShapeCache<Compiled> compiled_;
-  double speed_;  // Dispatch::work a second: a cautious guess, then the most that was seen
+  double speed_;  // Dispatch::work a second: a cautious guess, then as measured
 };
 
 }  // namespace plancha::vulkan

@@ -7,18 +7,51 @@
 #include "base/os.h"
 
 namespace plancha::vulkan {
+namespace {
 
-Settings::Settings(std::string_view text) {
+struct Known {
+  std::string_view name;
+  int64_t least = 0, most = 1;
+};
+constexpr int64_t kAnyCount = 1 << 30, kAnyBytes = int64_t(1) << 50;
+
+// clang-format off
+constexpr Known kKnown[] = {
+    // Limits and features, which can only be lowered. docs/devices.md explains these and the next group.
+    {"memory_bytes", 0, kAnyBytes}, {"allocation_bytes", 1 << 20, kAnyBytes}, {"shared_bytes", 16384, kAnyCount},
+    {"threads", 128, kAnyCount}, {"workgroups", 1, kAnyCount},
+    {"float16"}, {"dot"}, {"mixed_dot"}, {"matrices"}, {"subgroup_control"},
+    // Behaviour.
+    {"overlap"}, {"self_check"}, {"compile_ahead"}, {"cores", 1, 4096}, {"submission_us", 1, kAnyCount},
+    // For tests. `kind` is a DeviceKind, whose launch rules the device then follows.
+    {"kind", 0, 2}, {"emulate_fragments"}, {"max_spins", 0, kAnyCount},
+    {"tune_candidates", 1, kAnyCount}, {"tune_tokens", 0, kAnyCount},
+    // For trying out launches.
+    {"overlap_tokens", 0, kAnyCount}, {"matvec_tokens", 0, kAnyCount}, {"touch"}, {"touch_bytes", 0, kAnyBytes},
+    {"attention_threads", 32, 1024}, {"attention_heads", 1, 8}, {"attention_keys", 16, 32},
+    {"attention_per_core", 1, 64}, {"attention_steps", 1, 64}, {"prefill_keys", 16, 32},
+};
+// clang-format on
+
+}  // namespace
+
+Settings::Settings(std::string_view text) : text_(text) {
   while (!text.empty()) {
     const std::string_view entry = text.substr(0, text.find(','));
     text.remove_prefix(std::min(text.size(), entry.size() + 1));
     const std::string_view name = entry.substr(0, entry.find('='));
+    const Known* known = std::ranges::find(kKnown, name, &Known::name);
+    if (known == std::end(kKnown))
+      fail(ErrorKind::kInvalidArgument, "PLANCHA_VULKAN has no setting '{}': docs/devices.md lists them",
+           name);
     const std::string_view number = entry.substr(std::min(entry.size(), name.size() + 1));
     int64_t value = 0;
     const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), value);
-    if (error != std::errc() || end != number.data() + number.size() || value < 0)
-      fail(ErrorKind::kInvalidArgument, "PLANCHA_VULKAN: '{}' is not name=number", entry);
-    set(name, value);
+    if (error != std::errc() || end != number.data() + number.size() || value < known->least ||
+        value > known->most)
+      fail(ErrorKind::kInvalidArgument, "PLANCHA_VULKAN: {} takes a number from {} to {}, not '{}'", name,
+           known->least, known->most, number);
+    values_[std::string(name)] = value;
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace plancha::vulkan {
 
-/// Limits and launch choices forced by hand, as "name=number,...". docs/devices.md lists the names.
+/// Limits and launch choices forced by hand, as "name=number,...". settings.cpp has the table of names.
 class Settings {
  public:
   Settings() = default;
@@ -20,9 +20,10 @@ class Settings {
     const auto found = values_.find(name);
     return found == values_.end() ? otherwise : Number(found->second);
   }
-  void set(std::string_view name, int64_t value) { values_[std::string(name)] = value; }
+  const std::string& text() const { return text_; }
 
  private:
+  std::string text_;
   std::map<std::string, int64_t, std::less<>> values_;
 };
 

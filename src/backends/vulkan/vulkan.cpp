@@ -69,7 +69,9 @@ std::vector<Capabilities> usable_devices(const Settings& settings, std::string& 
 std::shared_ptr<Context> open_context(int index) {
   const Settings settings = Settings::from_environment();
   std::string problem;
-  return std::make_shared<Context>(usable_devices(settings, problem).at(index), settings);
+  std::vector<Capabilities> devices = usable_devices(settings, problem);
+  if (index >= std::ssize(devices)) fail(ErrorKind::kDevice, "vulkan:{} is no longer listed", index);
+  return std::make_shared<Context>(std::move(devices[index]), settings);
 }
 
 bool wants_overlap(const Context& context) {
@@ -80,49 +82,71 @@ std::string check_name(Tier tier, bool overlap) {
   return fmt::format("{}{}", name_of(tier), overlap ? ", overlapped" : "");
 }
 
-std::string run_check(const std::shared_ptr<Context>& context, int index, Tier tier, bool overlap,
-                      const Check& check) {
-  VulkanDevice device(context, index, tier);
-  context->overlap = overlap;
-  const std::string problem = check(device);
-  return problem.empty() && overlap != context->overlap ? "a wait expired" : problem;
-}
-
-// What self-checks have found on this GPU and driver: a line each, with a name, a colon and any problem.
-class Verdicts {
+// Runs self-checks, and keeps what they find on this GPU and driver: a line each, with a name and the
+// settings, a colon and any problem.
+class Checker {
  public:
-  explicit Verdicts(const Capabilities& device) : device_(device), text_(read_cache_file(device, "checks")) {}
+  Checker(int index, const Check& check)
+      : index_(index),
+        check_(check),
+        context_(open_context(index)),
+        verdicts_(read_cache_file(context_->gpu.capabilities(), "checks")) {}
 
-  std::optional<std::string> find(const std::string& name) const {
-    const size_t line = text_.rfind("\n" + name + ":");
-    if (line == std::string::npos) return std::nullopt;
-    const size_t start = line + name.size() + 2;
-    return text_.substr(start, text_.find('\n', start) - start);
+  /// Another after a check that may have lost the device.
+  const std::shared_ptr<Context>& context() const { return context_; }
+
+  std::string recall_or_run(Tier tier, bool overlap) {
+    const std::string key = key_of(tier, overlap);
+    const size_t line = verdicts_.rfind(key);
+    if (line == std::string::npos) return run(tier, overlap);
+    const size_t start = line + key.size();
+    return verdicts_.substr(start, verdicts_.find('\n', start) - start);
   }
 
-  void add(const std::string& name, const std::string& problem) {
-    if (find(name) == problem) return;
-    text_ += fmt::format("\n{}:{}", name, problem);
-    write_cache_file(device_, "checks", text_);
+  // An error or an expired wait may be another program's doing, so neither is kept.
+  std::string run(Tier tier, bool overlap) {
+    std::string problem;
+    try {
+      VulkanDevice device(context_, index_, tier);
+      context_->overlap = overlap;
+      problem = check_(device);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kDevice) throw;
+      context_.reset();
+      context_ = open_context(index_);
+      return error.what();
+    }
+    if (problem.empty() && overlap != context_->overlap) return "a wait expired";
+    verdicts_ += key_of(tier, overlap) + problem;
+    write_cache_file(context_->gpu.capabilities(), "checks", verdicts_);
+    return problem;
   }
 
  private:
-  const Capabilities& device_;
-  std::string text_;
+  std::string key_of(Tier tier, bool overlap) const {
+    return fmt::format("\n{} {}:", check_name(tier, overlap), context_->settings.text());
+  }
+
+  int index_;
+  const Check& check_;
+  std::shared_ptr<Context> context_;
+  std::string verdicts_;
 };
 
 }  // namespace
 
 Survey survey() {
   Survey found;
-  for (const Capabilities& device : usable_devices(Settings::from_environment(), found.problem))
+  for (const Capabilities& device : usable_devices(Settings::from_environment(), found.problem)) {
     found.devices.push_back(describe(device, int(found.devices.size()), device.tiers.back()));
+    found.details.push_back(details_of(device));
+  }
   return found;
 }
 
 std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Check& check) {
-  const std::shared_ptr<Context> context = open_context(index);
-  const Capabilities& device = context->gpu.capabilities();
+  Checker checker(index, check);
+  const Capabilities device = checker.context()->gpu.capabilities();
   auto tier = std::find_if(device.tiers.rbegin(), device.tiers.rend(),
                            [&](Tier it) { return options.tier.empty() || name_of(it) == options.tier; });
   if (tier == device.tiers.rend())
@@ -130,35 +154,30 @@ std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Chec
          fmt::join(describe(device, index, device.tiers.back()).tiers, ", "));
 
   // A software driver would take many seconds over the check, and is chosen only on purpose.
-  const bool checks = context->settings.get("self_check", device.kind != DeviceKind::kSoftwareGpu);
-  Verdicts verdicts(device);
-  const auto problem_of = [&](bool overlap) {
-    const std::string name = check_name(*tier, overlap);
-    if (checks && !verdicts.find(name)) verdicts.add(name, run_check(context, index, *tier, overlap, check));
-    return checks ? *verdicts.find(name) : "";
-  };
+  const bool checks = checker.context()->settings.get("self_check", device.kind != DeviceKind::kSoftwareGpu);
+  const auto problem_of = [&](bool overlap) { return checks ? checker.recall_or_run(*tier, overlap) : ""; };
   for (std::string problem; !(problem = problem_of(false)).empty(); ++tier) {
     if (!options.tier.empty() || tier + 1 == device.tiers.rend())
       fail(ErrorKind::kDevice, "{} fails its self-check in tier {}: {}", device.name, name_of(*tier),
            problem);
     log_info("not using tier {} of {}: {}", name_of(*tier), device.name, problem);
   }
-  context->overlap = wants_overlap(*context) && problem_of(true).empty();
-  context->compiles_ahead = true;
-  return std::make_unique<VulkanDevice>(context, index, *tier);
+  const bool wanted = wants_overlap(*checker.context());
+  const std::string problem = wanted ? problem_of(true) : "";
+  if (!problem.empty()) log_info("not overlapping kernels on {}: {}", device.name, problem);
+  checker.context()->overlap = wanted && problem.empty();
+  checker.context()->compiles_ahead = true;
+  return std::make_unique<VulkanDevice>(checker.context(), index, *tier);
 }
 
 std::vector<CheckResult> check_tiers(int index, const Check& check) {
-  const std::shared_ptr<Context> context = open_context(index);
-  Verdicts verdicts(context->gpu.capabilities());
+  Checker checker(index, check);
+  const std::vector<Tier> tiers = checker.context()->gpu.capabilities().tiers;
   std::vector<CheckResult> results;
-  for (const Tier tier : context->gpu.capabilities().tiers) {
-    for (const bool overlap : {false, true}) {
-      if (overlap && !wants_overlap(*context)) continue;
-      results.push_back({check_name(tier, overlap), run_check(context, index, tier, overlap, check)});
-      verdicts.add(results.back().name, results.back().problem);
-    }
-  }
+  for (const Tier tier : tiers)
+    for (const bool overlap : {false, true})
+      if (!overlap || wants_overlap(*checker.context()))
+        results.push_back({check_name(tier, overlap), checker.run(tier, overlap)});
   return results;
 }
 

@@ -8,6 +8,7 @@ namespace plancha::vulkan {
 
 struct Survey {
   std::vector<DeviceDescription> devices;  // those that can run a tier
+  std::vector<std::string> details;        // of each: its limits, features and quirks
   std::string problem;                     // why there are none, or why one was left out
 };
 
