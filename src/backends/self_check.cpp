@@ -6,6 +6,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "checkpoint/views.h"
 
 namespace plancha {
@@ -88,14 +89,25 @@ std::string compare(const StepResult& ours, const StepResult& expected) {
 
 std::string self_check(Device& device) {
   const Program program = layer();
-  const auto ours = device.load(program, Precision::kAuto),
-             cpu = cpu::open({.threads = 1})->load(program, Precision::kFloat32);
-  std::vector<Span> several = {{kPrompt, 1, {0, 1}}};
-  for (int page = 2; page <= kSequences; ++page) several.push_back({0, 1, {page}});
-  for (const auto& spans : {{Span{0, kPrompt, {0, 1}}}, several, {Span{kPrompt + 1, 1, {0, 1}}}}) {
-    for (Runner* runner : {ours.get(), cpu.get()})
-      runner->grow_cache(kSequences + 1), runner->submit(batch_of(spans));
-    if (std::string problem = compare(ours->wait(), cpu->wait()); !problem.empty()) return problem;
+  const std::unique_ptr<Device> cpu = cpu::open({.threads = 1});
+  std::vector<Span> several;
+  for (int page = 0; page < kSequences; ++page) several.push_back({0, 1, {page}});
+  const std::vector<std::vector<std::vector<Span>>> trials = {
+      {{Span{0, kPrompt, {0, 1}}}}, {several}, {{Span{0, 1, {0}}}, {Span{1, 1, {0}}}, {Span{2, 1, {0}}}}};
+  std::vector<std::array<std::unique_ptr<Runner>, 2>> runners(trials.size());
+  for (auto& pair : runners) {
+    pair = {device.load(program, Precision::kAuto), cpu->load(program, Precision::kFloat32)};
+    for (const auto& runner : pair) runner->grow_cache(kSequences);
+  }
+  // Most of the time goes to compiling kernels, so the trials' first steps are submitted side by side.
+  parallel_for(int64_t(trials.size()), [&](int64_t i) { runners[i][0]->submit(batch_of(trials[i][0])); });
+  for (size_t i = 0; i < trials.size(); ++i) {
+    const auto& [ours, theirs] = runners[i];
+    for (const std::vector<Span>& spans : trials[i]) {
+      if (&spans != trials[i].data()) ours->submit(batch_of(spans));
+      theirs->submit(batch_of(spans));
+      if (std::string problem = compare(ours->wait(), theirs->wait()); !problem.empty()) return problem;
+    }
   }
   return "";
 }

@@ -181,6 +181,16 @@ VkCommandBuffer Commands::begin() {
   const VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool_.get(),
                                          VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
   check(vk().AllocateCommandBuffers(device_, &info, &lists_.emplace_back()), "recording commands");
+  return open_last();
+}
+
+VkCommandBuffer Commands::begin_again() {
+  if (lists_.empty()) return begin();
+  check(vk().ResetCommandPool(device_, pool_.get(), 0), "recording commands");
+  return open_last();
+}
+
+VkCommandBuffer Commands::open_last() {
   const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   check(vk().BeginCommandBuffer(lists_.back(), &begin), "recording commands");
   barrier();

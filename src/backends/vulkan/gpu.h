@@ -106,11 +106,15 @@ class Commands {
   /// Starts a list, after any before it, and behind a barrier.
   VkCommandBuffer begin();
   std::span<const VkCommandBuffer> finish();
+  /// Records the one list afresh, once it has run.
+  VkCommandBuffer begin_again();
   std::span<const VkCommandBuffer> lists() const { return lists_; }
   /// Between dispatches; or `everything`, which covers transfers and the host too.
   void barrier(bool everything = false);
 
  private:
+  VkCommandBuffer open_last();
+
   VkDevice device_;
   Owned<VkCommandPool> pool_;
   std::vector<VkCommandBuffer> lists_;

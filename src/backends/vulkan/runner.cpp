@@ -38,6 +38,10 @@ VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Pr
       shared_{std::make_shared<Buffer>(gpu_, kControlBytes, Buffer::Place::kDevice)},
       slots_{Slot{Fence(gpu_)}, Slot{Fence(gpu_)}},
       speed_(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? 2 : 0.2) {
+  for (const Plan& plan : program.plans) {
+    shortcuts_.push_back(select_early(plan));
+    program_.plans.push_back(shortcuts_.back() ? shortcuts_.back()->plan : Plan());
+  }
   target_.sampled = sampled_.address();
   use_tuning(read_tuning(gpu_.capabilities()));
   clear_faults();
@@ -108,7 +112,14 @@ gpu::Schedule VulkanRunner::lower(const gpu::StepShape& shape, const gpu::StepLa
   return schedule;
 }
 
-void VulkanRunner::prepare(const gpu::StepShape& shape) {
+gpu::StepShape VulkanRunner::shortened(gpu::StepShape shape, const Batch& batch) const {
+  const std::optional<EarlySelect>& shortcut = shortcuts_[batch.plan];
+  if (shortcut && shortcut->suits(batch)) shape.plan += plans();
+  return shape;
+}
+
+void VulkanRunner::prepare(const Batch& batch) {
+  const gpu::StepShape shape = shortened(gpu::shape_of(batch), batch);
   context_->pipelines.prepare(lower(shape, gpu::StepLayout(program_, shape), overlaps(shape)), false);
 }
 
@@ -152,7 +163,8 @@ void VulkanRunner::clear_faults() {
   run_now(gpu_, commands);
 }
 
-void VulkanRunner::launch(const Step& step, const gpu::StepShape& shape) {
+void VulkanRunner::launch(const Step& step, const gpu::StepShape& whole) {
+  const gpu::StepShape shape = shortened(whole, step.batch);
   Slot& slot = slots_[step.slot];
   slot.compiled = compile(shape);
   Compiled& compiled = *slot.compiled;

@@ -5,6 +5,7 @@
 #include "backends/gpu/queue.h"
 #include "backends/vulkan/lowering.h"
 #include "backends/vulkan/recording.h"
+#include "plan/early_select.h"
 
 namespace plancha::vulkan {
 
@@ -33,8 +34,9 @@ class VulkanRunner : public gpu::QueuedRunner {
 
   /// Changes how steps are lowered from here on.
   void retarget(const std::function<void(Target&)>& change);
-  /// Starts compiling the kernels that a step of this shape needs.
-  void prepare(const gpu::StepShape& shape);
+  /// Starts compiling the kernels that a step like this one needs.
+  void prepare(const Batch& batch);
+  int plans() const { return int(shortcuts_.size()); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -56,6 +58,7 @@ class VulkanRunner : public gpu::QueuedRunner {
     std::chrono::duration<double> waited{};
   };
 
+  gpu::StepShape shortened(gpu::StepShape shape, const Batch& batch) const;
   void use_tuning(Tuning tuning);
   bool overlaps(const gpu::StepShape& shape) const;
   double submission_seconds() const;
@@ -65,7 +68,7 @@ class VulkanRunner : public gpu::QueuedRunner {
   void reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Buffer::Place place);
   void clear_faults();
 
-  void launch(const Step& step, const gpu::StepShape& shape) override;
+  void launch(const Step& step, const gpu::StepShape& whole) override;
   uint32_t await(const Step& step) override;
   void avoid(uint32_t fault) override;
   StepResult collect(const Step& step) override;
@@ -73,8 +76,9 @@ class VulkanRunner : public gpu::QueuedRunner {
 
   std::shared_ptr<Context> context_;
   Gpu& gpu_;
-  Program program_;                              // without its weights
-  std::vector<std::unique_ptr<Buffer>> blocks_;  // of weights and of cache pages
+  Program program_;                                    // without its weights
+  std::vector<std::optional<EarlySelect>> shortcuts_;  // a plan each; `program_` has theirs after its own
+  std::vector<std::unique_ptr<Buffer>> blocks_;        // of weights and of cache pages
   gpu::Weights weights_;
   Target target_;
   int64_t page_bytes_;

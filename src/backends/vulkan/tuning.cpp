@@ -48,7 +48,7 @@ void tune_step(VulkanRunner& runner, const Target& target, const Batch& batch, T
       };
     });
   };
-  for (size_t round = 0; round < rounds; ++round) start_round(round), runner.prepare(gpu::shape_of(batch));
+  for (size_t round = 0; round < rounds; ++round) start_round(round), runner.prepare(batch);
 
   std::map<std::string, double> fastest;
   for (size_t round = 0; round < rounds; ++round) {
@@ -89,7 +89,7 @@ Tuning tune(VulkanRunner& runner, const Target& target, int step_rows) {
   Tuning tuning = read_tuning(target.device);
   runner.grow_cache(1);
   const int only = target.settings.get("tune_tokens", 0);
-  for (int plan = 0; plan < int(target.program.plans.size()); ++plan)
+  for (int plan = 0; plan < runner.plans(); ++plan)
     for (int tokens = 1; tokens <= step_rows; tokens *= 2)
       if (only == 0 || (only & tokens))
         tune_step(runner, target, blank_batch(target.program, plan, tokens, tokens > kMostSequences), tuning);
@@ -102,10 +102,10 @@ Tuning tune(VulkanRunner& runner, const Target& target, int step_rows) {
 
 void prepare_all_sizes(VulkanRunner& runner, const Program& program, int step_rows) {
   for (int tokens = 1; tokens <= step_rows; tokens *= 2)
-    for (int plan = 0; plan < int(program.plans.size()); ++plan)
+    for (int plan = 0; plan < runner.plans(); ++plan)
       for (const bool is_prompt : {true, false})
         if (is_prompt ? tokens > 1 : tokens <= 128)
-          runner.prepare(gpu::shape_of(blank_batch(program, plan, tokens, is_prompt)));
+          runner.prepare(blank_batch(program, plan, tokens, is_prompt));
 }
 
 }  // namespace plancha::vulkan

@@ -11,9 +11,10 @@ void upload(Gpu& gpu, const std::vector<gpu::Parcel>& parcels,
   const int64_t most_bytes = std::min(gpu::Weights::kParcelBytes, gpu.capabilities().largest_allocation - 16);
   gpu::ship(parcels, most_bytes, [&](int64_t staging_bytes, const gpu::Packer& pack) {
     const Buffer staging(gpu, staging_bytes, Buffer::Place::kHost);
+    Commands commands(gpu);
+    Fence fence(gpu);
     for (auto pieces = pack(staging.mapped()); !pieces.empty(); pieces = pack(staging.mapped())) {
-      Commands commands(gpu);
-      VkCommandBuffer list = commands.begin();
+      VkCommandBuffer list = commands.begin_again();
       for (const gpu::Parcel::Piece& piece : pieces) {
         const Buffer& block = **std::find_if(blocks.begin(), blocks.end(), [&](const auto& it) {
           return piece.target - it->address() < uint64_t(it->bytes());
@@ -22,7 +23,9 @@ void upload(Gpu& gpu, const std::vector<gpu::Parcel>& parcels,
                                 VkDeviceSize(piece.bytes)};
         vk().CmdCopyBuffer(list, staging.handle(), block.handle(), 1, &copy);
       }
-      run_now(gpu, commands);
+      commands.barrier(true);
+      gpu.submit(commands.finish(), fence.handle());
+      fence.wait();
     }
   });
 }

@@ -119,22 +119,19 @@ void stage_input(uint slot, vec4 first_gains[LOADS]) {
   }
 }
 
-float late_scale(uint wanted_slot) {
-  float scale = 1;
-  UNROLLED(slot, LATE_SCALE ? TOKENS : 0) {
-    float sum = 0;
-    for (uint i = THREAD % SUBGROUP; i < SUBGROUPS; i += SUBGROUP) sum += squares[slot][i];
-    sum = team_sum(sum, SUBGROUP);
-    if (slot == wanted_slot) scale = inversesqrt(sum / WIDTH + epsilon);
-  }
-  return scale;
+float late_scale(uint slot) {
+  if (!LATE_SCALE) return 1;
+  vec4 sums = vec4(0);
+  UNROLLED(i, SUBGROUPS) sums[i % 4] += squares[slot][i];
+  return inversesqrt(dot(sums, vec4(1)) / WIDTH + epsilon);
 }
 
-void flush(uint place, inout float sums[TOKENS]) {
+// Every thread takes part in the shuffles: some drivers mishandle those that only a part of a subgroup reaches.
+void flush(bool ends_row, uint place, inout float sums[TOKENS]) {
   UNROLLED(slot, TOKENS) {
     const float sum = team_sum(sums[slot], 4);
-    if (THREAD % 4 == 0) partial_sums[slot][place][THREAD % 32 / 4] = sum;
-    sums[slot] = 0;
+    if (ends_row && THREAD % 4 == 0) partial_sums[slot][place][THREAD % 32 / 4] = sum;
+    if (ends_row) sums[slot] = 0;
   }
 }
 
@@ -164,7 +161,10 @@ void stream(uint first, const uint count, const uint reloads) {
     accumulate(settle(pending[i], first + i, THREAD % 32), column, sums);
     if (i < reloads) pending[i] = load_tile(at, first + IN_FLIGHT, i);
     ++column;
-    if ((i + 1) % ROW_ALIGNMENT == 0 && column == TILES) flush(place++, sums), column = 0;
+    if ((i + 1) % ROW_ALIGNMENT == 0 && TILES % RUN != 0) {
+      flush(column == TILES, place, sums);
+      if (column == TILES) ++place, column = 0;
+    }
   }
 }
 
@@ -205,8 +205,8 @@ void main() {
   [[dont_unroll]] for (uint round = 1; round < rounds; ++round, first += IN_FLIGHT) stream(first, IN_FLIGHT, IN_FLIGHT);
   if (rounds != 0) stream(first, IN_FLIGHT, rest), first += IN_FLIGHT;
   stream(first, rest, 0);
-  if (column != 0) flush(place, sums);
-  const float scale = THREAD / SUBGROUP * SUBGROUP < outputs * TOKENS ? late_scale(slot) : 0;
+  flush(true, place, sums);
+  const float scale = has_output ? late_scale(slot) : 0;
   barrier();
 
   if (has_output)
