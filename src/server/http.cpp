@@ -21,10 +21,11 @@ constexpr int kLingerMilliseconds = 2000;
 /// Counts what a request reads, since cpp-httplib has no limit for headers or chunks.
 class Connection : public httplib::Stream {
  public:
-  explicit Connection(httplib::Stream& socket) : socket_(socket) {}
+  Connection(httplib::Stream& socket, const std::atomic<bool>& overdue)
+      : socket_(socket), overdue_(overdue) {}
 
   ssize_t read(char* data, size_t size) override {
-    const ssize_t count = allowance > 0 ? socket_.read(data, size) : -1;
+    const ssize_t count = allowance > 0 && !overdue_ ? socket_.read(data, size) : -1;
     allowance -= std::max<ssize_t>(count, 0);
     return count;
   }
@@ -41,6 +42,7 @@ class Connection : public httplib::Stream {
 
  private:
   httplib::Stream& socket_;
+  const std::atomic<bool>& overdue_;
 };
 
 thread_local Connection* connection = nullptr;
@@ -158,7 +160,7 @@ class HttpServer::Listener : public httplib::Server {
   void converse(httplib::Stream& stream) {
     for (auto idle_since = Clock::now(); !overdue_ && Clock::now() < idle_since + kIdleTime;) {
       if (!wait_readable(stream.socket(), 200)) continue;
-      Connection current(stream);
+      Connection current(stream, overdue_);
       connection = &current;
       bool closed = false;
       ++requests_;
@@ -207,7 +209,7 @@ class HttpServer::Listener : public httplib::Server {
     std::string body;
     connection->reusable = !too_large && reader([&](const char* data, size_t size) {
       too_large = body.append(data, size).size() > limit;
-      return !too_large && !overdue_;
+      return !too_large;
     });
     if (too_large)
       throw ApiError{413, "request_too_large", fmt::format("the body is larger than {} bytes", limit)};
