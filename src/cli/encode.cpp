@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kBatchTexts = 2048, kBatchBytes = 8 << 20;
 
-// The arguments, or a file's lines that are not blank.
+// The arguments, or a file's lines that are not blank, less any spaces at their ends.
 class Texts {
  public:
   explicit Texts(const Arguments& arguments) : given_(arguments.texts) {
@@ -33,9 +33,8 @@ class Texts {
     for (size_t bytes = 0; file_ && batch.size() < kBatchTexts && bytes < kBatchBytes;) {
       std::optional<std::string> line = file_->line();
       if (!line) break;
-      if (line->ends_with('\n')) line->pop_back();
-      if (line->find_first_not_of(" \t") != std::string::npos)
-        bytes += batch.emplace_back(std::move(*line)).size();
+      line->erase(line->find_last_not_of(" \t\n") + 1);
+      if (!line->empty()) bytes += batch.emplace_back(std::move(*line)).size();
     }
     return batch;
   }

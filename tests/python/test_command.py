@@ -165,7 +165,7 @@ def test_embed_takes_arguments_or_lines_and_writes_json_or_npy(run, tiny, tmp_pa
         "-o",
         tmp_path / "out.npy",
         *EXACT,
-        input="\ufeff" + "\r\n \r\n".join(TEXTS * 500),
+        input="\ufeff" + " \r\n \r\n".join(TEXTS * 500),
     )
     gates.assert_float32(np.load(tmp_path / "out.npy"), expected.repeat(500, 1))
 
