@@ -127,7 +127,7 @@ void run_job(const Arguments& arguments, Texts& texts, const Job& job) {
   for (const auto& [score, line] : best) results.write(line);
   results.finish();
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  note(fmt::format("{} texts of {} tokens in {:.2f} s", count, tokens, time.count()));
+  note(fmt::format("{} text{} of {} tokens in {:.2f} s", count, count == 1 ? "" : "s", tokens, time.count()));
 }
 
 }  // namespace

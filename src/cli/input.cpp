@@ -65,6 +65,7 @@ std::string read_text(const std::string& path, bool exact) {
 }
 
 std::string text_argument(const std::string& argument, bool exact) {
+  if (!text::is_utf8(argument)) fail(ErrorKind::kInvalidArgument, "the text is not UTF-8");
   return argument == "-" ? read_text("-", exact) : argument;
 }
 

@@ -277,6 +277,10 @@ def test_a_damaged_file_is_named(tiny, tmp_path, refusal, file, damage, cause):
     assert cause in line
 
 
+def test_a_prompt_that_is_not_utf8(tiny, refusal):
+    assert "UTF-8" in refusal("chat", tiny("llama").folder, os.fsdecode(b"caf\xe9"))
+
+
 def test_too_little_memory(command, tiny, tmp_path):
     """The weights, 1 GB of a sparse file, can be mapped under the limit but not loaded as well."""
     rows = 2**22
