@@ -34,6 +34,11 @@ namespace {
   fail(kind, "cannot {} {}: {}", action, path.string(), std::strerror(code));
 }
 
+void advise(std::span<const std::byte> part, int advice) {
+  const size_t lead = reinterpret_cast<uintptr_t>(part.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, advice);
+}
+
 // The number after `key` in a kernel table, or the file's first number if there is no key.
 std::optional<int64_t> read_number(const char* path, std::string_view key = {}) {
   std::ifstream file(path);
@@ -130,10 +135,11 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
-void MappedFile::evict(std::span<const std::byte> part) const {
-  const size_t lead = (part.data() - bytes_.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, MADV_DONTNEED);
+void MappedFile::populate(std::span<const std::byte> part) const {
+  if (part.size() >= 1 << 18) advise(part, MADV_POPULATE_READ);
 }
+
+void MappedFile::evict(std::span<const std::byte> part) const { advise(part, MADV_DONTNEED); }
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   static std::atomic<int> serial = 0;

@@ -65,6 +65,8 @@ class MappedFile {
 
   std::span<const std::byte> bytes() const { return bytes_; }
   std::string_view text() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
+  /// Maps a large part in one call, where touching it would take a fault for every few pages.
+  void populate(std::span<const std::byte> part) const;
   /// Takes a part's pages out of this process's resident memory. They are read again if touched.
   void evict(std::span<const std::byte> part) const;
 

@@ -14,9 +14,10 @@ class MappedRows : public RowSource {
  public:
   MappedRows(std::shared_ptr<const MappedFile> file, int64_t offset, int64_t row_bytes)
       : file_(std::move(file)), offset_(offset), row_bytes_(row_bytes) {}
-  const std::byte* read(int64_t first, int64_t /*count*/,
-                        std::vector<std::byte>& /*scratch*/) const override {
-    return file_->bytes().data() + offset_ + first * row_bytes_;
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& /*scratch*/) const override {
+    const auto rows = file_->bytes().subspan(offset_ + first * row_bytes_, count * row_bytes_);
+    file_->populate(rows);
+    return rows.data();
   }
   void evict(int64_t first, int64_t count) const override {
     file_->evict(file_->bytes().subspan(offset_ + first * row_bytes_, count * row_bytes_));

@@ -103,8 +103,7 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
     const bool spills = problem.method == Method::kFragments && tile.tokens > 64 &&
                         problem.matrix.layout.group_bytes[gpu::kHigh] != 0;
     if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
-        launch.threads / 32 > launch.rows / 8 ||
-        shared_bytes(device, problem.method, launch) + 512 > device.shared_bytes ||
+        launch.threads / 32 > launch.rows / 8 || pass_tokens(device, problem.method, launch) == 0 ||
         (is_software(device) && tile.rows * tile.tokens > 1024) || spills)
       continue;
     const int tile_count = ceil_div(problem.all_rows, tile.rows) * ceil_div(problem.tokens, tile.tokens);
@@ -124,6 +123,13 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
 }
 
 }  // namespace
+
+int pass_tokens(const Capabilities& device, Method method, const Launch& launch) {
+  const int room = device.shared_bytes - shared_bytes(device, method, launch) - 512;
+  const int tokens =
+      std::min({launch.tokens, is_software(device) ? 8 : 4096 / launch.rows, room / (4 * launch.rows + 16)});
+  return tokens < 8 ? 0 : int(std::bit_floor(unsigned(tokens)));
+}
 
 std::string Problem::name() const {
   return fmt::format("{}/{}/{}x{}{}/{}",

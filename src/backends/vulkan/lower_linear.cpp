@@ -143,6 +143,7 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
                 {"TILE_TOKENS", launch.tokens},
                 {"ROW_WORKERS", launch.row_workers},
                 {"ROW_SCALES", input.row_scales && problem.method != Method::kInt8},
+                {"PASS_TOKENS", pass_tokens(device_, problem.method, launch)},
                 {"SPLIT", launch.splits > 1}});
   if (problem.method == Method::kMatrix) it.constants({{"M", m}, {"N", n}, {"K", k}});
   if (problem.method == Method::kFragments) it.constants({{"STAGE_SLABS", launch.depth}});
@@ -201,8 +202,10 @@ void Lowering::lower(const Linear& op) {
                   {"GATED", matrix.gated},
                   {"BIAS", product.bias != 0},
                   {"RESIDUAL", adds},
-                  {"MULTIPLY", is_up},
-                  {"PREPARED_FOR", order}});
+                  {"MULTIPLY", is_up}});
+    if (method != Method::kMatvec)
+      it.constants(
+          {{"PREPARED_FOR", order}, {"ALIGNED", matrix.first_column % 4 == 0 && matrix.columns % 4 == 0}});
     it.writes("result", result, int64_t(4) * matrix.first_column).set("bias", product.bias);
     if (adds) it.reads("residual", residual, int64_t(4) * matrix.first_column);
     it.set("groups", matrix.groups)

@@ -156,16 +156,20 @@ std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Chec
   // A software driver would take many seconds over the check, and is chosen only on purpose.
   const bool checks = checker.context()->settings.get("self_check", device.kind != DeviceKind::kSoftwareGpu);
   const auto problem_of = [&](bool overlap) { return checks ? checker.recall_or_run(*tier, overlap) : ""; };
-  for (std::string problem; !(problem = problem_of(false)).empty(); ++tier) {
+  // The overlapped check runs the same kernels, so where it passes the plain one is spared.
+  const bool wanted = wants_overlap(*checker.context());
+  const Tier best = *tier;
+  const std::string overlap_problem = wanted ? problem_of(true) : "";
+  const bool overlap = wanted && overlap_problem.empty();
+  for (std::string problem; !overlap && !(problem = problem_of(false)).empty(); ++tier) {
     if (!options.tier.empty() || tier + 1 == device.tiers.rend())
       fail(ErrorKind::kDevice, "{} fails its self-check in tier {}: {}", device.name, name_of(*tier),
            problem);
     log_info("not using tier {} of {}: {}", name_of(*tier), device.name, problem);
   }
-  const bool wanted = wants_overlap(*checker.context());
-  const std::string problem = wanted ? problem_of(true) : "";
-  if (!problem.empty()) log_info("not overlapping kernels on {}: {}", device.name, problem);
-  checker.context()->overlap = wanted && problem.empty();
+  if (wanted && !overlap && *tier == best)
+    log_info("not overlapping kernels on {}: {}", device.name, overlap_problem);
+  checker.context()->overlap = overlap;
   checker.context()->compiles_ahead = true;
   return std::make_unique<VulkanDevice>(checker.context(), index, *tier);
 }

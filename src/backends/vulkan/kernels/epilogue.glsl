@@ -1,11 +1,9 @@
-// From a linear op's sums to its output.
-#include "prepared.glsl"
+// What a linear op does to its sums.
 layout(constant_id = 20) const uint ACTIVATION = 0;
 layout(constant_id = 21) const bool GATED = false;  // groups of eight rows alternate between gate and up
 layout(constant_id = 22) const bool BIAS = false;
 layout(constant_id = 23) const bool RESIDUAL = false;
 layout(constant_id = 24) const bool MULTIPLY = false;   // by what `result` holds: a gate in another format
-layout(constant_id = 25) const uint PREPARED_FOR = 0;  // not 0: write f16 for a matrix with items of this size
 
 float sigmoid(float x) { return 1 / (1 + exp(min(-x, 80))); }
 
@@ -23,25 +21,3 @@ float activate(float x) {
 }
 
 uint column_of(uint row) { return GATED ? row / 16 * 8 + row % 8 : row; }
-
-// What is added to the sums of `row` and its gated partner, and to the output. Loaded apart from its use,
-// so that the loads can start early.
-vec3 load_addends(uint token, uint row) {
-  const uint index = token * stride + column_of(row);
-  return vec3(BIAS ? bias.at[row] : 0, BIAS && GATED ? bias.at[row + 8] : 0,
-              !RESIDUAL ? 0 : FRESH ? FreshFloats(residual).at[index] : residual.at[index]);
-}
-
-// Returns the output, for the caller to check against f16's range if PREPARED_FOR.
-float store_output(uint token, uint row, vec2 sums, vec3 addends) {
-  const uint column = column_of(row);
-  float value = activate(BIAS ? sums.x + addends.x : sums.x);
-  if (GATED) value *= BIAS ? sums.y + addends.y : sums.y;
-  if (MULTIPLY) value *= FreshFloats(result).at[token * stride + column];
-  if (RESIDUAL) value += addends.z;
-  if (PREPARED_FOR == 0)
-    result.at[token * stride + column] = value;
-  else
-    Halves(result).at[prepared_piece(token, column, columns, PREPARED_FOR) * 8 + column % 8] = float16_t(value);
-  return value;
-}

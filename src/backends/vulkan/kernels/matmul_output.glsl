@@ -1,5 +1,15 @@
 // The end of a matrix product. The kernel gives PAIRS, the sums that a thread holds for a row and the row
-// eight below, and place(), their token and first row within the tile.
+// eight below, and place(), their token and first row within the tile. Sums leave through shared memory, a
+// few tokens at a time, so that each thread gets four neighbouring outputs and whole cache lines are written.
+#include "prepared.glsl"
+layout(constant_id = 37) const uint PREPARED_FOR = 0;  // not 0: write f16 for a matrix with items of this size
+layout(constant_id = 35) const uint PASS_TOKENS = 8;
+layout(constant_id = 36) const bool ALIGNED = true;  // rows of the output are whole vectors
+
+const uint ACROSS_TILE = TILE_ROWS / (GATED ? 8 : 4);  // vectors of outputs
+const uint PASS_VECTORS = CEIL_DIV(PASS_TOKENS * ACROSS_TILE, THREADS);  // a thread
+
+shared vec4 leaving[PASS_TOKENS][TILE_ROWS / 4 + 1];
 
 // Parts are added in a fixed order, so the result does not depend on which comes last.
 bool gather_parts(inout vec2 sums[PAIRS]) {
@@ -14,27 +24,58 @@ bool gather_parts(inout vec2 sums[PAIRS]) {
   return true;
 }
 
-uvec2 token_and_row(uint i) { return place(i) + gl_WorkGroupID.xy * uvec2(TILE_TOKENS, TILE_ROWS); }
+vec4 load_vector(Floats from, uint token, uint column) {
+  if (ALIGNED) return Floats4(from).at[(token * stride + column) / 4];
+  vec4 x;
+  UNROLLED(i, 4) x[i] = from.at[token * stride + min(column + i, columns - 1)];
+  return x;
+}
+
+void store_vector(uint token, uint column, vec4 x) {
+  if (PREPARED_FOR != 0)
+    Words2(result).at[prepared_piece(token, column, columns, PREPARED_FOR) * 2 + column / 4 % 2] = pack_halves(x);
+  else if (ALIGNED)
+    Floats4(result).at[(token * stride + column) / 4] = x;
+  else
+    UNROLLED(i, 4) if (column + i < columns) result.at[token * stride + column + i] = x[i];
+}
 
 void store_tile(vec2 sums[PAIRS]) {
-  const uint BATCH = LESSER(PAIRS, 8);  // loads cannot pass stores, so several go ahead of them
+  const uint across = THREAD % ACROSS_TILE, vector = GATED ? across / 2 * 4 + across % 2 : across;
+  const uint row = gl_WorkGroupID.y * TILE_ROWS + vector * 4, column = column_of(row);
+  const bool has_columns = column < columns;
+  vec4 biases[2];
+  UNROLLED(i, 2) biases[i] = BIAS && has_columns && (i == 0 || GATED) ? FixedFloats4(bias).at[row / 4 + 2 * i] : vec4(0);
+
   float peak = 0;
-  UNROLLED(batch, PAIRS / BATCH) {
-    vec3 addends[BATCH][2];
-    float scales[BATCH];
-    UNROLLED(i, BATCH) {
-      const uvec2 at = min(token_and_row(batch * BATCH + i), uvec2(tokens - 1, groups * 8 - 9));
-      scales[i] = ROW_SCALES ? row_scales.at[at.x] : 1;
-      UNROLLED(h, GATED ? 1 : 2) addends[i][h] = load_addends(at.x, at.y + 8 * h);
+  const uint first_token = gl_WorkGroupID.x * TILE_TOKENS, tile_tokens = min(TILE_TOKENS, tokens - first_token);
+  [[dont_unroll]] for (uint first = 0; first < tile_tokens; first += PASS_TOKENS) {
+    vec4 residuals[PASS_VECTORS];
+    float scales[PASS_VECTORS];
+    UNROLLED(i, PASS_VECTORS) {
+      const uint token = min(first_token + first + (i * THREADS + THREAD) / ACROSS_TILE, tokens - 1);
+      if (RESIDUAL) residuals[i] = load_vector(residual, token, has_columns ? column : 0);
+      scales[i] = ROW_SCALES ? row_scales.at[token] : 1;
     }
-    UNROLLED(i, BATCH) {
-      const uvec2 at = token_and_row(batch * BATCH + i);
-      const vec2 pair = sums[batch * BATCH + i] * scales[i];
-      UNROLLED(h, GATED ? 1 : 2) {
-        if (at.x < tokens && column_of(at.y + 8 * h) < columns)
-          peak = max(peak, abs(store_output(at.x, at.y + 8 * h, h == 0 ? pair : pair.yx, addends[i][h])));
-      }
+    if (PASS_TOKENS < TILE_TOKENS) barrier();
+    UNROLLED(i, PAIRS) {
+      const uvec2 at = place(i);
+      if (PASS_TOKENS == TILE_TOKENS || at.x / PASS_TOKENS == first / PASS_TOKENS)
+        UNROLLED(h, 2) leaving[at.x % PASS_TOKENS][at.y / 4 + 2 * h][at.y % 4] = sums[i][h];
     }
+    barrier();
+    UNROLLED(i, PASS_VECTORS) {
+      const uint slot = (i * THREADS + THREAD) / ACROSS_TILE, token = first_token + first + slot;
+      if (slot >= PASS_TOKENS || token >= tokens || !has_columns) continue;
+      vec4 x = leaving[slot][vector] * scales[i] + biases[0];
+      UNROLLED(j, 4) x[j] = activate(x[j]);
+      if (GATED) x *= leaving[slot][vector + 2] * scales[i] + biases[1];
+      if (MULTIPLY) x *= load_vector(result, token, column);
+      if (RESIDUAL) x += residuals[i];
+      peak = max(peak, largest(abs(x)));
+      store_vector(token, column, x);
+    }
+    if (PASS_TOKENS == TILE_TOKENS) break;
   }
   if (PREPARED_FOR != 0 && peak > 65504) report_fault(FAULT_RANGE);
 }

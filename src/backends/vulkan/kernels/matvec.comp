@@ -144,6 +144,8 @@ float row_sum(uint slot, uint row) {
   return sum;
 }
 
+float load_output(Floats from, uint index) { return FRESH ? FreshFloats(from).at[index] : from.at[index]; }
+
 // Tile `first + ahead` of the team's run, where `at` is the cursor of `first`.
 Item load_tile(Cursor at, uint first, const uint ahead) {
   if ((RUN | IN_FLIGHT) % 2 == 0) at.odd = 0;
@@ -195,8 +197,11 @@ void main() {
   const uint row = first_group * 8 + local_row, token = gl_WorkGroupID.y * TOKENS + slot;
   const bool has_output = slot < TOKENS && token < tokens && row >= gl_WorkGroupID.x * GROUPS * 8 && column_of(row) < columns;
 
+  const uint index = token * stride + column_of(row);
+  const vec2 biases = BIAS && has_output ? vec2(bias.at[row], GATED ? bias.at[row + 8] : 0) : vec2(0);
+
   await_inputs();
-  const vec3 addends = has_output ? load_addends(token, row) : vec3(0);
+  const float added = RESIDUAL && has_output ? load_output(residual, index) : 0;
   UNROLLED(i, TOKENS) stage_input(i, gains), sums[i] = 0;
   barrier();
 
@@ -209,8 +214,12 @@ void main() {
   const float scale = has_output ? late_scale(slot) : 0;
   barrier();
 
-  if (has_output)
-    store_output(token, row, scale * vec2(row_sum(slot, local_row), GATED ? row_sum(slot, local_row + 8) : 0), addends);
+  if (has_output) {
+    float x = activate(scale * row_sum(slot, local_row) + biases.x);
+    if (GATED) x *= scale * row_sum(slot, local_row + 8) + biases.y;
+    if (MULTIPLY) x *= load_output(result, index);
+    result.at[index] = x + added;
+  }
   publish_outputs();
   if (TOUCH) touch_upcoming();
 }

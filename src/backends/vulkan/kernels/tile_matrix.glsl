@@ -6,12 +6,12 @@ layout(constant_id = 42) const uint K = 16;
 
 const uint DOWN = TILE_ROWS / ROW_WORKERS / M, ACROSS = TILE_TOKENS / (SUBGROUPS / ROW_WORKERS) / N;
 const uint STRIDE = 5;  // a row's four pieces, and one that spreads rows over the banks
-// Products leave through shared memory, 16 rows by N tokens at a time.
+// Products are read out through shared memory, 16 rows by N tokens at a time.
 const uint BLOCK_PAIRS = 8 * N / SUBGROUP, BLOCKS_DOWN = DOWN * M / 16;
 const uint PAIRS = ACROSS * BLOCKS_DOWN * BLOCK_PAIRS;
 
 shared uvec4 staged_weights[TILE_ROWS * STRIDE], staged_inputs[TILE_TOKENS * STRIDE];
-shared float leaving[SUBGROUPS * 16 * N];
+shared float unpacking[SUBGROUPS * 16 * N];
 coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator> products[ACROSS][DOWN];
 
 #define Piece uvec4
@@ -51,11 +51,11 @@ void read_products(out vec2 sums[PAIRS]) {
   UNROLLED(a, ACROSS) UNROLLED(block, BLOCKS_DOWN) {
     subgroupBarrier();
     UNROLLED(d, 16 / M)
-      coopMatStore(products[a][block * 16 / M + d], leaving, base + d * M, 16, gl_CooperativeMatrixLayoutColumnMajor);
+      coopMatStore(products[a][block * 16 / M + d], unpacking, base + d * M, 16, gl_CooperativeMatrixLayoutColumnMajor);
     subgroupBarrier();
     UNROLLED(i, BLOCK_PAIRS) {
       const uint pair = i * SUBGROUP + THREAD % SUBGROUP, at = base + pair / 8 * 16 + pair % 8;
-      sums[(a * BLOCKS_DOWN + block) * BLOCK_PAIRS + i] = vec2(leaving[at], leaving[at + 8]);
+      sums[(a * BLOCKS_DOWN + block) * BLOCK_PAIRS + i] = vec2(unpacking[at], unpacking[at + 8]);
     }
   }
 }
