@@ -1,5 +1,6 @@
 """64 clients at once on a cache too small for them, with a fifth of their requests abandoned."""
 
+import collections
 import contextlib
 import json
 import random
@@ -32,19 +33,24 @@ def make_requests(count):
     ]
 
 
-def generate(server, request, stream):
-    """Each token, with the margin by which it won."""
+def generate(server, request, stream=False):
+    """For each choice: each token, with the best two scores at its step."""
     response = server.request("/v1/completions", request | {"stream": stream})
     assert response.status == 200, response.text
     texts = re.findall(r"^data: (\{.*)$", response.text, re.MULTILINE) if stream else [response.text]
-    steps = []
-    for choice in (json.loads(text)["choices"][0] for text in texts):
-        for token, scores in zip(
-            choice["logprobs"]["tokens"], choice["logprobs"]["top_logprobs"], strict=True
-        ):
-            steps.append((token, max(scores.values()) - min(scores.values()) if len(scores) > 1 else None))
-    assert len(steps) == request["max_tokens"]
-    return steps
+    replies = collections.defaultdict(list)
+    for choice in (choice for text in texts for choice in json.loads(text)["choices"]):
+        logprobs = choice["logprobs"]
+        replies[choice["index"]] += zip(logprobs["tokens"], logprobs["top_logprobs"], strict=True)
+    assert {len(steps) for steps in replies.values()} == {request["max_tokens"]}
+    return replies
+
+
+def assert_same(steps, solo):
+    for (token, _), (expected, scores) in zip(steps, solo, strict=False):
+        if token != expected:
+            assert abs(scores[expected] - scores[token]) < TIE
+            return
 
 
 def abandon(server, request, stream, generator):
@@ -52,7 +58,7 @@ def abandon(server, request, stream, generator):
         if stream and generator.random() < 0.5:
             connection.getresponse().readline()
         else:
-            time.sleep(generator.random() / 20)
+            time.sleep(generator.choice([0, 0.01, 0.05]))
 
 
 def crowd(server, requests, solo, seed):
@@ -60,15 +66,9 @@ def crowd(server, requests, solo, seed):
         generator = random.Random(f"{seed} {number}")
         index, stream = generator.randrange(len(requests)), generator.random() < 0.7
         if generator.random() < 0.2:
-            return abandon(server, requests[index], stream, generator)
-        for (token, _), (expected, margin) in zip(
-            generate(server, requests[index], stream), solo[index], strict=True
-        ):
-            if token != expected:
-                assert margin is not None
-                assert margin < TIE
-                break
-        return None
+            abandon(server, requests[index], stream, generator)
+        else:
+            assert_same(generate(server, requests[index], stream)[0], solo[index])
 
     with ThreadPoolExecutor(CLIENTS) as pool:
         list(pool.map(client, range(2 * CLIENTS)))
@@ -86,7 +86,11 @@ def run_crowds(command, run, model, rounds):
     ]
     with serve(command, model, "--dtype", "float32", "--cache-size", 768 * token_bytes) as server:
         requests = make_requests(24)
-        solo = [generate(server, request, False) for request in requests]
+        solo = [generate(server, request)[0] for request in requests]
+        # All prompts in one request overflow the cache, however the clients below are timed.
+        together = requests[0] | {"prompt": [request["prompt"] for request in requests], "max_tokens": 90}
+        for index, steps in generate(server, together).items():
+            assert_same(steps, solo[index])
         sizes = []
         for seed in range(rounds):
             crowd(server, requests, solo, seed)
