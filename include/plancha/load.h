@@ -28,18 +28,19 @@ std::string_view task_name(Task task);
 Task parse_task(std::string_view name);
 
 struct LoadOptions {
-  std::string device = "auto";    // "cpu", "vulkan[:N]", or a comma-separated list to split the layers over
-  std::string dtype = "auto";     // "float32", or "stored": float32 only if most weights are
-  std::string quantize;           // "q8_0", "q4_0" or "q4_k_m"
-  std::optional<int> gpu_layers;  // by default as many as fit
-  int threads = 0;                // of the CPU back end; 0 for every usable core
-  std::string tier;               // one of DeviceInfo::tiers; empty for the best
-  int context = 0;                // most tokens in a sequence; 0 for the model's own limit
-  int64_t cache_bytes = 0;        // most memory for keys and values; 0 for what the device has
-  int max_sequences = 256;        // generated at once; the rest wait
-  int max_queue = 0;              // sequences that may wait before a request fails as kBusy; 0 for any number
-  std::string draft;              // a small model with the same vocabulary, for speculative decoding
-  bool prompt_lookup = true;      // speculative decoding from repeats in the sequence itself
+  std::string device = "auto";      // "cpu", "vulkan[:N]", or a comma-separated list to split the layers over
+  std::string dtype = "auto";       // "float32", or "stored": float32 only if most weights are
+  std::string quantize;             // "q8_0", "q4_0" or "q4_k_m"
+  std::optional<int> gpu_layers;    // by default, or if negative, as many as fit
+  int threads = 0;                  // of the CPU back end; 0 for every usable core
+  std::string tier;                 // one of DeviceInfo::tiers; empty for the best
+  int context = 0;                  // most tokens in a sequence; 0 for the model's own limit
+  int64_t cache_bytes = 0;          // most memory for keys and values; 0 for what the device has
+  std::string cache_type = "auto";  // or "q8": keys and values in 8 bits, for half the memory
+  int max_sequences = 256;          // generated at once; the rest wait
+  int max_queue = 0;          // sequences that may wait before a request fails as kBusy; 0 for any number
+  std::string draft;          // a small model with the same vocabulary, for speculative decoding
+  bool prompt_lookup = true;  // speculative decoding from repeats in the sequence itself
   ProgressCallback progress;
 };
 

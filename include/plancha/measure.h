@@ -34,6 +34,10 @@ struct BenchResult {
 
 BenchResult benchmark(const Model& model, const BenchOptions& options = {});
 
+/// Times the kernels that the device could run this model with, and keeps the fastest for later loads.
+/// Returns how many it chose, which is 0 on a device with nothing to choose.
+int tune(const Model& model);
+
 struct PerplexityOptions {
   int window = 512;                    // the tokens are cut into sequences of this length
   int skip = 0;                        // leading predictions of each window that do not count

@@ -21,6 +21,7 @@ class LoadOptions(TypedDict, total=False):
     tier: str
     context: int
     cache_bytes: int
+    cache_type: str  # "auto" or "q8"
     max_sequences: int
     max_queue: int
     draft: str

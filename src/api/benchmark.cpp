@@ -28,14 +28,16 @@ class Bench {
         network_(engine_.network()),
         options_(options),
         state_{"benchmark", 0, int64_t(options.repeats) + 1} {
-    engine_.call(
-        [&](Device&, Scheduler& it) { idle_limit_ = it.cache().forget(std::numeric_limits<int>::max()); });
+    engine_.call([&](Device&, Scheduler& it) {
+      idle_limit_ = it.cache().set_idle_limit(std::numeric_limits<int>::max());
+    });
   }
 
   ~Bench() {
     try {
       engine_.call([&](Device&, Scheduler& it) {
-        it.cache().forget(idle_limit_);
+        it.cache().forget();
+        it.cache().set_idle_limit(idle_limit_);
         it.runner().profile(false);
       });
     } catch (const Error&) {
@@ -65,7 +67,7 @@ class Bench {
 
  private:
   BenchResult run(bool profile) {
-    engine_.call([&](Device&, Scheduler& it) { it.cache().forget(std::numeric_limits<int>::max()); });
+    engine_.call([&](Device&, Scheduler& it) { it.cache().forget(); });
     return network_.generates() ? run_generator(profile) : run_reader(profile);
   }
 
@@ -189,6 +191,15 @@ BenchResult benchmark(const Model& model, const BenchOptions& options) {
     fail(ErrorKind::kInvalidArgument, "the benchmark needs {} tokens, but the context holds {}", length,
          model.info().context);
   return Bench(*model.loaded(), options).measure();
+}
+
+int tune(const Model& model) {
+  int kernels = 0;
+  model.loaded()->engine->call([&](Device&, Scheduler& it) {
+    it.cache().forget();
+    kernels = it.runner().tune();
+  });
+  return kernels;
 }
 
 }  // namespace plancha

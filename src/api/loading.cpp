@@ -18,6 +18,10 @@ std::optional<Recipe> recipe_of(const LoadOptions& options) {
 void check_options(const LoadOptions& options) {
   if (options.dtype != "auto" && options.dtype != "float32" && options.dtype != "stored")
     fail(ErrorKind::kInvalidArgument, "dtype must be auto or float32, not '{}'", options.dtype);
+  if (options.cache_type != "auto" && options.cache_type != "q8")
+    fail(ErrorKind::kInvalidArgument, "the cache type must be auto or q8, not '{}'", options.cache_type);
+  if (options.cache_type == "q8" && options.dtype == "float32")
+    fail(ErrorKind::kInvalidArgument, "dtype float32 narrows nothing, so it cannot have a q8 cache");
   recipe_of(options);
   const auto at_least = [](std::string_view name, int64_t value, int least) {
     if (value < least)
@@ -37,6 +41,7 @@ models::Network build(const Checkpoint& checkpoint, models::BuildOptions build, 
     fail(ErrorKind::kInvalidArgument, "a context of {} tokens is more than the {} that {} has positions for",
          options.context, network.context, checkpoint.name);
   if (options.context > 0) network.context = options.context;
+  for (CacheLayer& layer : network.program.cache_layers) layer.eight_bit = options.cache_type == "q8";
   return network;
 }
 
@@ -45,7 +50,8 @@ models::Network build_draft(const models::Network& target, const LoadOptions& op
   constexpr int kPadding = 512;
   if (!target.generates()) fail(ErrorKind::kInvalidArgument, "only a model that generates can have a draft");
   const Checkpoint checkpoint = open_model(options.draft, options);
-  models::Network draft = build(checkpoint, {.task = target.task}, {.quantize = options.quantize});
+  models::Network draft = build(checkpoint, {.task = target.task},
+                                {.quantize = options.quantize, .cache_type = options.cache_type});
   if (std::abs(draft.vocab_size - target.vocab_size) > kPadding)
     fail(ErrorKind::kInvalidArgument,
          "the draft {} has a vocabulary of {} tokens, but the model has one of {}", options.draft,
@@ -54,7 +60,8 @@ models::Network build_draft(const models::Network& target, const LoadOptions& op
 }
 
 Precision precision_of(const ModelInfo& model, const LoadOptions& options) {
-  const bool stored = options.dtype == "stored" && model.formats.front().first == info(Format::kF32).name;
+  const bool stored = options.dtype == "stored" && options.cache_type == "auto" &&
+                      model.formats.front().first == info(Format::kF32).name;
   return stored || options.dtype == "float32" ? Precision::kFloat32 : Precision::kAuto;
 }
 
@@ -94,8 +101,7 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
 // Opens the devices that the options name. Where the layers went, and why, is its `reason`.
 OpenedDevice place(const Program& program, Precision precision, const LoadOptions& options) {
   const DeviceOptions device_options{options.threads, options.tier};
-  // llama.cpp's users write -1 for all.
-  const auto gpu_layers = options.gpu_layers.value_or(0) < 0 ? layer_count(program) : options.gpu_layers;
+  const auto gpu_layers = options.gpu_layers.value_or(0) < 0 ? std::nullopt : options.gpu_layers;
   std::vector<std::unique_ptr<Device>> devices;
   std::string reason;
   for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {

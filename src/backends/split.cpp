@@ -54,6 +54,12 @@ auto renumber(const std::vector<Item>& from, std::vector<Item>& to, std::map<int
   };
 }
 
+int layer_count(const Program& program) {
+  int count = 0;
+  for (const Plan& plan : program.plans) count = std::max(count, std::ranges::max(plan.layers) + 1);
+  return count;
+}
+
 // Consecutive ops of a plan that run on one device, as a plan of that device's program.
 struct Stage {
   int share, plan;
@@ -156,6 +162,12 @@ class SplitRunner : public Runner {
     return times;
   }
 
+  int tune() override {
+    int kernels = 0;
+    for (const auto& [share, runner] : runners_) kernels += runner->tune();
+    return kernels;
+  }
+
  private:
   std::vector<std::vector<Stage>> plans_;
   std::map<int, std::unique_ptr<Runner>> runners_;  // by share
@@ -236,17 +248,15 @@ std::unique_ptr<Device> split_device(std::vector<DeviceShare> shares) {
                             : std::make_unique<SplitDevice>(std::move(shares));
 }
 
-int layer_count(const Program& program) {
-  int count = 0;
-  for (const Plan& plan : program.plans) count = std::max(count, std::ranges::max(plan.layers) + 1);
-  return count;
-}
-
 int64_t cache_bytes_per_token(const Program& program, Precision precision, int first_layer, int end_layer) {
-  int64_t floats = 0;
-  for (const int layer : usage_of(program, first_layer, end_layer).cache_layers)
-    floats += int64_t(2) * program.cache_layers[layer].kv_heads * program.cache_layers[layer].head_dim;
-  return floats * (precision == Precision::kFloat32 ? 4 : 2);
+  int64_t bytes = 0;
+  for (const int index : usage_of(program, first_layer, end_layer).cache_layers) {
+    const CacheLayer& layer = program.cache_layers[index];
+    const int head =
+        layer.eight_bit ? layer.head_dim + 4 : layer.head_dim * (precision == Precision::kFloat32 ? 4 : 2);
+    bytes += int64_t(2) * layer.kv_heads * head;
+  }
+  return bytes;
 }
 
 std::vector<DeviceShare> share_layers(const Program& program, Precision precision,

@@ -16,8 +16,6 @@ struct DeviceShare {
 /// its own layers, and the values between them pass through the host.
 std::unique_ptr<Device> split_device(std::vector<DeviceShare> shares);
 
-int layer_count(const Program& program);
-
 /// Bytes of keys and values for one token, in the cache layers that these layers use.
 int64_t cache_bytes_per_token(const Program& program, Precision precision, int first_layer, int end_layer);
 

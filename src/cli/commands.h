@@ -40,6 +40,7 @@ void run_classify(const Arguments& arguments);
 void run_rerank(const Arguments& arguments);
 
 void run_bench(const Arguments& arguments);
+void run_tune(const Arguments& arguments);
 void run_perplexity(const Arguments& arguments);
 
 void run_devices(const Arguments& arguments);

@@ -86,6 +86,7 @@ class CommandLine {
         ->check(at_least(0));
     command.add_option("--cache-size", load.cache_bytes, "Most memory for keys and values, such as 2GB")
         ->transform(byte_size());
+    command.add_option("--cache-type", load.cache_type, "auto, or q8 for keys and values in 8 bits");
     command.option_defaults()->group("Options");
     return command;
   }
@@ -209,6 +210,8 @@ class CommandLine {
         ->check(at_least(1))
         ->capture_default_str();
     bench.add_flag("--profile", arguments_.bench.profile, "Also give the time by op");
+
+    with_loading(with_model(add("tune", "Find and keep the fastest kernels for a model on a GPU", run_tune)));
 
     CLI::App& quality =
         with_loading(with_model(add("perplexity", "Measure quality on a text", run_perplexity)));

@@ -65,6 +65,14 @@ void run_bench(const Arguments& arguments) {
         }
 }
 
+void run_tune(const Arguments& arguments) {
+  const Model model(arguments.model, Task::kAuto, arguments.load);
+  note_device(model);
+  const int kernels = tune(model);
+  if (arguments.json) return write_result(json_line({{"tuned_kernels", kernels}}));
+  print_line("tuned {} kernels", kernels);
+}
+
 void run_perplexity(const Arguments& arguments) {
   const std::string text = read_text(arguments.input);
   const Tokenizer tokenizer(arguments.model, show_progress);
@@ -83,6 +91,7 @@ void run_perplexity(const Arguments& arguments) {
   if (!arguments.reference.empty()) {
     LoadOptions unquantised = arguments.load;
     unquantised.quantize.clear();
+    unquantised.cache_type = "auto";
     unquantised.dtype = arguments.reference_dtype;
     options.reference = Model(arguments.reference, Task::kCausalLM, unquantised);
   }

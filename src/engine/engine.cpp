@@ -167,7 +167,7 @@ void Engine::work() {
     has_mail_ = inbox_.closed;
     requests.swap(inbox_.requests);
     metrics_.waiting += std::exchange(inbox_.jobs, 0);
-    if (idle) tasks.swap(inbox_.tasks);
+    if (idle && requests.empty()) tasks.swap(inbox_.tasks);
   }
   for (auto& task : tasks) task();
   if (!requests.empty()) std::erase_if(accepted_, [](const auto& request) { return request.expired(); });

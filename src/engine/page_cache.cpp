@@ -141,9 +141,8 @@ void PageCache::release(PageTable& table) {
   table = {};
 }
 
-int PageCache::forget(int idle_limit) {
+void PageCache::forget() {
   while (!idle_.empty()) evict_oldest();
-  return std::exchange(idle_limit_, idle_limit);
 }
 
 void PageCache::hold(int page) {

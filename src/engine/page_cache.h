@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "plan/batch.h"
@@ -49,8 +50,10 @@ class PageCache {
   void drop_before(PageTable& table, int token);
   void release(PageTable& table);
 
-  /// Empties the tree of idle pages, and returns the idle limit that was in force.
-  int forget(int idle_limit);
+  /// Takes the idle pages out of the tree.
+  void forget();
+  /// Returns the limit that was in force.
+  int set_idle_limit(int pages) { return std::exchange(idle_limit_, pages); }
 
   int allocated() const { return int(pages_.size()); }
   int idle() const { return int(idle_.size()); }

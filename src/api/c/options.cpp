@@ -147,6 +147,7 @@ LoadOptions read_load_options(const char* json, Task* task) {
   from.take("tier", options.tier);
   from.take("context", options.context);
   from.take("cache_bytes", options.cache_bytes);
+  from.take("cache_type", options.cache_type);
   from.take("max_sequences", options.max_sequences);
   from.take("max_queue", options.max_queue);
   from.take("draft", options.draft);
