@@ -27,6 +27,10 @@ struct DeviceDescription {
   int step_rows = 512;  // token rows in a step that keep the device busy; more are allowed
 };
 
+/// On a GPU an encoder's steps are this many times longer: its rows are narrow, and no stream waits behind
+/// them.
+constexpr int kEncoderRowsFactor = 4;
+
 struct OpTime {
   std::string name;  // the op and its shape; ops of one name are summed
   int64_t calls = 0;
@@ -50,8 +54,8 @@ class Runner {
   virtual StepResult wait() = 0;
   /// Returns the times gathered since the last call, and turns gathering on or off. With no step in flight.
   virtual std::vector<OpTime> profile(bool enabled) = 0;
-  /// Measures ways to run the program and keeps the fastest for later loads; returns how many kernels it chose.
-  /// With no step in flight; what the cache held is lost.
+  /// Measures ways to run the program and keeps the fastest for later loads; returns how many kernels it
+  /// chose. With no step in flight; what the cache held is lost.
   virtual int tune() { return 0; }
 };
 

@@ -13,8 +13,6 @@ constexpr int64_t kMostPages = 1 << 22;
 constexpr int64_t kStepReadoutFloats = 16 << 20;
 // Unless the user sizes the cache, it grows only this far for the sake of prefixes that nobody holds.
 constexpr int64_t kIdleTokens = 16384, kIdleBytes = int64_t(2) << 30;
-// A step of a small encoder is over too soon to keep a GPU busy.
-constexpr int kEncoderRowsFactor = 4;
 
 PageCache make_cache(Runner& runner, const Device& device, int64_t cache_bytes) {
   const int64_t page = runner.page_bytes();

@@ -91,7 +91,8 @@ StepLayout::StepLayout(const Program& program, const StepShape& shape) {
   int64_t rotated = 0;
   for (const Op& op : plan.ops) {
     const auto* rope = std::get_if<RopeStore>(&op);
-    if (rope && rope->rotate) rotated = program.cache_layers[rope->cache_layer].head_dim;
+    if (rope && rope->rotate)
+      rotated = std::max<int64_t>(rotated, program.cache_layers[rope->cache_layer].head_dim);
   }
   const auto value_bytes = [&](Value value) {
     return int64_t(4) * shape.rows(plan.values[value]) * stride_of(plan.values[value]);
@@ -129,8 +130,8 @@ void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch
                   std::span<const Address> pages, uint32_t serial, std::byte* tables) {
   Cursor cursor{layout.fixed_bytes};
   write_spans(layout, batch, pages, cursor, tables);
-  if (layout.narrow_tiles > layout.rotations)
-    std::copy(batch.rotations.begin(), batch.rotations.end(),
+  std::copy_n(batch.rotations.begin(),
+              std::min<size_t>(batch.rotations.size(), (layout.narrow_tiles - layout.rotations) / 4),
               reinterpret_cast<float*>(tables + layout.rotations));
   for (size_t i = 0; i < batch.outputs.size(); ++i) put(tables, layout.outputs, i, batch.outputs[i]);
   for (size_t i = 0; i < batch.page_copies.size(); ++i)

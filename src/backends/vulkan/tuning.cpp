@@ -10,10 +10,10 @@
 namespace plancha::vulkan {
 namespace {
 
-// A step of meaningless tokens on cache page 0: one prompt, or a token for each of many sequences.
+// A step of meaningless tokens on cache page 0: prompts, or a token for each of many sequences.
 Batch blank_batch(const Program& program, int plan, int tokens, bool is_prompt) {
   Batch batch{.plan = plan, .tokens = std::vector<int32_t>(tokens)};
-  const int length = is_prompt ? tokens : 1;
+  const int length = is_prompt ? std::min(tokens, 512) : 1;
   for (int row = 0; row < tokens; row += length) {
     batch.spans.push_back({0, length, std::vector<int>(ceil_div(length, kPageTokens)), {0}, 1});
     batch.outputs.push_back({row + length - 1});
@@ -27,6 +27,12 @@ Batch blank_batch(const Program& program, int plan, int tokens, bool is_prompt) 
                               (shape.rows == Rows::kTokens ? tokens : batch.outputs.size()));
   }
   return batch;
+}
+
+int longest_step(const Program& program, int plan, int step_rows) {
+  const std::vector<Op>& ops = program.plans[plan].ops;
+  return !ops.empty() && std::holds_alternative<Sample>(ops.back()) ? step_rows
+                                                                    : step_rows * kEncoderRowsFactor;
 }
 
 std::string text_of(const Launch& it) {
@@ -90,7 +96,7 @@ Tuning tune(VulkanRunner& runner, const Target& target, int step_rows) {
   runner.grow_cache(1);
   const int only = target.settings.get("tune_tokens", 0);
   for (int plan = 0; plan < runner.plans(); ++plan)
-    for (int tokens = 1; tokens <= step_rows; tokens *= 2)
+    for (int tokens = 1; tokens <= longest_step(target.program, plan, step_rows); tokens *= 2)
       if (only == 0 || (only & tokens))
         tune_step(runner, target, blank_batch(target.program, plan, tokens, tokens > kMostSequences), tuning);
 
@@ -101,10 +107,10 @@ Tuning tune(VulkanRunner& runner, const Target& target, int step_rows) {
 }
 
 void prepare_all_sizes(VulkanRunner& runner, const Program& program, int step_rows) {
-  for (int tokens = 1; tokens <= step_rows; tokens *= 2)
+  for (int tokens = 1; tokens <= step_rows * kEncoderRowsFactor; tokens *= 2)
     for (int plan = 0; plan < runner.plans(); ++plan)
       for (const bool is_prompt : {true, false})
-        if (is_prompt ? tokens > 1 : tokens <= 128)
+        if (is_prompt ? tokens > 1 && tokens <= longest_step(program, plan, step_rows) : tokens <= 128)
           runner.prepare(blank_batch(program, plan, tokens, is_prompt));
 }
 
