@@ -62,6 +62,7 @@ set_up_python() {
 }
 
 # Points Vulkan at the software driver, unless PLANCHA_TEST_DEVICE names the devices to test.
+# Sets $validation_layer too.
 set_up_lavapipe() {
   [[ -n ${PLANCHA_TEST_DEVICE:-} ]] && return
   local prefix=/usr
@@ -70,9 +71,12 @@ set_up_lavapipe() {
     prefix=$PLANCHA_BUILD/lavapipe
     conda_install "$prefix" mesa-lavapipe vulkan-validation-layers
     export VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d
+    # The manifest names its library without a folder, which would find the system's or none.
+    sed -i "s|\"libVkLayer|\"$prefix/lib/libVkLayer|" "$VK_LAYER_PATH"/*validation.json
   else
     apt_install mesa-vulkan-drivers vulkan-validationlayers
   fi
   VK_ICD_FILENAMES=$(echo "$prefix"/share/vulkan/icd.d/lvp_icd*.json)
   export VK_ICD_FILENAMES ALLOW_CPU_VULKAN=1 PLANCHA_TEST_DEVICE=cpu,vulkan
+  validation_layer=VK_LAYER_KHRONOS_validation
 }

@@ -1,0 +1,1 @@
+plancha_test(gpu plancha_gpu)
