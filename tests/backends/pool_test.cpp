@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <ctime>
 #include <latch>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
@@ -28,6 +29,15 @@ TEST(Pool, RunsEachTaskOnceWithMoreThreadsThanCores) {
         int(calls.size()), [&](int i) { ++calls[i]; }, 1 + count % 5);
     ASSERT_EQ(std::ranges::count(calls, 1), std::ssize(calls));
   }
+}
+
+TEST(Pool, RethrowsAFailureAndCarriesOn) {
+  Pool pool(4);
+  const auto failing = [](int i) {
+    if (i % 7 == 3) throw std::range_error("task");
+  };
+  EXPECT_THROW(pool.run(100, failing), std::range_error);
+  meet(pool);
 }
 
 TEST(Pool, SleepsWhenIdleAndWakes) {

@@ -9,6 +9,8 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "base/log.h"
@@ -77,6 +79,7 @@ class Pool::Crew {
     started_.notify();
     work();
     finished_.await([this] { return unfinished_ == 0; });
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
  private:
@@ -94,7 +97,12 @@ class Pool::Crew {
     for (int left = unclaimed_; left > 0;) {
       const int claim = std::clamp(left / (2 * threads_), 1, most_.load(std::memory_order_relaxed));
       if (!unclaimed_.compare_exchange_weak(left, left - claim)) continue;
-      for (int i = loop_.count - left, end = i + claim; i < end; ++i) loop_.call(loop_.state, i);
+      try {
+        for (int i = loop_.count - left, end = i + claim; i < end; ++i) loop_.call(loop_.state, i);
+      } catch (...) {
+        const std::lock_guard lock(failure_mutex_);
+        if (!failure_) failure_ = std::current_exception();
+      }
       if ((unfinished_ -= claim) == 0) finished_.notify();
       left = unclaimed_;
     }
@@ -106,6 +114,8 @@ class Pool::Crew {
   alignas(64) Loop loop_{};
   int threads_;
   Signal started_, finished_;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
   std::vector<std::thread> workers_;
 };
 

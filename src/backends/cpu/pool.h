@@ -20,7 +20,7 @@ class Pool {
   void revive();
 
   /// Calls task(i) for each i below `count`. A thread claims up to `most` neighbours at once, and fewer as
-  /// they run out. A task must not throw.
+  /// they run out. Rethrows the first failure, once the loop has ended.
   template <class Task>
   void run(int count, const Task& task, int most = std::numeric_limits<int>::max()) {
     run({count, most, &task, [](const void* state, int i) { (*static_cast<const Task*>(state))(i); }});
