@@ -24,8 +24,7 @@ constexpr Tile kFragmentTiles[] = {
     {128, 64, 8, 4, 4, 8, 1},       {128, 64, 16, 4, 4, 4, 0.8},
     {128, 64, 32, 4, 4, 4, 0.68},   {256, 128, 32, 8, 4, 2, 0.7},
     {128, 64, 64, 4, 2, 3, 0.82},   {128, 128, 64, 4, 2, 2, 1},
-    {128, 128, 128, 4, 1, 2, 1.01}, {256, 256, 128, 8, 2, 1, 0.9},
-    {256, 256, 64, 8, 2, 1, 0.9},   {128, 256, 64, 4, 2, 2, 0.9}, {256, 128, 128, 4, 2, 1, 0.9},
+    {128, 128, 128, 4, 1, 2, 1.01},
 };
 constexpr Tile kMatrixTiles[] = {  // for subgroups of 32
     {128, 64, 16, 4, 0, 6, 1},     {128, 128, 16, 4, 0, 4, 0.9},
@@ -85,8 +84,9 @@ double estimate(const Capabilities& device, const Problem& problem, const Tile& 
   const int per_core = ceil_div(workgroups, device.cores), last = (per_core - 1) % tile.resident + 1;
   const double idle = tile.tokens <= 32 ? 0.75 : 0.4;  // what an empty place costs
   const double load = per_core - last + idle * tile.resident + (1 - idle) * last;
+  const double ends = 6.0 / tile.resident;  // in chunks; other workgroups fill the time
   const double exchange = splits == 1 ? 0 : 1 + (1 + splits) * tile.tokens / 48.0;
-  return load * tile.rows * std::max(tile.tokens, 32) * (ceil_div(chunks, splits) + 2 + exchange) /
+  return load * tile.rows * std::max(tile.tokens, 32) * (ceil_div(chunks, splits) + ends + exchange) /
          tile.speed;
 }
 
@@ -102,7 +102,7 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
     Launch launch{tile.threads, tile.rows, tile.tokens, tile.row_workers, tile.depth, 1};
     if (problem.method == Method::kMatrix) launch.threads = tile.threads * device.subgroup / 32;
     const bool spills = problem.method == Method::kFragments && tile.tokens > 64 &&
-                        problem.matrix.layout.group_bytes[gpu::kHigh] != 0;
+                        info(problem.matrix.layout.format).bits > 4;
     if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
         launch.threads / 32 > launch.rows / 8 || pass_tokens(device, problem.method, launch) == 0 ||
         (is_software(device) && tile.rows * tile.tokens > 1024) || spills)
@@ -124,6 +124,8 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
 }
 
 }  // namespace
+
+int padded_tokens(int tokens) { return round_up(tokens, std::clamp(token_class(tokens), 16, 128)); }
 
 int pass_tokens(const Capabilities& device, Method method, const Launch& launch) {
   const int room = device.shared_bytes - shared_bytes(device, method, launch) - 512;

@@ -36,6 +36,9 @@ using Tuning = std::map<std::string, Launch>;
 /// Every launch that suits the device and may be the fastest, the likeliest first.
 std::vector<Launch> candidates(const Capabilities& device, const Problem& problem);
 
+/// Rounded up to whole tiles, whichever the launch.
+int padded_tokens(int tokens);
+
 /// The tokens whose sums leave a matrix product at one time, as shared memory allows; 0 if it has no room.
 int pass_tokens(const Capabilities& device, Method method, const Launch& launch);
 

@@ -88,7 +88,7 @@ void Lowering::prepare(Value value, int item_weights) {
   if (as_floats) it.writes("result", state.buffer.emplace(scratch(int64_t(4) * rows(value) * stride(value))));
   if (item_weights == 0) return;
   Prepared& made = prepared_[value][item_weights];
-  const int64_t padded_vectors = int64_t(round_up(rows(value), 8)) * vectors;
+  const int64_t padded_vectors = int64_t(padded_tokens(rows(value))) * vectors;
   it.writes("prepared", made.buffer = scratch(padded_vectors * (bytes ? 4 : halves ? 8 : 16)));
   if (bytes) it.writes("row_scales", made.row_scales.emplace(scratch(padded_vectors * 2)));
   if (halves) it.writes("row_scales", made.row_scales.emplace(scratch(int64_t(4) * rows(value))));
@@ -132,6 +132,8 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
 Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
   const Prepared input = prepared(op.in, order_for(problem.method, problem.matrix.layout));
   const Launch launch = target_.choose(problem);
+  const int team_groups = launch.rows / gpu::kGroupRows /
+                          (problem.method == Method::kFragments ? launch.row_workers : launch.threads / 32);
   const auto [m, n, k] = device_.matrix_shape;
   const char* kernel = problem.method == Method::kFloats   ? "matmul_tiled"
                        : problem.method == Method::kInt8   ? "matmul_int8"
@@ -144,6 +146,7 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
                 {"ROW_WORKERS", launch.row_workers},
                 {"ROW_SCALES", input.row_scales && problem.method != Method::kInt8},
                 {"PASS_TOKENS", pass_tokens(device_, problem.method, launch)},
+                {"WHOLE", problem.matrix.layout.width % 128 == 0 && problem.matrix.groups % team_groups == 0},
                 {"SPLIT", launch.splits > 1}});
   if (problem.method == Method::kMatrix) it.constants({{"M", m}, {"N", n}, {"K", k}});
   if (problem.method == Method::kFragments) it.constants({{"STAGE_SLABS", launch.depth}});

@@ -44,7 +44,7 @@ int Lowering::plain(Value value) {
 int Lowering::output(Value value, int order) {
   if (order == 0) return plain(value);
   auto& prepared = prepared_[value];
-  if (prepared.empty()) prepared[order] = {scratch(int64_t(2) * round_up(rows(value), 8) * width(value))};
+  if (prepared.empty()) prepared[order] = {scratch(int64_t(2) * padded_tokens(rows(value)) * width(value))};
   return prepared[order].buffer;
 }
 

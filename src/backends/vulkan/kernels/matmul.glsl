@@ -22,6 +22,7 @@ layout(constant_id = 31) const uint TILE_TOKENS = 64;
 layout(constant_id = 32) const uint ROW_WORKERS = 1;  // threads or subgroups across the tile's rows
 layout(constant_id = 33) const bool ROW_SCALES = false;
 layout(constant_id = 34) const bool SPLIT = false;
+layout(constant_id = 38) const bool WHOLE = false;
 
 #ifdef INT8_DOT
 const uint CHUNK_SLABS = 2;
@@ -34,21 +35,24 @@ const uint CHUNK_ITEMS = QUANTISED ? 1 : 4;
 uint first_chunk() { return SPLIT ? gl_WorkGroupID.z * CHUNKS / gl_NumWorkGroups.z : 0; }
 uint end_chunk() { return SPLIT ? (gl_WorkGroupID.z + 1) * CHUNKS / gl_NumWorkGroups.z : CHUNKS; }
 
-// Past the ends of the matrix this repeats an item, which meets zeros or makes sums that nobody stores.
+// Past the ends of the matrix this repeats a tile, which meets zeros or makes sums that nobody stores.
 uint tile_of(uint local_group, uint chunk, uint i) {
   const uint group = min(gl_WorkGroupID.y * (TILE_ROWS / 8) + local_group, groups - 1);
   return group * TILES + min(min(chunk, end_chunk() - 1) * CHUNK_ITEMS + i, TILES - 1);
 }
 
-Item load_chunk_item(uint local_group, uint chunk, uint i) {
-  return load_item(cursor_at(tile_of(local_group, chunk, i), THREAD % 32), 0);
+// Item i of a chunk, in group g of the `count` that a team has from `first` on. In a matrix with no ragged
+// edge they all lie at fixed distances from one address.
+Item load_chunk_item(uint first, const uint g, const uint count, uint chunk, const uint i) {
+  if (!WHOLE) return load_item(cursor_at(tile_of(first + g, chunk, i), THREAD % 32), 0);
+  const uint group = min(gl_WorkGroupID.y * (TILE_ROWS / 8) + first, groups - count);
+  return load_item(cursor_at(group * TILES + min(chunk, end_chunk() - 1) * CHUNK_ITEMS, THREAD % 32), g * TILES + i);
 }
 
 Item settle_chunk_item(Item item, uint local_group, uint chunk) {
   return settle(item, tile_of(local_group, chunk, 0), THREAD % 32);
 }
 
-// Where the tile's `eight`-th eight tokens start in a slab, counted in pieces.
-uint source_piece(uint eight, uint slab) {
-  return (min(gl_WorkGroupID.x * (TILE_TOKENS / 8) + eight, (tokens - 1) / 8) * CHUNKS * CHUNK_SLABS + slab) * 32;
-}
+// Pieces from one eight tokens to the next, and to the tile's first in a slab. The buffer has whole tiles.
+const uint EIGHT_PIECES = CHUNKS * CHUNK_SLABS * 32;
+uint source_piece(uint slab) { return gl_WorkGroupID.x * (TILE_TOKENS / 8) * EIGHT_PIECES + slab * 32; }

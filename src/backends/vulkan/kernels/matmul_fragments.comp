@@ -25,10 +25,9 @@ uvec2 place(uint i) {
 #include "matmul_output.glsl"
 
 void fetch(uint slab) {
-  UNROLLED(i, COPIES) {
-    const uint piece = (i * THREADS + THREAD) % STAGE_PIECES;
-    fetched[i] = source.at[source_piece(piece / (STAGE_SLABS * 32), slab) + piece % (STAGE_SLABS * 32)];
-  }
+  const uint run = STAGE_SLABS * 32, piece = THREAD % STAGE_PIECES;  // THREADS is a multiple of `run`
+  Words4 first = Words4(advance(uvec2(source), (source_piece(slab) + piece / run * EIGHT_PIECES + piece % run) * 16));
+  UNROLLED(i, COPIES) fetched[i] = first.at[i * (THREADS / run) * EIGHT_PIECES];
 }
 
 void stage_fetched(uint side) {
@@ -41,7 +40,7 @@ void stage_fetched(uint side) {
 void main() {
   const uint first = first_chunk(), end = end_chunk();
   Item pending[CHUNK_ITEMS][GROUPS], current[GROUPS];
-  UNROLLED(i, CHUNK_ITEMS) UNROLLED(g, GROUPS) pending[i][g] = load_chunk_item(first_group() + g, first, i);
+  UNROLLED(i, CHUNK_ITEMS) UNROLLED(g, GROUPS) pending[i][g] = load_chunk_item(first_group(), g, GROUPS, first, i);
   load_codebook();
   await_inputs();
   fetch(first * 4);
@@ -55,7 +54,7 @@ void main() {
       if (slab % STAGE_SLABS == 0) fetch(min(chunk * 4 + slab + STAGE_SLABS, end * 4 - STAGE_SLABS));
       UNROLLED(g, slab < CHUNK_ITEMS ? GROUPS : 0) {
         current[g] = settle_chunk_item(pending[slab % CHUNK_ITEMS][g], first_group() + g, chunk);
-        pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group() + g, chunk + 1, slab);
+        pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group(), g, GROUPS, chunk + 1, slab);
       }
       uvec4 w[GROUPS];
       UNROLLED(g, GROUPS) w[g] = item_halves(current[g], slab);

@@ -20,14 +20,14 @@ Piece fetched[COPIES];
 void fetch(uint slab) {
   UNROLLED(i, COPIES) {
     const uint piece = (i * THREADS + THREAD) % (TILE_TOKENS * 4);
-    fetched[i] = load_piece(source_piece(piece / 32, slab) + piece % 32);
+    fetched[i] = load_piece(source_piece(slab) + piece / 32 * EIGHT_PIECES + piece % 32);
   }
 }
 
 void main() {
   const uint first = first_chunk(), end = end_chunk(), first_group = THREAD / 32 * TEAM_GROUPS;
   Item pending[CHUNK_ITEMS][TEAM_GROUPS];
-  UNROLLED(i, CHUNK_ITEMS) UNROLLED(g, TEAM_GROUPS) pending[i][g] = load_chunk_item(first_group + g, first, i);
+  UNROLLED(i, CHUNK_ITEMS) UNROLLED(g, TEAM_GROUPS) pending[i][g] = load_chunk_item(first_group, g, TEAM_GROUPS, first, i);
   load_codebook();
   await_inputs();
   fetch(first * CHUNK_SLABS);
@@ -40,7 +40,7 @@ void main() {
         const Item item = settle_chunk_item(pending[slab % CHUNK_ITEMS][g], first_group + g, chunk);
         stage_weights((first_group + g) * 8 + THREAD % 32 / 4, item, QUANTISED ? slab : 0);
         if (!QUANTISED || slab == CHUNK_SLABS - 1)
-          pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group + g, chunk + 1, slab % CHUNK_ITEMS);
+          pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group, g, TEAM_GROUPS, chunk + 1, slab % CHUNK_ITEMS);
       }
       UNROLLED(i, COPIES) if (i * THREADS + THREAD < TILE_TOKENS * 4) stage_piece((i * THREADS + THREAD) / 4, fetched[i]);
       fetch(min(chunk * CHUNK_SLABS + slab + 1, end * CHUNK_SLABS - 1));
