@@ -108,6 +108,18 @@ TEST_P(Attentions, BidirectionalLayersShareACacheLayer) {
   check_steps({{1, 33, 150, 16, 7}});
 }
 
+// Back ends may store keys and values, and write the result, as part of the products on either side.
+TEST_P(Attentions, BetweenProducts) {
+  const int layer = sketch.cache_layer({2, 32});
+  const Value projected = sketch.linear(sketch.input(40), Format::kF16, 8 * 32);
+  const Value queries = sketch.rope_store({.in = projected, .heads = 4, .cache_layer = layer});
+  const Value result =
+      sketch.attention({.queries = queries, .heads = 4, .cache_layer = layer, .mask = Mask::kCausal});
+  wanted.push_back(sketch.linear(result, Format::kF16, 24));
+  load_poisoned(8);
+  check_steps({{45, 3}, {1, 1}, {2, 70}});
+}
+
 TEST_P(Attentions, RelativeBias) {
   const Weight bias = sketch.matrix(Format::kF32, 4, 2 * 20 + 1, 2);
   add_layer(4, {4, 16}, Mask::kBidirectional, {}, bias);

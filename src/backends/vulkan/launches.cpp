@@ -24,7 +24,6 @@ constexpr Tile kFragmentTiles[] = {
     {128, 64, 8, 4, 4, 8, 1},       {128, 64, 16, 4, 4, 4, 0.8},
     {128, 64, 32, 4, 4, 4, 0.68},   {256, 128, 32, 8, 4, 2, 0.7},
     {128, 64, 64, 4, 2, 3, 0.82},   {128, 128, 64, 4, 2, 2, 1},
-    {128, 128, 128, 4, 1, 2, 1.01},
 };
 constexpr Tile kMatrixTiles[] = {  // for subgroups of 32
     {128, 64, 16, 4, 0, 6, 1},     {128, 128, 16, 4, 0, 4, 0.9},
@@ -101,11 +100,9 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
   for (const Tile& tile : tiles) {
     Launch launch{tile.threads, tile.rows, tile.tokens, tile.row_workers, tile.depth, 1};
     if (problem.method == Method::kMatrix) launch.threads = tile.threads * device.subgroup / 32;
-    const bool spills = problem.method == Method::kFragments && tile.tokens > 64 &&
-                        info(problem.matrix.layout.format).bits > 4;
     if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
         launch.threads / 32 > launch.rows / 8 || pass_tokens(device, problem.method, launch) == 0 ||
-        (is_software(device) && tile.rows * tile.tokens > 1024) || spills)
+        (is_software(device) && tile.rows * tile.tokens > 1024))
       continue;
     const int tile_count = ceil_div(problem.all_rows, tile.rows) * ceil_div(problem.tokens, tile.tokens);
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {

@@ -32,7 +32,19 @@ int64_t Target::layer_offset(size_t layer) const {
   return bytes;
 }
 
-void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeStore* rope) {
+// The next op, if all that it does with the linear's output is to copy keys and values to a 16-bit cache.
+const RopeStore* Lowering::plain_store_of(const Linear& linear) {
+  const State& state = values_[linear.out];
+  const auto* op =
+      state.readers.size() == 1 && !state.wanted ? std::get_if<RopeStore>(state.readers[0]) : nullptr;
+  if (!op || std::get_if<Linear>(state.readers[0] - 1) != &linear) return nullptr;
+  if (op->rotate || op->key_norm || fold(*op) || (op->queries && !values_[*op->queries].alias))
+    return nullptr;
+  const CacheLayer& cache = target_.program.cache_layers[op->cache_layer];
+  return number_bytes(cache, target_.precision) == 2 && cache.head_dim == padded_dim(cache) ? op : nullptr;
+}
+
+void Lowering::bind_layer(Dispatch& dispatch, int layer, int heads) const {
   const CacheLayer& cache = target_.program.cache_layers[layer];
   dispatch.constants({{"HEAD_DIM", cache.head_dim},
                       {"DIM", padded_dim(cache)},
@@ -41,6 +53,10 @@ void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeSt
                       {"NUMBER_BYTES", number_bytes(cache, target_.precision)},
                       {"FRAGMENT_ORDER", target_.has_fragments()}});
   dispatch.set("layer_offset", target_.layer_offset(layer));
+}
+
+void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeStore* rope) {
+  bind_layer(dispatch, layer, heads);
   if (!rope) {
     dispatch.reads("", cache_layers_[layer]);
     return;
@@ -57,7 +73,7 @@ void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeSt
 }
 
 void Lowering::lower(const RopeStore& op) {
-  if (fold(op)) return;
+  if (&op == stored_ || fold(op)) return;
   const bool writes_queries = op.queries && !values_[*op.queries].alias;
   const int source = plain(op.in), result = writes_queries ? plain(*op.queries) : -1;
   const int heads =

@@ -179,6 +179,7 @@ void Lowering::lower(const Linear& op) {
   const bool may_narrow =
       target_.narrow_outputs && method >= Method::kMatrix && products.size() == 1 && !op.residual;
   const int order = may_narrow ? direct_order(op.out) : 0;
+  stored_ = method >= Method::kMatrix && products.size() == 1 ? plain_store_of(op) : nullptr;
   const auto method_of = [&](const gpu::Matrix& matrix) {
     return method == Method::kFloats && target_.takes_int8(matrix.layout) ? Method::kInt8 : method;
   };
@@ -209,6 +210,10 @@ void Lowering::lower(const Linear& op) {
     if (method != Method::kMatvec)
       it.constants(
           {{"PREPARED_FOR", order}, {"ALIGNED", matrix.first_column % 4 == 0 && matrix.columns % 4 == 0}});
+    if (stored_) {
+      bind_layer(it.constants({{"STORES", true}}), stored_->cache_layer, stored_->heads);
+      it.writes("", cache_layers_[stored_->cache_layer]).reads("rows", table(layout_.rows));
+    }
     it.writes("result", result, int64_t(4) * matrix.first_column).set("bias", product.bias);
     if (adds) it.reads("residual", residual, int64_t(4) * matrix.first_column);
     it.set("groups", matrix.groups)

@@ -64,6 +64,8 @@ class Lowering : gpu::Planner {
   void link_upcoming(const gpu::Matrix& matrix);
 
   // lower_attention.cpp
+  const RopeStore* plain_store_of(const Linear& linear);
+  void bind_layer(gpu::Dispatch& dispatch, int layer, int heads) const;
   void bind_cache(gpu::Dispatch& dispatch, int layer, int heads, const RopeStore* rope);
   gpu::Dispatch& attend(const Attention& op, int order, int first_tile, int tiles, bool wide);
   void divide_keys(gpu::Dispatch& dispatch, const Attention& op, int tiles);
@@ -83,6 +85,7 @@ class Lowering : gpu::Planner {
   std::vector<int> cache_layers_;  // buffers that stand for them
   int sampled_;
   std::vector<size_t> last_matvecs_;
+  const RopeStore* stored_ = nullptr;  // whose work the product before it has done
 };
 
 }  // namespace plancha::vulkan

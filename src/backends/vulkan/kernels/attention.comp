@@ -28,7 +28,7 @@ layout(push_constant) uniform Arguments {
 layout(constant_id = 39) const bool STORES = false;  // does rope_store's work too, for spans of one token
 #define FRESH (OVERLAP && STORES)
 #include "sync.glsl"
-#include "cache.glsl"
+#include "rope.glsl"
 #include "prepared.glsl"
 
 layout(constant_id = 30) const uint TILE_TOKENS = 1;

@@ -1,6 +1,7 @@
 // What the matrix product kernels share: arguments, the stream of weights, split sums and the output.
 // Workgroups are numbered (token tile, row tile, part of the width), so that neighbours share weights.
 #include "common.glsl"
+#include "rows.glsl"
 
 layout(push_constant) uniform Arguments {
   COMMON_ARGUMENTS;
@@ -10,7 +11,8 @@ layout(push_constant) uniform Arguments {
   Floats result, residual;
   FixedFloats bias;
   Floats2 parts;
-  uint items, groups, tokens, columns, stride;
+  Rows rows;
+  uint items, groups, tokens, columns, stride, layer_offset;
 };
 
 #include "sync.glsl"
@@ -22,7 +24,7 @@ layout(constant_id = 31) const uint TILE_TOKENS = 64;
 layout(constant_id = 32) const uint ROW_WORKERS = 1;  // threads or subgroups across the tile's rows
 layout(constant_id = 33) const bool ROW_SCALES = false;
 layout(constant_id = 34) const bool SPLIT = false;
-layout(constant_id = 38) const bool WHOLE = false;
+layout(constant_id = 35) const bool WHOLE = false;
 
 #ifdef INT8_DOT
 const uint CHUNK_SLABS = 2;

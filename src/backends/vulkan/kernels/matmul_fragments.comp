@@ -10,6 +10,7 @@ const uint GROUPS = TILE_ROWS / 8 / ROW_WORKERS;                   // a subgroup
 const uint EIGHTS = TILE_TOKENS / 8 / (THREADS / 32 / ROW_WORKERS);  // a subgroup's, of eight tokens
 const uint STAGE_PIECES = TILE_TOKENS * 4 * STAGE_SLABS, COPIES = CEIL_DIV(STAGE_PIECES, THREADS);
 const uint PAIRS = GROUPS * EIGHTS;
+const uint AHEAD = LESSER(CHUNK_ITEMS, STAGE_SLABS);  // items that a group has pending
 
 shared uvec4 staged[2][STAGE_PIECES];  // [eight tokens][slab][lane]
 uvec4 fetched[COPIES];
@@ -39,8 +40,8 @@ void stage_fetched(uint side) {
 
 void main() {
   const uint first = first_chunk(), end = end_chunk();
-  Item pending[CHUNK_ITEMS][GROUPS], current[GROUPS];
-  UNROLLED(i, CHUNK_ITEMS) UNROLLED(g, GROUPS) pending[i][g] = load_chunk_item(first_group(), g, GROUPS, first, i);
+  Item pending[AHEAD][GROUPS], current[GROUPS];
+  UNROLLED(i, AHEAD) UNROLLED(g, GROUPS) pending[i][g] = load_chunk_item(first_group(), g, GROUPS, first, i);
   load_codebook();
   await_inputs();
   fetch(first * 4);
@@ -53,8 +54,8 @@ void main() {
       const uint side = STAGE_SLABS == 4 ? (chunk - first) % 2 : slab / STAGE_SLABS % 2;
       if (slab % STAGE_SLABS == 0) fetch(min(chunk * 4 + slab + STAGE_SLABS, end * 4 - STAGE_SLABS));
       UNROLLED(g, slab < CHUNK_ITEMS ? GROUPS : 0) {
-        current[g] = settle_chunk_item(pending[slab % CHUNK_ITEMS][g], first_group() + g, chunk);
-        pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group(), g, GROUPS, chunk + 1, slab);
+        current[g] = settle_chunk_item(pending[slab % AHEAD][g], first_group() + g, chunk);
+        pending[slab % AHEAD][g] = load_chunk_item(first_group(), g, GROUPS, chunk + (slab + AHEAD) / CHUNK_ITEMS, (slab + AHEAD) % CHUNK_ITEMS);
       }
       uvec4 w[GROUPS];
       UNROLLED(g, GROUPS) w[g] = item_halves(current[g], slab);

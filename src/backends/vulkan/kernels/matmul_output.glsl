@@ -1,10 +1,12 @@
 // The end of a matrix product. The kernel gives PAIRS, the sums that a thread holds for a row and the row
 // eight below, and place(), their token and first row within the tile. Sums leave through shared memory, a
 // few tokens at a time, so that each thread gets four neighbouring outputs and whole cache lines are written.
+#include "cache.glsl"
 #include "prepared.glsl"
-layout(constant_id = 37) const uint PREPARED_FOR = 0;  // not 0: write f16 for a matrix with items of this size
-layout(constant_id = 35) const uint PASS_TOKENS = 8;
-layout(constant_id = 36) const bool ALIGNED = true;  // rows of the output are whole vectors
+layout(constant_id = 60) const uint PASS_TOKENS = 8;
+layout(constant_id = 61) const bool ALIGNED = true;    // rows of the output are whole vectors
+layout(constant_id = 62) const uint PREPARED_FOR = 0;  // not 0: write f16 for a matrix with items of this size
+layout(constant_id = 63) const bool STORES = false;    // columns past the queries go to a 16-bit cache, as they are
 
 const uint ACROSS_TILE = TILE_ROWS / (GATED ? 8 : 4);  // vectors of outputs
 const uint PASS_VECTORS = CEIL_DIV(PASS_TOKENS * ACROSS_TILE, THREADS);  // a thread
@@ -40,10 +42,21 @@ void store_vector(uint token, uint column, vec4 x) {
     UNROLLED(i, 4) if (column + i < columns) result.at[token * stride + column + i] = x[i];
 }
 
+void store_key_or_value(uvec2 page, uint index, uint column, vec4 x) {
+  const uint head = column / HEAD_DIM - HEADS, key = index % PAGE_TOKENS, d = column % HEAD_DIM;
+  const bool is_value = head >= KV_HEADS;
+  const uvec2 address = head_address(page, head % KV_HEADS);
+  if (is_value && FRAGMENT_ORDER)
+    UNROLLED(i, 4) store_in_cache(address, true, key, d / 4 * 4 + i, x[i]);
+  else
+    Words2(address).at[cache_place(is_value, key, d) / 4] = pack_halves(x);
+}
+
 void store_tile(vec2 sums[PAIRS]) {
   const uint across = THREAD % ACROSS_TILE, vector = GATED ? across / 2 * 4 + across % 2 : across;
   const uint row = gl_WorkGroupID.y * TILE_ROWS + vector * 4, column = column_of(row);
   const bool has_columns = column < columns;
+  const bool to_cache = STORES && column >= HEADS * HEAD_DIM && !is_void();
   vec4 biases[2];
   UNROLLED(i, 2) biases[i] = BIAS && has_columns && (i == 0 || GATED) ? FixedFloats4(bias).at[row / 4 + 2 * i] : vec4(0);
 
@@ -52,9 +65,11 @@ void store_tile(vec2 sums[PAIRS]) {
   [[dont_unroll]] for (uint first = 0; first < tile_tokens; first += PASS_TOKENS) {
     vec4 residuals[PASS_VECTORS];
     float scales[PASS_VECTORS];
+    uvec3 places[PASS_VECTORS];
     UNROLLED(i, PASS_VECTORS) {
       const uint token = min(first_token + first + (i * THREADS + THREAD) / ACROSS_TILE, tokens - 1);
       if (RESIDUAL) residuals[i] = load_vector(residual, token, has_columns ? column : 0);
+      if (STORES) places[i] = uvec3(rows.at[token].page, rows.at[token].index);
       scales[i] = ROW_SCALES ? row_scales.at[token] : 1;
     }
     if (PASS_TOKENS < TILE_TOKENS) barrier();
@@ -73,7 +88,10 @@ void store_tile(vec2 sums[PAIRS]) {
       if (MULTIPLY) x *= load_vector(result, token, column);
       if (RESIDUAL) x += residuals[i];
       peak = max(peak, largest(abs(x)));
-      store_vector(token, column, x);
+      if (to_cache)
+        store_key_or_value(places[i].xy, places[i].z, column, x);
+      else
+        store_vector(token, column, x);
     }
     if (PASS_TOKENS == TILE_TOKENS) break;
   }

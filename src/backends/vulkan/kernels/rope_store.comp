@@ -14,7 +14,7 @@ layout(push_constant) uniform Arguments {
 
 #define FRESH OVERLAP
 #include "sync.glsl"
-#include "cache.glsl"
+#include "rope.glsl"
 
 layout(constant_id = 30) const uint FIRST_HEAD = 0;
 layout(constant_id = 31) const uint BATCH = 1;  // heads that a subgroup loads before it stores one
