@@ -229,7 +229,7 @@ void Limits::narrow(const Limits& other) {
 
 std::deque<Schema> parse_schema(std::string_view text) {
   if (text.size() > kMaxBytes) refuse_schema("it is longer than {} bytes", kMaxBytes);
-  if (text.starts_with("\uFEFF")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   simdjson::dom::parser parser;
   element root;
   simdjson::error_code error = parser.allocate(text.size(), kMaxDepth);

@@ -1,5 +1,6 @@
 #include <utf8proc.h>
 
+#include <array>
 #include <cstring>
 
 #include "base/error.h"
@@ -22,6 +23,10 @@ class Charsmap {
     std::memcpy(units_.data(), bytes.data() + 4, size);
     replacements_ = bytes.substr(4 + size);
     if (!is_utf8(replacements_)) damaged();
+    for (int byte = 0; byte < 0x80; ++byte) {
+      std::string ignored;
+      stays_[byte] = !replace(std::string(1, char(byte)), ignored) && byte != '\r';
+    }
   }
 
   // As Hugging Face has it: the shortest rule that starts a short grapheme replaces all of it, and
@@ -30,6 +35,9 @@ class Charsmap {
     std::string out;
     out.reserve(text.size());
     for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+      while (end + 1 < text.size() && stays_[uint8_t(text[end])] && uint8_t(text[end + 1]) < 0x80) ++end;
+      out.append(text.substr(begin, end - begin));
+      begin = end;
       end = grapheme_end(text, begin);
       if (end - begin < 6 && replace(text.substr(begin, end - begin), out)) continue;
       for (size_t at = begin; at < end; at += character_size(text[at])) {
@@ -50,8 +58,7 @@ class Charsmap {
     for (char32_t previous = next_character(text, at); at < text.size();) {
       size_t after = at;
       const char32_t next = next_character(text, after);
-      const bool plain = (previous | next) < 0x80 && previous != '\r';
-      if (plain || utf8proc_grapheme_break_stateful(int32_t(previous), int32_t(next), &state)) break;
+      if (utf8proc_grapheme_break_stateful(int32_t(previous), int32_t(next), &state)) break;
       previous = next;
       at = after;
     }
@@ -85,6 +92,7 @@ class Charsmap {
 
   std::vector<uint32_t> units_;
   std::string replacements_;
+  std::array<bool, 256> stays_{};  // ASCII with no rule, which before more ASCII is a grapheme by itself
 };
 
 }  // namespace

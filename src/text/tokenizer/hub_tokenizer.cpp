@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "text/tokenizer/tokenizer_json.h"
+#include "text/tokenizer/unicode.h"
 
 // A folder's tokenizer as AutoTokenizer loads it. For several classes, transformers takes the vocabulary
 // from the files but the steps from the class and tokenizer_config.json.
@@ -18,7 +19,7 @@ using Names = std::map<std::string, std::string>;
 bool is_whole(const Description& description) { return description.file.ends_with("tokenizer.json"); }
 
 std::vector<std::string_view> lines_of(std::string_view text) {
-  if (text.starts_with("\uFEFF")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   std::vector<std::string_view> lines;
   while (!text.empty()) {
     const std::string_view line = text.substr(0, text.find('\n'));
@@ -42,19 +43,19 @@ void read_merges_txt(std::string_view text, ModelDescription& model) {
 }
 
 void read_vocabulary(const Checkpoint& checkpoint, Description& description) {
-  const auto read = [&](std::string_view name, const std::function<void(std::string)>& reader) {
+  const auto read = [&](std::string_view name, const std::function<void(std::string_view)>& reader) {
     std::optional<std::string> text = checkpoint.read_file(name);
     if (!text) return false;
     description.file = (checkpoint.folder / name).string();
-    naming_file(description.file, [&] { reader(std::move(*text)); });
+    naming_file(description.file, [&] { reader(*text); });
     return true;
   };
   ModelDescription& model = description.model;
   const bool found =
-      read("tokenizer.json", [&](std::string text) { read_tokenizer_json(std::move(text), description); }) ||
-      read("vocab.txt", [&](const std::string& text) { read_vocab_txt(text, model); }) ||
-      (read("vocab.json", [&](std::string text) { read_vocab_json(std::move(text), model); }) &&
-       read("merges.txt", [&](const std::string& text) { read_merges_txt(text, model); }));
+      read("tokenizer.json", [&](std::string_view text) { read_tokenizer_json(text, description); }) ||
+      read("vocab.txt", [&](std::string_view text) { read_vocab_txt(text, model); }) ||
+      (read("vocab.json", [&](std::string_view text) { read_vocab_json(text, model); }) &&
+       read("merges.txt", [&](std::string_view text) { read_merges_txt(text, model); }));
   if (!found) {
     fail(ErrorKind::kNotFound, "{} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt",
          checkpoint.name);
@@ -222,7 +223,7 @@ void apply_class(std::string_view name, const Config& settings, std::map<std::st
     const bool lowercase = settings.get<bool>("do_lower_case", true);
     use_bert_steps(description, lowercase, settings.get<bool>("strip_accents", lowercase),
                    settings.get<bool>("tokenize_chinese_chars", true));
-    description.model.unknown = description.model.tokens.find(description.special_tokens["unk_token"]);
+    description.model.unknown = ids["unk_token"];
     description.enclose(ids["cls_token"], ids["sep_token"], kNoToken, 1);
   } else if (name == "T5") {
     use_unigram_steps(description, true);
@@ -240,9 +241,10 @@ void apply_class(std::string_view name, const Config& settings, std::map<std::st
 
 Names read_chat_templates(const Checkpoint& checkpoint, const Config& settings) {
   Names templates;
-  if (auto text = checkpoint.read_file("chat_template.jinja")) templates["default"] = std::move(*text);
+  if (auto text = checkpoint.read_file("chat_template.jinja"))
+    templates["default"] = without_byte_order_mark(*text);
   if (auto text = checkpoint.read_file("additional_chat_templates/tool_use.jinja"))
-    templates["tool_use"] = std::move(*text);
+    templates["tool_use"] = without_byte_order_mark(*text);
   if (!templates.empty()) return templates;
   for (const Config& entry : settings.get<std::vector<Config>>("chat_template", {})) {
     if (entry.is_string()) return {{"default", entry.as<std::string>()}};

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "text/tokenizer/steps.h"
+#include "text/tokenizer/unicode.h"
 
 // The vocabulary and merges, which run to many megabytes, are read with simdjson; the rest as a Config.
 namespace plancha::text {
@@ -14,11 +15,11 @@ using Kind = ModelDescription::Kind;
 
 constexpr size_t kMaxSteps = 16, kMaxLayoutParts = 64;
 
-void read_json(std::string text, const std::function<void(element)>& read) {
-  if (text.starts_with("\uFEFF")) text.erase(0, 3);
+void read_json(std::string_view text, const std::function<void(element)>& read) {
+  text = without_byte_order_mark(text);
   try {
     simdjson::dom::parser parser;
-    read(parser.parse(text));
+    read(parser.parse(text.data(), text.size()));
   } catch (const simdjson::simdjson_error& error) {
     fail(ErrorKind::kBadFile, "not a valid tokenizer file: {}", error.what());
   }
@@ -178,9 +179,9 @@ AddedToken read_added_token(const Config& token, bool special) {
           .strip_right = token.get<bool>("rstrip", false)};
 }
 
-void read_tokenizer_json(std::string text, Description& description) {
+void read_tokenizer_json(std::string_view text, Description& description) {
   Config settings;
-  read_json(std::move(text), [&](element root) {
+  read_json(text, [&](element root) {
     settings = settings_of(root, description.file);
     read_model(root["model"], description.file, description.model);
   });
@@ -200,8 +201,8 @@ void read_tokenizer_json(std::string text, Description& description) {
       settings.get<Config>("truncation", {}).get<std::string>("direction", "") == "Left";
 }
 
-void read_vocab_json(std::string text, ModelDescription& model) {
-  read_json(std::move(text), [&](element root) { read_ids(root, model); });
+void read_vocab_json(std::string_view text, ModelDescription& model) {
+  read_json(text, [&](element root) { read_ids(root, model); });
 }
 
 }  // namespace plancha::text

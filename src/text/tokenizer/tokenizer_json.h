@@ -6,8 +6,8 @@
 namespace plancha::text {
 
 /// Added tokens keep the ids that the file gives them.
-void read_tokenizer_json(std::string text, Description& description);
-void read_vocab_json(std::string text, ModelDescription& model);
+void read_tokenizer_json(std::string_view text, Description& description);
+void read_vocab_json(std::string_view text, ModelDescription& model);
 /// {"content": ..., "lstrip": ...}, or the text alone. `special` is the default for that key.
 AddedToken read_added_token(const Config& token, bool special);
 

@@ -1,0 +1,114 @@
+"""A random model under a schema takes a random walk through it. Every walk that ends must validate."""
+
+import json
+
+import jsonschema
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+
+import plancha
+
+NAMES = st.sampled_from(["a", "ab", "b", 'q"', "é", ""])
+SMALL = st.integers(0, 3)
+NUMBERS = st.integers(-1200, 1200) | st.floats(-20, 20) | st.sampled_from([2**53, -1e15, 1e-20])
+VALUES = st.none() | st.booleans() | NUMBERS | st.text(max_size=3) | st.lists(SMALL, max_size=2)
+TYPES = st.sampled_from(["null", "boolean", "integer", "number", "string", "array", "object"])
+PATTERNS = [r"^[a-f\d]{2,4}(-\w+)?$", r"a.b", r'^[^a-z\s]\\"?$|^é+', r"^(\S|\n){3}$"]
+FORMATS = ["date", "time", "date-time", "uuid", "ipv4", "email", "uri"]
+
+
+def typed(type, **optional):
+    return st.fixed_dictionaries({"type": st.just(type)}, optional=optional)
+
+
+def around(schemas):
+    members = schemas | st.booleans() | st.sampled_from([{"$ref": "#"}, {"$ref": "#/$defs/shared"}])
+    several = st.lists(schemas, min_size=1, max_size=3)
+    properties = {
+        "properties": st.dictionaries(NAMES, members, max_size=3),
+        "required": st.lists(NAMES, max_size=2, unique=True),
+    }
+    return st.one_of(
+        typed("object", **properties, additionalProperties=members),
+        typed("array", items=members, prefixItems=several, minItems=SMALL, maxItems=SMALL),
+        st.fixed_dictionaries({"anyOf": several}, optional={"type": TYPES, "minimum": NUMBERS, **properties}),
+        st.fixed_dictionaries({"allOf": several}),
+        st.fixed_dictionaries({"oneOf": several}),
+    )
+
+
+BOUNDS = dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], NUMBERS)
+SCALARS = st.one_of(
+    typed("string", minLength=SMALL, maxLength=SMALL),
+    typed("string", pattern=st.sampled_from(PATTERNS)),
+    typed("integer", **BOUNDS),
+    typed("number", **BOUNDS),
+    st.fixed_dictionaries({"type": st.lists(TYPES, min_size=1, max_size=3, unique=True)}),
+    st.fixed_dictionaries(
+        {"enum": st.lists(VALUES, min_size=1)}, optional={"type": TYPES, "maximum": NUMBERS}
+    ),
+    st.fixed_dictionaries({"const": VALUES}),
+)
+SCHEMAS = st.recursive(SCALARS, around, max_leaves=6)
+
+
+@pytest.fixture(scope="module")
+def finished_replies(tiny):
+    llm = plancha.LLM(tiny("llama").folder, device="cpu")
+    # Without this, few strings, arrays and objects would end.
+    closing = {llm.tokenizer.encode(text)[0]: 3.0 for text in '"]}.@'}
+
+    def generate(schema, count):
+        prompts = [str(index) for index in range(count)]
+        options = {"max_new_tokens": 120, "temperature": 1.0, "top_k": 0, "seed": 0, "logit_bias": closing}
+        replies = llm.generate(prompts, json_schema=schema, **options)
+        return [json.loads(reply) for reply in replies if reply.finish_reason == "stop"]
+
+    return generate
+
+
+@pytest.mark.parametrize("examples", [100, pytest.param(2000, marks=pytest.mark.slow)])
+def test_finished_replies_validate(finished_replies, examples):
+    checked = []
+
+    @settings(
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(SCHEMAS, SCALARS)
+    def check(schema, shared):
+        schema = schema | {"$defs": {"shared": shared}}
+        try:
+            values = finished_replies(schema, 4)
+        except ValueError as error:
+            assume(
+                "no value satisfies" not in str(error)
+                and "is not supported" not in str(error)
+                and '"oneOf"' not in str(error)
+            )
+            raise
+        for value in values:
+            jsonschema.Draft202012Validator(schema).validate(value)
+        checked.extend(values)
+
+    check()
+    assert len(checked) > 2 * examples
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats(finished_replies, name):
+    checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
+    assert name in checker.checkers, "jsonschema needs its format extra"
+    values = finished_replies({"type": "string", "format": name}, 16)
+    assert values
+    for value in values:
+        checker.check(value, name)
+
+
+def test_an_unenforceable_keyword_is_refused_by_name(finished_replies):
+    with pytest.raises(ValueError, match="multipleOf"):
+        finished_replies({"type": "integer", "multipleOf": 3}, 1)
