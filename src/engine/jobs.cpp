@@ -53,8 +53,10 @@ void check_ids(std::span<const int32_t> ids, int limit, std::string_view what) {
 Job reading_job(const Engine& engine, const Input& input) {
   const models::Network& network = engine.network();
   check_text(engine, input.tokens, "input");
-  check_column(input.token_types, input.tokens, std::max(network.token_types, 1), "token type id");
-  Job job{.positions = positions_of(engine, input), .token_types = input.token_types};
+  Job job{.positions = positions_of(engine, input)};
+  // DistilBERT has no table for the types that its tokenizer gives, and transformers ignores them.
+  if (network.token_types > 0 || network.decoder) job.token_types = input.token_types;
+  check_column(job.token_types, input.tokens, std::max(network.token_types, 1), "token type id");
   (network.encoder ? job.source : job.tokens) = input.tokens;
   if (!input.decoder_tokens.empty()) {
     if (!network.encoder || !network.decoder)

@@ -35,7 +35,7 @@ def sample_inputs(oracle, length=37):
     inputs = {"input_ids": random_ids(2, length)}
     if oracle.config.is_encoder_decoder:
         inputs["decoder_input_ids"] = random_ids(2, length - 4, seed=1)
-    if oracle.config.model_type == "bert":
+    if oracle.config.model_type in ("bert", "distilbert"):
         inputs["token_type_ids"] = random_ids(2, length, seed=2) % 2
     return inputs
 
