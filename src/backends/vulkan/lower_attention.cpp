@@ -34,6 +34,7 @@ int64_t Target::layer_offset(size_t layer) const {
 
 // The next op, if all that it does with the linear's output is to copy keys and values to a 16-bit cache.
 const RopeStore* Lowering::plain_store_of(const Linear& linear) {
+  if (linear.activation != Activation::kNone || linear.gated || linear.residual) return nullptr;
   const State& state = values_[linear.out];
   const auto* op =
       state.readers.size() == 1 && !state.wanted ? std::get_if<RopeStore>(state.readers[0]) : nullptr;

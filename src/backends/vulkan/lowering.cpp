@@ -55,7 +55,9 @@ void Lowering::lower(const Embed& op) {
     const std::optional<Weight>& weight = tables[kind];
     if (!weight) continue;
     for (const auto& [matrix, bias] : target_.weights.table(*weight)) {
-      Dispatch& it = add("embed", "embed", 128).constants({{"TABLE", kind}});
+      Dispatch& it =
+          add("embed", "embed", std::max(matrix.layout.row_items <= 64 ? 64 : 128, device_.subgroup))
+              .constants({{"TABLE", kind}});
       bind_matrix(it, matrix);
       it.reads("rows", table(layout_.rows))
           .writes("result", result)

@@ -11,6 +11,9 @@ layout(constant_id = 63) const bool STORES = false;    // columns past the queri
 const uint ACROSS_TILE = TILE_ROWS / (GATED ? 8 : 4);  // vectors of outputs
 const uint PASS_VECTORS = CEIL_DIV(PASS_TOKENS * ACROSS_TILE, THREADS);  // a thread
 
+const uint FIRST_VALUE = (HEADS + KV_HEADS) * HEAD_DIM;
+const bool VALUES_APART = STORES && FRAGMENT_ORDER;
+
 shared vec4 leaving[PASS_TOKENS][TILE_ROWS / 4 + 1];
 
 // Parts are added in a fixed order, so the result does not depend on which comes last.
@@ -42,21 +45,32 @@ void store_vector(uint token, uint column, vec4 x) {
     UNROLLED(i, 4) if (column + i < columns) result.at[token * stride + column + i] = x[i];
 }
 
-void store_key_or_value(uvec2 page, uint index, uint column, vec4 x) {
-  const uint head = column / HEAD_DIM - HEADS, key = index % PAGE_TOKENS, d = column % HEAD_DIM;
-  const bool is_value = head >= KV_HEADS;
-  const uvec2 address = head_address(page, head % KV_HEADS);
-  if (is_value && FRAGMENT_ORDER)
-    UNROLLED(i, 4) store_in_cache(address, true, key, d / 4 * 4 + i, x[i]);
-  else
-    Words2(address).at[cache_place(is_value, key, d) / 4] = pack_halves(x);
+uvec2 cache_head(uvec2 page, uint column) { return head_address(page, (column / HEAD_DIM - HEADS) % KV_HEADS); }
+
+// In fragment order a value's neighbours in memory are other tokens', so here neighbouring threads take those.
+void store_values(uint first_token) {
+  const uint slot = THREAD % PASS_TOKENS, token = first_token + slot;
+  if (token >= tokens) return;
+  const Row about = rows.at[token];
+  const float scale = ROW_SCALES ? row_scales.at[token] : 1;
+  UNROLLED(i, PASS_VECTORS) {
+    const uint vector = (i * THREADS + THREAD) / PASS_TOKENS, column = gl_WorkGroupID.y * TILE_ROWS + vector * 4;
+    if (vector >= ACROSS_TILE || column < FIRST_VALUE || column >= columns) continue;
+    const vec4 x = leaving[slot][vector] * scale + (BIAS ? FixedFloats4(bias).at[column / 4] : vec4(0));
+    UNROLLED(j, 4) store_in_cache(cache_head(about.page, column), true, about.index % PAGE_TOKENS, column % HEAD_DIM + j, x[j]);
+  }
+}
+
+void store_cached_vector(uvec2 page, uint index, uint column, vec4 x) {
+  const uint place = cache_place(column >= FIRST_VALUE, index % PAGE_TOKENS, column % HEAD_DIM);
+  Words2(cache_head(page, column)).at[place / 4] = pack_halves(x);
 }
 
 void store_tile(vec2 sums[PAIRS]) {
   const uint across = THREAD % ACROSS_TILE, vector = GATED ? across / 2 * 4 + across % 2 : across;
   const uint row = gl_WorkGroupID.y * TILE_ROWS + vector * 4, column = column_of(row);
-  const bool has_columns = column < columns;
-  const bool to_cache = STORES && column >= HEADS * HEAD_DIM && !is_void();
+  const bool has_columns = column < (VALUES_APART ? FIRST_VALUE : columns), stores = STORES && !is_void();
+  const bool to_cache = stores && column >= HEADS * HEAD_DIM;
   vec4 biases[2];
   UNROLLED(i, 2) biases[i] = BIAS && has_columns && (i == 0 || GATED) ? FixedFloats4(bias).at[row / 4 + 2 * i] : vec4(0);
 
@@ -89,10 +103,11 @@ void store_tile(vec2 sums[PAIRS]) {
       if (RESIDUAL) x += residuals[i];
       peak = max(peak, largest(abs(x)));
       if (to_cache)
-        store_key_or_value(places[i].xy, places[i].z, column, x);
+        store_cached_vector(places[i].xy, places[i].z, column, x);
       else
         store_vector(token, column, x);
     }
+    if (VALUES_APART && stores && (gl_WorkGroupID.y + 1) * TILE_ROWS > FIRST_VALUE) store_values(first_token + first);
     if (PASS_TOKENS == TILE_TOKENS) break;
   }
   if (PREPARED_FOR != 0 && peak > 65504) report_fault(FAULT_RANGE);
