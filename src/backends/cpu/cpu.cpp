@@ -156,13 +156,14 @@ class CpuDevice : public Device {
     const HostMemory memory(pieces * kPiece, "measuring the bandwidth");
     Pool pool(threads_);
     pool.run(pieces, [&](int piece) { std::memset(memory.data() + piece * kPiece, 1, kPiece); });
-    double best = 0;
-    for (int attempt = 0; attempt < 8; ++attempt) {
+    std::array<double, 15> rates{};
+    for (double& rate : rates) {
       const Clock::time_point start = Clock::now();
       pool.run(pieces, [&](int piece) { kernels().stream({memory.data() + piece * kPiece, kPiece}); });
-      best = std::max(best, double(memory.size()) / seconds_since(start));
+      rate = double(memory.size()) / seconds_since(start);
     }
-    return best;
+    std::ranges::sort(rates);
+    return rates[rates.size() / 2];  // a median, as the speeds that it is compared with are
   }
 
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {

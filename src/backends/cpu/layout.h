@@ -51,7 +51,7 @@ constexpr int input_bytes(Arithmetic arithmetic) {
 struct QuantisedParts {
   int offsets, sub_scales, sub_offsets, codes, end;
 
-  QuantisedParts(const FormatInfo& format, int strip, int blocks) {
+  constexpr QuantisedParts(const FormatInfo& format, int strip, int blocks) {
     const int scale_bytes = 2 * strip * (format.two_level ? 1 : blocks);
     const int sub_bytes = format.two_level ? strip * kChunk / format.group : 0;
     offsets = scale_bytes;
@@ -62,7 +62,7 @@ struct QuantisedParts {
   }
 
   /// The sub-scale is the low nibble and the sub-offset the high one.
-  static bool shares_sub_byte(const FormatInfo& format) { return format.bits == 2; }
+  static constexpr bool shares_sub_byte(const FormatInfo& format) { return format.bits == 2; }
 };
 
 /// The bits of a code that go in its first plane; the rest go in a second.

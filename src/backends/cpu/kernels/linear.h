@@ -60,8 +60,7 @@ void multiply_chunk(const ChunkProduct& product) {
   const FormatInfo& format = info(matrix.format);
   if (product.rows == 1) {
     return with_codes<OneRow<kDotInstructions>::template Product>(
-        format, product.weights, product.depth / kBlockWeights,
-        Prefetcher{product.upcoming, ceil_div(matrix.chunk_bytes, kChunkBlocks)},
+        format, product.weights, product.depth / kBlockWeights, product.upcoming,
         *as<Int8Inputs>(product.inputs), product.sums);
   }
   const int bits = format.codebook ? 8 : format.bits;

@@ -2,18 +2,25 @@
 // bytes that stay in the first-level cache for the tiles, and into floats.
 namespace plancha::cpu::HWY_NAMESPACE {
 
+enum Traits { kOffset = 1, kTwoLevel = 2, kLookUp = 4 };
+
 /// Reads codes. A block is 16 vectors of them, the two halves of the strip in turn.
-template <int kBits, int kGroupWeights, bool kLookUp = false>
+template <int kCodeBits, int kGroupWeights, int kCodeTraits = 0>
 struct Codes {
-  static constexpr int kGroup = kGroupWeights, kBlockBytes = kBits * 4 * kStrip;
-  static constexpr int kValueBits = kLookUp ? 8 : kBits;
+  static constexpr int kBits = kCodeBits, kGroup = kGroupWeights, kTraits = kCodeTraits;
+  static constexpr FormatInfo kFormat = {.bits = kBits,
+                                         .codebook = (kTraits & kLookUp) != 0,
+                                         .offset = (kTraits & kOffset) != 0,
+                                         .two_level = (kTraits & kTwoLevel) != 0,
+                                         .group = kGroup};
+  static constexpr int kBlockBytes = kBits * 4 * kStrip, kValueBits = kFormat.codebook ? 8 : kBits;
 
   static HWY_INLINE Ints get(const uint8_t* block, int vector) {
     constexpr int kLow = low_plane_bits(kBits);
     block += vector % 2 * 4 * kLanes;
     Ints codes = field<kLow>(block, vector / 2, 0);
     if constexpr (kBits > kLow) codes |= field<kBits - kLow>(block + kLow * 4 * kStrip, vector / 2, kLow);
-    if constexpr (!kLookUp) return codes;
+    if constexpr (!kFormat.codebook) return codes;
     const Bytes levels = hn::LoadDup128(kB, as<uint8_t>(kCodebook.data())) ^ hn::Set(kB, 128);
     return hn::TableLookupBytes(levels, codes);
   }
@@ -29,44 +36,47 @@ struct Codes {
   }
 };
 
-/// Calls Use<Codes<...>>::run(arguments...) with the format's Codes.
+/// Calls Use<Codes<...>>::run(format, arguments...) with the Codes that fit the format. Listing them lets
+/// each loop be compiled without branches; a format with new traits needs an entry.
 template <template <class> class Use, class... Arguments>
 HWY_INLINE void with_codes(const FormatInfo& format, Arguments&&... arguments) {
-  if (format.codebook) return Use<Codes<4, 32, true>>::run(format, arguments...);
-  if (format.bits == 2) return Use<Codes<2, 16>>::run(format, arguments...);
-  if (format.bits == 3) return Use<Codes<3, 16>>::run(format, arguments...);
-  if (format.bits == 4) return Use<Codes<4, 32>>::run(format, arguments...);
-  if (format.bits == 5) return Use<Codes<5, 32>>::run(format, arguments...);
-  if (format.bits == 6) return Use<Codes<6, 16>>::run(format, arguments...);
-  Use<Codes<8, 32>>::run(format, arguments...);
+  const int traits = format.offset * kOffset | format.two_level * kTwoLevel | format.codebook * kLookUp;
+  const auto among = [&]<class... Code>(Code...) {
+    return ((format.bits == Code::kBits && format.group == Code::kGroup && traits == Code::kTraits &&
+             (Use<Code>::run(format, arguments...), true)) ||
+            ...);
+  };
+  among(Codes<4, 32, kTwoLevel | kOffset>(), Codes<6, 16, kTwoLevel>(), Codes<4, 32>(), Codes<8, 32>(),
+        Codes<5, 32, kTwoLevel | kOffset>(), Codes<5, 32>(), Codes<4, 32, kOffset>(), Codes<5, 32, kOffset>(),
+        Codes<3, 16, kTwoLevel>(), Codes<2, 16, kTwoLevel | kOffset>(), Codes<4, 32, kLookUp>(),
+        Codes<4, 32, kLookUp | kTwoLevel>());
 }
 
 /// Reads a chunk's scales and offsets, for codes from which the product first takes `taken`.
+template <class Code>
 class Scales {
  public:
-  HWY_INLINE Scales(const FormatInfo& format, const std::byte* chunk, int blocks, int taken)
-      : parts_(format, kStrip, blocks),
+  HWY_INLINE Scales(const std::byte* chunk, int blocks, int zero, int taken)
+      : parts_(Code::kFormat, kStrip, blocks),
         chunk_(chunk),
-        two_level_(format.two_level),
-        has_offset_(format.offset),
-        shared_(QuantisedParts::shares_sub_byte(format)),
-        zero_(splat(float((format.codebook ? 128 : format.zero) - taken))) {}
+        zero_(splat(float((Code::kFormat.codebook ? 128 : zero) - taken))) {}
 
   HWY_INLINE const uint8_t* codes() const { return as<uint8_t>(chunk_ + parts_.codes); }
 
   /// weight = scale * code + offset
   HWY_INLINE void get(int group, int half, Floats& scale, Floats& offset) const {
-    const int place = group * kStrip + half * kLanes, top = two_level_ ? half * kLanes : place;
+    constexpr FormatInfo kFormat = Code::kFormat;
+    const int place = group * kStrip + half * kLanes, top = kFormat.two_level ? half * kLanes : place;
     scale = load(as<Half>(chunk_) + top);
-    offset = has_offset_ ? load(as<Half>(chunk_ + parts_.offsets) + top) : splat(0);
-    if (shared_) {
+    offset = kFormat.offset ? load(as<Half>(chunk_ + parts_.offsets) + top) : splat(0);
+    if constexpr (QuantisedParts::shares_sub_byte(kFormat)) {
       const Floats both = load(as<uint8_t>(chunk_ + parts_.sub_scales) + place);
       const Floats high = hn::Floor(both * splat(1.0F / 16));
       scale *= hn::NegMulAdd(high, splat(16), both);
       offset *= high;
-    } else if (two_level_) {
+    } else if constexpr (kFormat.two_level) {
       scale *= load(as<int8_t>(chunk_ + parts_.sub_scales) + place);
-      if (has_offset_) offset *= load(as<uint8_t>(chunk_ + parts_.sub_offsets) + place);
+      if (kFormat.offset) offset *= load(as<uint8_t>(chunk_ + parts_.sub_offsets) + place);
     }
     offset = hn::NegMulAdd(zero_, scale, offset);
   }
@@ -74,26 +84,27 @@ class Scales {
  private:
   QuantisedParts parts_;
   const std::byte* chunk_;
-  bool two_level_, has_offset_, shared_;
   Floats zero_;
 };
 
 template <bool kDotInstructions>
 struct OneRow {
-  /// sums += inputs * chunk. `ahead` steps once a block.
+  /// sums += inputs * chunk. It fetches as many bytes, from `upcoming` on.
   template <class Code>
   struct Product {
     using Dot = ByteDot<kDotInstructions, Code::kValueBits>;
 
     static HWY_NOINLINE void run(const FormatInfo& format, const std::byte* chunk, int blocks,
-                                 Prefetcher ahead, const Int8Inputs& inputs, float* sums) {
+                                 const std::byte* upcoming, const Int8Inputs& inputs, float* sums) {
       constexpr int kGroups = kBlockWeights / Code::kGroup, kVectors = 16 / kGroups;
-      const Scales scales(format, chunk, blocks, Dot::kSigned ? 128 : 0);
+      constexpr int kFetch = QuantisedParts(Code::kFormat, kStrip, kChunkBlocks).end / kChunkBlocks;
+      const Scales<Code> scales(chunk, blocks, format.zero, Dot::kSigned ? 128 : 0);
       const Ints sign = hn::BitCast(kI, hn::Set(kB, Dot::kSigned ? 128 : 0));
       const uint8_t* codes = scales.codes();
       Floats totals[] = {load(sums), load(sums + kLanes)};
       for (int block = 0; block < blocks; ++block, codes += Code::kBlockBytes) {
-        ahead.step();
+#pragma GCC unroll 17
+        for (int line = 0; line < kFetch; line += 64) __builtin_prefetch(upcoming + block * kFetch + line);
 #pragma GCC unroll 2
         for (int part = 0; part < kGroups; ++part) {
           Ints dots[] = {hn::Zero(kI), hn::Zero(kI)};
@@ -123,7 +134,7 @@ template <class Code>
 struct Expand {
   static HWY_NOINLINE void run(const FormatInfo& format, const std::byte* chunk, int blocks, int taken,
                                PlainChunk& plain) {
-    const Scales scales(format, chunk, blocks, taken);
+    const Scales<Code> scales(chunk, blocks, format.zero, taken);
     for (int group = 0; group < blocks * kBlockWeights / Code::kGroup; ++group) {
 #pragma GCC unroll 2
       for (int half = 0; half < 2; ++half) {
