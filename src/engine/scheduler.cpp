@@ -47,7 +47,8 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
   const bool on_host = device.description().kind == DeviceKind::kCpu;
   // On the CPU the host has nothing to overlap with, and a step past the end token would be wasted.
   depth_ = on_host ? 1 : Runner::kStepsInFlight;
-  step_rows_ = device.description().step_rows * (on_host || network.decoder ? 1 : kEncoderRowsFactor);
+  step_rows_ = device.description().step_rows *
+               (on_host || network.decoder ? 1 : encoder_rows_factor(network.hidden_size));
   const models::Stack& stack = network.last_stack();
   const int width = network.program.plans[stack.plan].values[stack.head.value_or(*stack.selected)].width;
   step_outputs_ = int(std::max<int64_t>(kStepReadoutFloats / width, 1));

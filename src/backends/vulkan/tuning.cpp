@@ -30,9 +30,9 @@ Batch blank_batch(const Program& program, int plan, int tokens, bool is_prompt) 
 }
 
 int longest_step(const Program& program, int plan, int step_rows) {
-  const std::vector<Op>& ops = program.plans[plan].ops;
-  return !ops.empty() && std::holds_alternative<Sample>(ops.back()) ? step_rows
-                                                                    : step_rows * kEncoderRowsFactor;
+  const Plan& it = program.plans[plan];
+  if (it.ops.empty() || std::holds_alternative<Sample>(it.ops.back())) return step_rows;
+  return step_rows * encoder_rows_factor(it.values[0].width);
 }
 
 std::string text_of(const Launch& it) {
@@ -107,7 +107,7 @@ Tuning tune(VulkanRunner& runner, const Target& target, int step_rows) {
 }
 
 void prepare_all_sizes(VulkanRunner& runner, const Program& program, int step_rows) {
-  for (int tokens = 1; tokens <= step_rows * kEncoderRowsFactor; tokens *= 2)
+  for (int tokens = 1; tokens <= step_rows * encoder_rows_factor(0); tokens *= 2)
     for (int plan = 0; plan < runner.plans(); ++plan)
       for (const bool is_prompt : {true, false})
         if (is_prompt ? tokens > 1 && tokens <= longest_step(program, plan, step_rows) : tokens <= 128)
