@@ -17,6 +17,17 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A software driver compiles for seconds at each load, so only a few cases run there by default."""
+    for item in items:
+        marker = item.get_closest_marker("slow_on_vulkan")
+        if marker and item.callspec.params["device"].startswith("vulkan"):
+            values = list(item.callspec.params.values())
+            if not any(all(value in values for value in case) for case in marker.args):
+                item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def command():
     """The path of the built `plancha` program."""

@@ -1,6 +1,5 @@
 """forward() of tiny random models against transformers: every family, head and config variant."""
 
-
 import numpy as np
 import pytest
 import torch
@@ -66,6 +65,9 @@ KERNEL_VARIANTS = [
 
 
 @pytest.mark.parametrize(("family", "head"), HEADS)
+@pytest.mark.slow_on_vulkan(
+    ["mistral", "CausalLM"], ["qwen2", "CausalLM"], ["gpt2", "CausalLM"], ["bert", "MaskedLM"], ["Seq2SeqLM"]
+)
 def test_every_head(tiny, device, family, head):
     folder, oracle, _ = tiny(family, head)
     model = load(folder, oracle, device=device)
@@ -79,6 +81,7 @@ def test_host_variants(tiny, family, config):
 
 
 @pytest.mark.parametrize(("family", "config"), KERNEL_VARIANTS, ids=str)
+@pytest.mark.slow_on_vulkan
 def test_kernel_variants(tiny, device, family, config):
     folder, oracle, _ = tiny(family, **config)
     assert_equal_outputs(load(folder, oracle, device=device), oracle, **sample_inputs(oracle))
@@ -86,6 +89,7 @@ def test_kernel_variants(tiny, device, family, config):
 
 @pytest.mark.parametrize("family", ["qwen3", "gpt2", "bert", "t5"])
 @pytest.mark.parametrize("stored", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.slow_on_vulkan(["qwen3", torch.float16])
 def test_16_bit_checkpoints(tiny, device, tmp_path, family, stored):
     narrow = cast(tiny(family).model, stored)
     narrow.save_pretrained(tmp_path)
@@ -137,6 +141,7 @@ def test_t5_encoder_alone(tiny):
     assert_equal_outputs(model, oracle.encoder, input_ids=random_ids(2, 11))
 
 
+@pytest.mark.slow_on_vulkan
 def test_t5_activations_past_the_range_of_float16(tiny, device, tmp_path):
     large = cast(tiny("t5").model, torch.bfloat16)
     large.encoder.block[0].layer[1].DenseReluDense.wi.weight *= 1e5
@@ -149,6 +154,7 @@ def test_t5_activations_past_the_range_of_float16(tiny, device, tmp_path):
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "roberta", "t5"])
 @pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.slow_on_vulkan
 def test_each_padded_row_equals_its_solo_run(tiny, device, family, side):
     folder, oracle, tokenizer = tiny(family)
     texts = ["Hi", "A much longer prompt than the other one."]
@@ -187,6 +193,7 @@ def test_position_ids(tiny, family):
 
 
 @pytest.mark.parametrize("family", ["mistral", "gpt2", "t5"])
+@pytest.mark.slow_on_vulkan
 def test_past_key_values_equal_one_pass(tiny, device, family):
     folder, oracle, _ = tiny(family)
     model, ids = load(folder, oracle, device=device), random_ids(2, 75)

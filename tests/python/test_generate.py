@@ -27,6 +27,7 @@ def pair(tiny):
 
 
 @pytest.mark.parametrize("family", [*DECODERS, "t5"])
+@pytest.mark.slow_on_vulkan(["llama"])
 def test_greedy_and_beams_on_a_padded_batch(pair, device, family):
     model, oracle, tokenizer = pair(family, device)
     side = "right" if family == "t5" else "left"
@@ -84,6 +85,7 @@ def test_options(pair, family, options):
     ],
     ids=str,
 )
+@pytest.mark.slow_on_vulkan
 def test_samples_follow_transformers_distribution(pair, device, options):
     model, oracle, _ = pair("llama", device)
     ids, draws = random_ids(1, 7), 1000

@@ -41,6 +41,7 @@ def published(name, head):
         slow("google/flan-t5-small", "Seq2SeqLM"),
     ],
 )
+@pytest.mark.slow_on_vulkan
 def test_logits(device, name, head):
     oracle, tokenizer = published(name, head)
     texts = ("Where did she move to?", TEXT) if head == "QuestionAnswering" else (TEXT,)
@@ -70,6 +71,7 @@ def test_greedy_and_beam_tokens(device, name, head, prompt):
         assert_same_generation(model, oracle, **inputs, num_beams=beams, max_new_tokens=10)
 
 
+@pytest.mark.slow_on_vulkan
 def test_smollm2_chats(device):
     oracle, tokenizer = published(SMOLLM2, "CausalLM")
     messages = [{"role": "user", "content": "Why is the sky blue?"}]
@@ -106,6 +108,7 @@ def test_roberta_takes_512_tokens_and_no_more():
         slow("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
     ],
 )
+@pytest.mark.slow_on_vulkan
 def test_embeddings(device, name):
     # MiniLM's tokenizer.json cuts at 128 tokens, but its max_seq_length of 256 wins.
     texts = TEXTS + ([" ".join(map(str, range(count))) for count in (200, 300)] if device == "cpu" else [])

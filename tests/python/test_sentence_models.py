@@ -43,6 +43,7 @@ def edit(path, change):
 
 
 @pytest.mark.parametrize("pooling", ["mean", "cls", "max"])
+@pytest.mark.slow_on_vulkan(["mean"])
 def test_pooling(tiny, device, tmp_path, pooling):
     assert_same_embeddings(save_embedder(tiny("bert").folder, tmp_path, pooling), device)
 
@@ -71,6 +72,7 @@ def test_an_embedder_that_reads_through_its_chat_template_is_refused(tiny, tmp_p
         plancha.Embedder(save_embedder(tiny("qwen3", "").folder, tmp_path), device="cpu")
 
 
+@pytest.mark.slow_on_vulkan
 def test_bge_style_files_as_older_versions_write_them(tiny, device, tmp_path):
     folder = shutil.copytree(tiny("bert").folder, tmp_path / "bge")
     modules = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
@@ -93,6 +95,7 @@ def test_bge_style_files_as_older_versions_write_them(tiny, device, tmp_path):
     assert_same_embeddings(folder, device)
 
 
+@pytest.mark.slow_on_vulkan
 def test_qwen3_embedder_whose_closing_token_is_its_pad_token(tiny, device, tmp_path):
     source = without_template(tiny("qwen3", "").folder, tmp_path / "source")
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, padding_side="left")
@@ -154,6 +157,7 @@ def test_bad_input_is_named_and_the_embedder_stays_usable(tiny, arguments, excep
 
 
 @pytest.mark.parametrize(("family", "labels"), [("bert", 1), ("xlm-roberta", 3)])
+@pytest.mark.slow_on_vulkan
 def test_reranker(tiny, device, family, labels):
     folder = tiny(family, "SequenceClassification", num_labels=labels).folder
     reranker, oracle = (
