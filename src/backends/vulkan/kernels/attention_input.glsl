@@ -11,8 +11,10 @@ void rotate_and_store() {
   load_factors(tile.first_row, source_head(min(THREAD / SUBGROUP, TILE_HEADS + 1)), factors);
   await_inputs();
   const bool stores = writes_cache && !is_void();
-  for (uint i = THREAD / SUBGROUP; i < TILE_HEADS + 2; i += SUBGROUPS) {
-    if (i >= SUBGROUPS) load_factors(tile.first_row, source_head(i), factors);
+  // As a plain loop from the subgroup's number, this gives wrong results on Mesa 22.3's lavapipe.
+  UNROLLED(round, CEIL_DIV(TILE_HEADS + 2, SUBGROUPS)) if (round * SUBGROUPS + THREAD / SUBGROUP < TILE_HEADS + 2) {
+    const uint i = round * SUBGROUPS + THREAD / SUBGROUP;
+    if (round > 0) load_factors(tile.first_row, source_head(i), factors);
     vec2 x[LANE_PAIRS];
     load_head(tile.first_row, source_head(i), factors, x);
     UNROLLED(j, LANE_PAIRS) UNROLLED(side, 2) {
