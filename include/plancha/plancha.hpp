@@ -1,6 +1,7 @@
 #pragma once
 
 // The whole C++ API. plancha.h is the C one.
+#include "plancha/diagnose.h"
 #include "plancha/encoders.h"
 #include "plancha/error.h"
 #include "plancha/files.h"

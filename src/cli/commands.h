@@ -22,6 +22,7 @@ struct Arguments {
 
   std::string export_dtype;
   bool no_tokenizer = false;
+  bool check = false;
 
   BenchOptions bench;
   std::vector<int> prompts{bench.prompt}, new_tokens{bench.new_tokens}, batches{bench.batch},

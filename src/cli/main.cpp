@@ -185,7 +185,8 @@ class CommandLine {
     add_quantize(save);
     save.add_flag("--no-tokenizer", arguments_.no_tokenizer, "Leave the tokenizer out");
 
-    add("devices", "List the devices and their kernel tiers", run_devices);
+    add("devices", "List the devices and their kernel tiers", run_devices)
+        .add_flag("--check", arguments_.check, "Test every tier, and print a report for a bug");
   }
 
   void add_measures() {

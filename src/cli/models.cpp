@@ -13,23 +13,6 @@ void print_path(const std::string& path, bool json) {
 
 }  // namespace
 
-void run_devices(const Arguments& arguments) {
-  Json list = Json::array();
-  for (const DeviceInfo& device : devices()) {
-    list.push_back({{"id", device.id},
-                    {"name", device.name},
-                    {"kind", device.kind},
-                    {"driver", device.driver},
-                    {"tiers", device.tiers},
-                    {"memory_bytes", device.memory}});
-    if (arguments.json) continue;
-    print_line("{:10}{} ({}, {})", device.id, device.name, device.kind, human_bytes(double(device.memory)));
-    if (!device.driver.empty()) print_line("{:10}driver: {}", "", device.driver);
-    print_line("{:10}tiers: {}", "", fmt::join(device.tiers, ", "));
-  }
-  if (arguments.json) write_result(json_line(list));
-}
-
 void run_inspect(const Arguments& arguments) {
   const ModelInfo model = inspect(arguments.model, arguments.load);
   if (arguments.json) {

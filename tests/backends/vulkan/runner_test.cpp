@@ -68,7 +68,7 @@ TEST_F(Runs, ATensorPastTheAllocationLimitIsSplitAndWorkgroupsAreFolded) {
 TEST_F(Runs, AnInputLargerThanSharedMemory) {
   set("threads=128,shared_bytes=16384");
   const Value out = sketch_.linear(sketch_.norm(sketch_.input(6144)), Format::kQ4_0, 40);
-  expect_right({sketch_.batch({{0, 3}}, {out})}, kFloat16);
+  expect_right({sketch_.batch({{0, 3}}, {out})}, kFloat32);
 }
 
 TEST_F(Runs, MemoryPastTheBudgetIsAnErrorThatLeavesTheRunnerUsable) {
