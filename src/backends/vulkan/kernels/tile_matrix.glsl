@@ -33,17 +33,21 @@ void clear_products() {
   UNROLLED(a, ACROSS) UNROLLED(d, DOWN) products[a][d] = coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>(0.0);
 }
 
-void multiply_slab() {
-  UNROLLED(k, 32 / K) {
-    coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> w[DOWN];
-    coopmat<float16_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB> x;
-    UNROLLED(d, DOWN)
-      coopMatLoad(w[d], staged_weights, (first_row() + d * M) * STRIDE + k * K / 8, STRIDE, gl_CooperativeMatrixLayoutRowMajor);
-    UNROLLED(a, ACROSS) {
-      coopMatLoad(x, staged_inputs, (first_token() + a * N) * STRIDE + k * K / 8, STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
-      UNROLLED(d, DOWN) products[a][d] = coopMatMulAdd(w[d], x, products[a][d]);
-    }
+void multiply_step(uint k) {
+  coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> w[DOWN];
+  coopmat<float16_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB> x;
+  UNROLLED(d, DOWN)
+    coopMatLoad(w[d], staged_weights, (first_row() + d * M) * STRIDE + k * K / 8, STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+  UNROLLED(a, ACROSS) {
+    coopMatLoad(x, staged_inputs, (first_token() + a * N) * STRIDE + k * K / 8, STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
+    UNROLLED(d, DOWN) products[a][d] = coopMatMulAdd(w[d], x, products[a][d]);
   }
+}
+
+// Only lavapipe has K = 8, and it takes many seconds to compile that many products in a row.
+void multiply_slab() {
+  UNROLLED(k, K == 8 ? 0 : 32 / K) multiply_step(k);
+  [[dont_unroll]] for (uint k = 0; K == 8 && k < 4; ++k) multiply_step(k);
 }
 
 void read_products(out vec2 sums[PAIRS]) {
