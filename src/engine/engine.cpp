@@ -204,7 +204,7 @@ void Engine::recover(const std::exception& error) {
       0;
   publish_metrics();
   for (const auto& accepted : std::exchange(accepted_, {}))
-    if (const auto request = accepted.lock()) request->fail(std::make_exception_ptr(cause));
+    if (const auto request = accepted.lock()) request->fail(cause);
   scheduler_.reset();
   device_.reset();
 }

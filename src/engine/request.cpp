@@ -17,11 +17,11 @@ void Request::wake() {
   changed_.notify_one();
 }
 
-void Request::fail(const std::exception_ptr& error) {
+void Request::fail(const Error& error) {
   {
     const std::lock_guard lock(mutex_);
     if (finished() || cancelled_) return;
-    error_ = error;
+    error_ = {error.kind(), error.what()};
   }
   cancel();
 }
@@ -35,7 +35,7 @@ std::vector<Event> Request::take(Clock::time_point deadline, bool all) {
   std::unique_lock lock(mutex_);
   wants_all_ = all;
   if (!changed_.wait_until(lock, deadline, [&] { return ready(); })) return {};
-  if (error_ && (all || events_.empty())) std::rethrow_exception(error_);
+  if (error_ && (all || events_.empty())) throw Error(error_->first, error_->second);
   return std::exchange(events_, {});
 }
 

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <exception>
 #include <mutex>
 
 #include "engine/rules.h"
@@ -58,7 +57,7 @@ class Request {
   void post(Event event);
   void wake();
   /// Stops all the jobs, and makes take() throw.
-  void fail(const std::exception_ptr& error);
+  void fail(const Error& error);
 
   /// The events so far, once there are any or, if `all`, once every job has ended. Empty at the deadline.
   std::vector<Event> take(Clock::time_point deadline, bool all);
@@ -80,7 +79,7 @@ class Request {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Event> events_;
-  std::exception_ptr error_;
+  std::optional<std::pair<ErrorKind, std::string>> error_;  // no exception object is shared between threads
   bool wants_all_ = false;
 };
 

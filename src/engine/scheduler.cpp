@@ -208,7 +208,7 @@ void Scheduler::end(Sequence& sequence) {
 void Scheduler::fail(Sequence& sequence, const Error& error) {
   end(sequence);
   deliver();
-  sequence.request->fail(std::make_exception_ptr(error));
+  sequence.request->fail(error);
 }
 
 void Scheduler::deliver() {
