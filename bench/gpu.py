@@ -192,11 +192,17 @@ class Bench:
         samples = []
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             samples.append(gpu_mebibytes())
+        size = self.model(Row()).stat().st_size >> 20
         # The median leaves out the buffer that the bandwidth is measured on.
-        loaded = statistics.median(it for it in samples if it > self.model(Row()).stat().st_size >> 20)
-        print(
-            f"file {self.model(Row()).stat().st_size >> 20} MiB, GPU {loaded:.0f} MiB, host {ended[2].ru_maxrss >> 10} MiB"
-        )
+        loaded = statistics.median(it for it in samples if it > size)
+        print(f"file {size} MiB, GPU {loaded:.0f} MiB, host {ended[2].ru_maxrss >> 10} MiB")
+
+    def short_steps(self) -> None:
+        """What checking a few drafted tokens costs, beside a step of one."""
+        for tokens in 1, 2, 4, 8, 16:
+            print(
+                f"a step of {tokens} tokens: {1e3 * tokens / self.ours(Row(prompt=tokens, depth=128)):.2f} ms"
+            )
 
     def script(self, name: str, *arguments: object) -> None:
         print(
@@ -215,6 +221,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "barriers": Bench.barriers,
     "neighbours": lambda bench: bench.compare(NEIGHBOURS),
     "tiers": Bench.tiers,
+    "steps": Bench.short_steps,
     "start": Bench.start,
     "memory": Bench.memory,
     "encoders": lambda bench: bench.script("encoders.py"),
