@@ -141,7 +141,14 @@ TEST(Grammar, AllowsATokenExactlyIfItAllowsItsBytes) {
 
 TEST(Grammar, KeepsItsPlaceWhenItsCacheIsEmptied) {
   const std::string full = '"' + std::string(2000, 'a');
-  expect(R"({"type": "string", "maxLength": 2000})", {full + '"'}, {full + "a\""});
+  expect(R"({"items": {"type": "string", "maxLength": 2000}, "maxItems": 2})", {"[" + full + R"(", ""])"},
+         {"[" + full + "a\"]", "[" + full + R"(", "", ""])"});
+}
+
+TEST(Grammar, StopsWhenItsReadingsMultiply) {
+  GrammarMatcher matcher =
+      matcher_of(R"({"anyOf": [{"items": {"$ref": "#"}}, {"items": {"$ref": "#"}, "maxItems": 5}]})");
+  EXPECT_THAT([&] { follow(matcher, std::string(40, '[')); }, fails_with("too many ways"));
 }
 
 TEST(Grammar, RefusesByName) {

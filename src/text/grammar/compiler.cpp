@@ -201,7 +201,10 @@ class Compiler {
 
   Node string_rule(const List& schemas, Lengths lengths) {
     std::set<std::string_view> patterns;
-    for (const Schema* schema : schemas) patterns.insert(schema->patterns.begin(), schema->patterns.end());
+    for (const Schema* schema : schemas) {
+      spend(schema->patterns.size());
+      patterns.insert(schema->patterns.begin(), schema->patterns.end());
+    }
     if (patterns.empty()) return scalars_.string(lengths);
     if (patterns.size() > 1 || lengths != Lengths()) {
       refuse_schema("\"pattern\" or \"format\" is not supported beside another, or beside a length");

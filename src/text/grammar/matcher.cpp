@@ -14,8 +14,8 @@ namespace {
 
 using Mask = std::vector<uint32_t>;
 
-constexpr size_t kLongestPlain = 32;                  // characters
-constexpr size_t kMaxStates = 4096, kMaxMasks = 128;  // kept by a matcher: 4 MB, and 2 MB for 128,000 tokens
+constexpr size_t kLongestPlain = 32;  // characters
+constexpr size_t kMaxMasks = 128;     // kept by a matcher: 2 MB for 128,000 tokens
 
 void allow(Mask& mask, int32_t token) { mask[token / 32] |= 1U << token % 32; }
 
@@ -69,7 +69,8 @@ class GrammarMatcher::Machine {
 
   const Mask& allowed() {
     if (const auto known = masks_.find(state_); known != masks_.end()) return known->second;
-    if (states_.size() > kMaxStates || masks_.size() >= kMaxMasks) {
+    states_.start_token();
+    if (states_.is_full() || masks_.size() >= kMaxMasks) {
       masks_.clear();
       state_ = states_.keep_only(state_);
     }
@@ -91,6 +92,7 @@ class GrammarMatcher::Machine {
     if (states_.can_end(state_) && std::ranges::count(end_tokens_, token) > 0) return;
     const std::string_view bytes =
         token >= 0 && token < std::ssize(index_->bytes) ? std::string_view(index_->bytes[token]) : "";
+    states_.start_token();
     States::Id state = bytes.empty() ? States::kDead : state_;
     for (const char byte : bytes) state = states_.next(state, byte);
     if (state == States::kDead) refuse_schema("token {} is not allowed here", token);

@@ -128,7 +128,11 @@ class Reader {
         (!target && root_.at_pointer(percent_decode(reference.substr(1))).get(json))) {
       refuse_schema("$ref {} points to nothing within the schema", json_quote(reference));
     }
-    return target ? target : target = add(json);
+    if (target != nullptr) return target;
+    // A target is read again if it lies within another.
+    referenced_bytes_ += simdjson::minify(json).size();
+    if (referenced_bytes_ > kMaxBytes) refuse_schema("its references point to more than {} bytes", kMaxBytes);
+    return target = add(json);
   }
 
   void read_schema(element json, Schema& schema) {
@@ -209,6 +213,7 @@ class Reader {
   }
 
   element root_;
+  size_t referenced_bytes_ = 0;
   std::deque<Schema> schemas_;
   std::deque<std::pair<element, Schema*>> queue_;
   std::map<std::string, const Schema*> by_pointer_;

@@ -8,14 +8,20 @@ namespace {
 
 using Kind = Grammar::Edge::Kind;
 
-// Nested anyOf with branches that overlap can double the stacks at each level.
-constexpr size_t kMaxStacks = 1 << 13;
+constexpr size_t kMaxStates = 1 << 12, kMaxFrames = 1 << 16;  // about 4 MB each
+// In edges looked at. Branches that overlap can double the stacks at each level, or the states at each byte.
+constexpr size_t kMaxWork = 1 << 21, kWorkOfState = 64;
 
 }  // namespace
 
 States::States(const Grammar& grammar) : grammar_(grammar) { id_of({}); }
 
 States::Id States::start() { return follow_free_edges({{grammar_.start}}); }
+
+void States::spend(size_t work) {
+  work_ += work;
+  if (work_ > kMaxWork) refuse_schema("it can be read in too many ways at once");
+}
 
 int32_t States::index_of(Frame frame) {
   const auto [known, is_new] = frame_indices_.try_emplace(frame, frames_.size());
@@ -29,6 +35,7 @@ int32_t States::index_of(Frame frame) {
 States::Id States::id_of(Stacks stacks) {
   const auto [known, is_new] = ids_.try_emplace(std::move(stacks), stacks_.size());
   if (is_new) {
+    work_ += kWorkOfState;
     stacks_.push_back(&known->first);
     next_.emplace_back().fill(-1);
   }
@@ -46,6 +53,7 @@ States::Id States::follow_free_edges(std::vector<Frame> open) {
     }
     const int32_t index = index_of(frame);
     if (std::exchange(visits_[index], search_) == search_) continue;
+    spend(1 + grammar_.places[frame.node].edges.size());
     bool rests = frame.node == Grammar::kReturn;
     for (const Grammar::Edge& edge : grammar_.places[frame.node].edges) {
       Frame after{edge.to, frame.counter, frame.caller};
@@ -58,7 +66,6 @@ States::Id States::follow_free_edges(std::vector<Frame> open) {
       open.push_back(edge.kind == Kind::kCall ? Frame{edge.argument, 0, index_of(after)} : after);
     }
     if (rests) stacks.push_back(index);
-    if (stacks.size() > kMaxStacks) refuse_schema("it can be read in more than {} ways at once", kMaxStacks);
   }
   std::ranges::sort(stacks);
   return id_of(std::move(stacks));
@@ -70,6 +77,7 @@ States::Id States::find_next(Id state, uint8_t byte) {
   std::vector<Frame> after;
   for (const int32_t index : *stacks_[state]) {
     const Frame frame = frames_[index];
+    spend(grammar_.places[frame.node].edges.size());
     for (const Grammar::Edge& edge : grammar_.places[frame.node].edges) {
       if (edge.kind != Kind::kBytes) continue;
       const bool taken = byte >= edge.low && byte <= edge.high;
@@ -102,8 +110,25 @@ std::pair<int32_t, States::Id> States::split_text(Id state) {
   return {room, id_of(std::move(others))};
 }
 
+bool States::is_full() const { return next_.size() > kMaxStates || frames_.size() > kMaxFrames; }
+
 States::Id States::keep_only(Id state) {
   Stacks kept = *stacks_[state];
+  const std::vector<Frame> old = std::exchange(frames_, {});
+  frame_indices_.clear();
+  visits_.clear();
+  // A frame comes after its caller, so one pass back finds those in use, and one forward copies them.
+  std::vector<bool> used(old.size());
+  std::vector<int32_t> moved(old.size());
+  for (const int32_t index : kept) used[index] = true;
+  for (size_t index = old.size(); index-- > 0;) {
+    if (used[index] && old[index].caller >= 0) used[old[index].caller] = true;
+  }
+  for (size_t index = 0; index < old.size(); ++index) {
+    const auto [node, counter, caller] = old[index];
+    if (used[index]) moved[index] = index_of({node, counter, caller < 0 ? caller : moved[caller]});
+  }
+  for (int32_t& index : kept) index = moved[index];
   ids_.clear();
   stacks_.clear();
   next_.clear();

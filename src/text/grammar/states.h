@@ -27,8 +27,10 @@ class States {
   /// How many characters of any kind a state takes within a string, and its stacks that are not in one.
   std::pair<int32_t, Id> split_text(Id state);
 
-  size_t size() const { return next_.size(); }
-  /// Forgets all states, and returns this one's new id.
+  /// The work between two calls of this is limited, so that no schema can stall the engine.
+  void start_token() { work_ = 0; }
+  bool is_full() const;
+  /// Forgets all else, and returns the state's new id.
   Id keep_only(Id state);
 
  private:
@@ -46,6 +48,7 @@ class States {
   };
   using Stacks = std::vector<int32_t>;  // rising; each top takes a byte next, or ends the text
 
+  void spend(size_t work);
   int32_t index_of(Frame frame);
   Id id_of(Stacks stacks);
   Id follow_free_edges(std::vector<Frame> open);
@@ -56,6 +59,7 @@ class States {
   std::unordered_map<Frame, int32_t, FrameHash> frame_indices_;
   std::vector<int64_t> visits_;  // for each frame, the last search that reached it
   int64_t search_ = 0;
+  size_t work_ = 0;
   std::map<Stacks, Id> ids_;
   std::vector<const Stacks*> stacks_;
   std::vector<std::array<Id, 256>> next_;  // -1 until needed
