@@ -73,6 +73,8 @@ set_up_lavapipe() {
     export VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d
     # The manifest names its library without a folder, which would find the system's or none.
     sed -i "s|\"libVkLayer|\"$prefix/lib/libVkLayer|" "$VK_LAYER_PATH"/*validation.json
+    # It also needs a newer C++ library than the one that our programs have loaded by then.
+    export PLANCHA_LAYER_PRELOAD=$prefix/lib/libstdc++.so.6
   else
     apt_install mesa-vulkan-drivers vulkan-validationlayers
   fi

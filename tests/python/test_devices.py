@@ -17,7 +17,11 @@ from tiny_models import random_ids
 
 GPU = next((name for name in (NAMED_DEVICES or "vulkan").split(",") if name.startswith("vulkan")), None)
 NO_DRIVER = {"VK_ICD_FILENAMES": "/dev/null", "VK_DRIVER_FILES": "/dev/null"}
-VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_LOADER_DEBUG": "layer"}
+VALIDATION = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LOADER_DEBUG": "layer",
+    "LD_PRELOAD": os.environ.get("PLANCHA_LAYER_PRELOAD", ""),
+}
 
 
 def read_profiles():
@@ -54,7 +58,7 @@ def op_tests(gpu, pattern, env):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    assert result.returncode == 0, result.stdout[-4000:]
+    assert result.returncode == 0, re.sub(r".*LAYER:.*\n", "", result.stdout)
     assert re.search(r"PASSED  \] [1-9]", result.stdout)
     assert not re.findall(r".*(?:Validation Error|VUID-).*", result.stdout)
     if not re.search(r"Insert instance layer .?VK_LAYER_KHRONOS_validation", result.stdout):
@@ -147,8 +151,8 @@ def test_profile(run, tiny, gpu, profile, monkeypatch):
         if name != "cores" or profile[name] != "0"
     }
     text = ",".join(f"{name}={value}" for name, value in settings.items())
-    # A lane is 32 bits; lavapipe runs no more than 16 of them.
-    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * min(int(profile["subgroup"]), 16)))
+    # A lane is 32 bits; lavapipe is unreliable with more than 8 of them.
+    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * min(int(profile["subgroup"]), 8)))
     if tier not in run("devices", env={"PLANCHA_VULKAN": text}).stdout:
         pytest.skip(f"this driver cannot stand in for the tier {tier}")
     suites = "Decoders.Quantised", "Samples.ManyTies"

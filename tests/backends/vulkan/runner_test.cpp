@@ -1,5 +1,4 @@
 #include <cmath>
-#include <numeric>
 
 #include "backends/cpu/cpu.h"
 #include "backends/self_check.h"
@@ -51,6 +50,18 @@ class Runs : public RealDeviceTest {
 
   Sketch sketch_;
 };
+
+// Other tests fail on what the layers print, which proves nothing unless they are on.
+TEST_F(Runs, ValidationLayersThatAreAskedForPrintWhatIsWrong) {
+  if (!environment("VK_INSTANCE_LAYERS")) GTEST_SKIP() << "VK_INSTANCE_LAYERS is not set";
+  const vulkan::Gpu gpu(capabilities());
+  vulkan::Owned<VkFence> fence(gpu.device(), vulkan::vk().DestroyFence);
+  testing::internal::CaptureStdout();
+  fence.create(vulkan::vk().CreateFence,
+               VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO, nullptr, 0x80},
+               "creating a fence with an unknown flag");
+  EXPECT_THAT(testing::internal::GetCapturedStdout(), testing::HasSubstr("VUID-"));
+}
 
 TEST_F(Runs, ATensorPastTheAllocationLimitIsSplitAndWorkgroupsAreFolded) {
   set("allocation_bytes=1048576,workgroups=20,threads=128,shared_bytes=16384");
