@@ -155,9 +155,9 @@ def test_profile(run, tiny, gpu, profile, monkeypatch):
     monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * min(int(profile["subgroup"]), 8)))
     if tier not in run("devices", env={"PLANCHA_VULKAN": text}).stdout:
         pytest.skip(f"this driver cannot stand in for the tier {tier}")
+    greedy(run, tiny("llama"), gpu, text, "a prompt of some length", tokens=4)
     suites = "Decoders.Quantised", "Samples.ManyTies"
     op_tests(gpu, ":".join(f"{suite}/*_{tier}_auto" for suite in suites), {"PLANCHA_VULKAN": text})
-    greedy(run, tiny("llama"), gpu, text, "a prompt of some length", tokens=4)
 
 
 @pytest.mark.slow
