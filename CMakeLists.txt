@@ -15,10 +15,12 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
 
 include(cmake/conda.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 include(cmake/modules.cmake)
 
 foreach(folder base checkpoint text plan models backends engine api server cli)

@@ -4,6 +4,11 @@ include(GNUInstallDirs)
 
 install(TARGETS plancha)
 install(TARGETS plancha_shared EXPORT plancha INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(PLANCHA_CUDA)
+  install(TARGETS plancha_cuda_module DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  set(cuda_module "$<TARGET_FILE:plancha_cuda_module>")
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CUDAToolkit_LIBRARY_DIR})
+endif()
 install(DIRECTORY include/plancha TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 install(EXPORT plancha NAMESPACE plancha:: FILE planchaConfig.cmake
@@ -26,6 +31,8 @@ include(CPack)
 install(CODE "
   set(command \"$<TARGET_FILE:plancha>\")
   set(library \"$<TARGET_FILE:plancha_shared>\")
+  set(cuda_module \"${cuda_module}\")
+  set(cuda_libraries \"${CUDAToolkit_LIBRARY_DIR}\")
   set(CMAKE_OBJDUMP \"${CMAKE_OBJDUMP}\")
   set(CMAKE_STRIP \"${CMAKE_STRIP}\")
   include(\"${CMAKE_CURRENT_LIST_DIR}/wheel.cmake\")"

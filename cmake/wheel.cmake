@@ -27,6 +27,10 @@ endfunction()
 
 bundle(${command} ${package}/bin/plancha)
 bundle(${library} ${package}/lib/libplancha.so)
+if(cuda_module)  # cuBLASLt, at 500 MB, stays where the toolkit has it
+  cmake_path(GET cuda_module FILENAME name)
+  bundle(${cuda_module} ${package}/lib/${name} --set-rpath "$ORIGIN:${cuda_libraries}")
+endif()
 foreach(dependency ${dependencies})
   cmake_path(GET dependency FILENAME name)
   bundle(${dependency} ${package}/lib/plancha-${name} --set-soname plancha-${name})

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class LoadOptions(TypedDict, total=False):
-    device: str  # "auto", "cpu", "vulkan[:N]", or a comma-separated list to split the layers over
+    device: str  # "auto", "cpu", "vulkan[:N]", "cuda[:N]", or a comma-separated list to split layers
     dtype: str  # "auto" or "float32"
     quantize: str | None  # "q8_0", "q4_0" or "q4_k_m"
     n_gpu_layers: int | None  # by default, or if negative, as many as fit

@@ -1,4 +1,5 @@
 add_subdirectory(cpu)
 add_subdirectory(gpu)
+add_subdirectory(cuda)
 add_subdirectory(vulkan)
-plancha_module(backends plancha_cpu plancha_vulkan)
+plancha_module(backends plancha_cpu plancha_cuda plancha_vulkan)

@@ -4,34 +4,63 @@
 #include <charconv>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cuda/module.h"
 #include "backends/self_check.h"
 #include "backends/vulkan/vulkan.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/os.h"
 
 namespace plancha {
 namespace {
 
-constexpr std::string_view kNumbered = "vulkan:";
+constexpr std::string_view kNumbered = "vulkan:", kNumberedCuda = "cuda:";
 
-int index_in(const vulkan::Survey& survey, std::string_view number, std::string_view asked) {
+int index_in(const auto& survey, std::string_view number, std::string_view asked) {
   size_t index = 0;
   const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), index);
   if (error != std::errc() || end != number.data() + number.size() || index >= survey.devices.size()) {
     const size_t count = survey.devices.size();
     fail(ErrorKind::kNotFound, "no device {}: {}", asked,
-         count == 0 ? survey.problem : fmt::format("Vulkan's devices are numbered 0 to {}", count - 1));
+         count == 0 ? survey.problem : fmt::format("the last is {}", survey.devices.back().id));
   }
   return int(index);
+}
+
+auto best_of(const std::vector<DeviceDescription>& devices) {
+  return std::min_element(devices.begin(), devices.end(), [](auto& a, auto& b) {
+    return std::pair(a.kind, -a.memory) < std::pair(b.kind, -b.memory);
+  });
+}
+
+std::unique_ptr<Device> open_cuda(std::string_view name, const DeviceOptions& options) {
+  const cuda::Survey survey = cuda::survey();
+  if (name.starts_with(kNumberedCuda))
+    return cuda::open(index_in(survey, name.substr(kNumberedCuda.size()), name), options);
+  if (survey.devices.empty()) fail(ErrorKind::kNotFound, "no device cuda: {}", survey.problem);
+  return cuda::open(int(best_of(survey.devices) - survey.devices.begin()), options);
+}
+
+// Null, and the reason logged, unless a card opens and agrees with the CPU.
+std::unique_ptr<Device> working_cuda(const DeviceOptions& options) {
+  try {
+    std::unique_ptr<Device> device = open_cuda("cuda", options);
+    const std::string problem = self_check(*device);
+    if (problem.empty()) return device;
+    log_info("not using {}: {}", device->description().id, problem);
+  } catch (const Error& error) {
+    const bool is_expected =
+        error.kind() == ErrorKind::kNotFound || error.kind() == ErrorKind::kInvalidArgument;
+    if (!is_expected || is_verbose()) log_info("not using CUDA: {}", error.what());
+  }
+  return nullptr;
 }
 
 // The one that the environment names, else the best kind with the most memory. If none, `survey` says why.
 std::optional<int> preferred(vulkan::Survey& survey) {
   if (const auto named = environment("VK_GPU_INDEX"))
     return index_in(survey, *named, "VK_GPU_INDEX=" + *named);
-  const auto best = std::min_element(survey.devices.begin(), survey.devices.end(), [](auto& a, auto& b) {
-    return std::pair(a.kind, -a.memory) < std::pair(b.kind, -b.memory);
-  });
+  const auto best = best_of(survey.devices);
   if (best == survey.devices.end()) return std::nullopt;
   if (best->kind != DeviceKind::kSoftwareGpu || environment("ALLOW_CPU_VULKAN") == "1")
     return int(best - survey.devices.begin());
@@ -42,7 +71,8 @@ std::optional<int> preferred(vulkan::Survey& survey) {
 }  // namespace
 
 std::vector<DeviceDescription> list_devices() {
-  std::vector<DeviceDescription> devices = vulkan::survey().devices;
+  std::vector<DeviceDescription> devices = cuda::survey().devices;
+  for (DeviceDescription& it : vulkan::survey().devices) devices.push_back(std::move(it));
   devices.push_back(cpu::describe());
   return devices;
 }
@@ -61,11 +91,12 @@ OpenedDevice open_device(std::string_view name, const DeviceOptions& options) {
   if (name.starts_with(kNumbered))
     return {
         vulkan::open(index_in(vulkan::survey(), name.substr(kNumbered.size()), name), options, self_check)};
-  if (name == "cuda" || name.starts_with("cuda:"))
-    fail(ErrorKind::kNotFound, "no device {}: Plancha reaches NVIDIA's GPUs through vulkan", name);
+  if (name == "cuda" || name.starts_with(kNumberedCuda)) return {open_cuda(name, options)};
   if (name != "auto" && name != "vulkan")
-    fail(ErrorKind::kNotFound, "no device '{}': name auto, cpu, vulkan or vulkan:N", name);
+    fail(ErrorKind::kNotFound, "no device '{}': name auto, cpu, vulkan[:N] or cuda[:N]", name);
 
+  if (name == "auto" && !environment("VK_GPU_INDEX"))
+    if (auto device = working_cuda(options)) return {std::move(device)};
   vulkan::Survey survey = vulkan::survey();
   try {
     if (const auto index = preferred(survey)) return {vulkan::open(*index, options, self_check)};

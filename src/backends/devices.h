@@ -16,7 +16,7 @@ struct OpenedDevice {
   std::string reason;  // why "auto" fell back to the CPU, if it did
 };
 
-/// The Vulkan devices, then the CPU.
+/// The CUDA devices, the Vulkan ones, then the CPU.
 std::vector<DeviceDescription> list_devices();
 
 struct CheckResult {
@@ -27,7 +27,7 @@ struct CheckResult {
 /// Compares each tier of a listed device with the CPU's float32 results.
 std::vector<CheckResult> check_device(const DeviceDescription& device);
 
-/// Takes "auto", "cpu", "vulkan" or "vulkan:N". A named device that is absent is an error.
+/// Takes "auto", "cpu", "vulkan[:N]" or "cuda[:N]". A named device that is absent is an error.
 OpenedDevice open_device(std::string_view name, const DeviceOptions& options = {});
 
 }  // namespace plancha

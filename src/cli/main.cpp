@@ -74,7 +74,7 @@ class CommandLine {
   CLI::App& with_loading(CLI::App& command) {
     LoadOptions& load = arguments_.load;
     command.option_defaults()->group("Loading");
-    command.add_option("--device", load.device, "auto, cpu, vulkan[:N], or a list to split the layers over");
+    command.add_option("--device", load.device, "auto, cpu, vulkan[:N], cuda[:N], or a list to split layers");
     command.add_option("--dtype", load.dtype, "auto, or float32 for nothing narrower");
     add_quantize(command);
     command.add_option("--gpu-layers", load.gpu_layers, "Layers on the GPU; by default as many as fit")

@@ -60,6 +60,49 @@ TEST_P(Decoders, Quantised) {
   check_steps(write_decoder(Format::kQ4_K, 256, 512, 4, {2, 64}), Format::kQ4_K, 37);
 }
 
+// Enough rows for a GPU's large products, whose f16 results the next op reads as they are.
+TEST_P(Decoders, LongPrompt) {
+  check_steps(write_decoder(Format::kF16, 64, 136, 4, {2, 16}), Format::kF16, 150);
+}
+
+using Encoders = BackendTest;
+PLANCHA_ON_EVERY_BACKEND(Encoders);
+
+TEST_P(Encoders, ShareOneCacheLayerAndSurviveAnOverflow) {
+  constexpr int kWidth = 72, kInner = 200;
+  const auto segment = [&](int outputs, int inputs) {
+    return Linear::Segment{sketch.matrix(Format::kF16, outputs, inputs), sketch.vector(outputs)};
+  };
+  const int cache_layer = sketch.cache_layer({3, 24});
+  Value x = sketch.input(kWidth);
+  for (int layer = 0; layer < 2; ++layer) {
+    Value y = sketch.linear(
+        {.in = x, .segments = {segment(kWidth, kWidth), segment(kWidth, kWidth), segment(kWidth, kWidth)}});
+    y = sketch.rope_store({.in = y, .heads = 3, .cache_layer = cache_layer});
+    y = sketch.attention(
+        {.queries = y, .heads = 3, .cache_layer = cache_layer, .mask = Mask::kBidirectional});
+    x = sketch.norm(sketch.linear({.in = y, .segments = {segment(kWidth, kWidth)}, .residual = x}), true,
+                    true);
+    y = sketch.linear({.in = x, .segments = {segment(kInner, kWidth)}, .activation = Activation::kGelu});
+    x = sketch.norm(sketch.linear({.in = y, .segments = {segment(kWidth, kInner)}, .residual = x}), true,
+                    true);
+  }
+  // As in T5: a feed-forward layer whose input fits f16, and whose inner values may not.
+  const Value inner = sketch.linear({.in = sketch.input(kWidth),
+                                     .segments = {{sketch.matrix(Format::kF16, kInner, kWidth, 4)}},
+                                     .activation = Activation::kRelu});
+  const Value huge = sketch.linear(inner, Format::kF16, kWidth);
+  load(16);
+  for (const float size : {1.0F, 1e4F}) {
+    Pages pages(16);
+    std::vector<Span> texts;
+    for (const int length : {33, 1, 150, 5}) pages.advance(texts.emplace_back(), length);
+    Batch batch = sketch.batch(texts, {x, huge});
+    for (float& number : batch.inputs[1]) number *= size;
+    check(batch, 4 * noise());
+  }
+}
+
 TEST_P(Decoders, RealWidths) {
   if (!large()) GTEST_SKIP() << "set PLANCHA_TEST_LARGE=1";
   for (const Format format : {Format::kF16, Format::kQ4_K}) {

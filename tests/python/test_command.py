@@ -244,6 +244,7 @@ def test_a_failed_export_leaves_the_folder_as_it_was(command, run, tiny, tmp_pat
     [
         (["--device", "tpu"], ["tpu"]),
         (["--device", "vulkan:99"], ["vulkan:99"]),
+        (["--device", "cuda:99"], ["cuda:99"]),
         (["--tier", "warp", "--device", "cpu"], ["warp"]),
         (["--dtype", "int3"], ["int3"]),
         (["--quantize", "q1"], ["q1"]),

@@ -1,0 +1,50 @@
+# The CUDA back end takes a minute to compile for each architecture. So by default it is built where there are
+# both nvcc and a card, for the cards present; turned on elsewhere, it is built for all common cards.
+include(GNUInstallDirs)
+find_program(PLANCHA_NVCC nvcc HINTS ENV CUDA_PATH ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+set(cards "")
+if(PLANCHA_NVCC)
+  execute_process(COMMAND ${PLANCHA_NVCC} --list-gpu-code OUTPUT_VARIABLE known ERROR_QUIET)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE listed ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" listed "${listed}")
+  string(REPLACE "." "" listed "${listed}")
+  set(common "")
+  foreach(architecture 75 80 86 87 89 90 100 103 110 120 121)
+    # Compilers from 11.8 on know Hopper, but C++20 came with 12.0, which dropped Kepler.
+    if(known MATCHES "sm_${architecture}\n" AND NOT known MATCHES "sm_35")
+      if(architecture IN_LIST listed)
+        list(APPEND cards ${architecture}-real)
+      endif()
+      # Code for x.0 runs on every x.y.
+      if(architecture MATCHES "^75$|0$")
+        list(APPEND common ${architecture}-real)
+      endif()
+    endif()
+  endforeach()
+endif()
+
+set(has_cards OFF)
+if(cards)
+  set(has_cards ON)
+endif()
+option(PLANCHA_CUDA "Build the CUDA back end" ${has_cards})
+if(NOT PLANCHA_CUDA)
+  return()
+elseif(NOT common)
+  message(FATAL_ERROR "PLANCHA_CUDA needs nvcc from CUDA 12 or later, on PATH or under CUDA_PATH")
+elseif(NOT cards)
+  set(cards ${common} 90-virtual)
+endif()
+set(CMAKE_CUDA_ARCHITECTURES ${cards} CACHE STRING "The cards to compile CUDA kernels for")
+set(CMAKE_CUDA_COMPILER ${PLANCHA_NVCC} CACHE FILEPATH "")
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+string(APPEND CMAKE_CUDA_FLAGS " -std=c++20")  # CMake knows nvcc's C++20 only from 3.25.2 on
+set(CMAKE_CUDA_STANDARD_DEFAULT "")
+
+# Programs and libplancha look for the module in the folder of libraries.
+set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
+set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/../lib" "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+if(NOT libraries)  # or CMake pads the path with empty entries, which stand for the working folder
+  set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+endif()

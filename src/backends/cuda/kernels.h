@@ -1,0 +1,241 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "backends/gpu/step.h"
+
+// The kernels' arguments, and the functions that launch them.
+namespace plancha::cuda {
+
+/// Throws kOutOfMemory or kDevice unless `status` is success.
+void check(cudaError_t status, const char* action);
+
+struct Card {
+  int index, cores;
+  int shared_bytes, core_shared_bytes;  // that a block may have, and that a core's blocks share
+  bool overlaps;                        // a kernel can start before the one before it ends
+};
+
+struct Stream {
+  cudaStream_t handle;
+  Card card;
+  bool chained = false;  // the next kernel may start early
+};
+
+/// Counters for blocks that hand their parts to the last one. Each is zero between kernels.
+constexpr int kTickets = 4096;
+
+struct Control : gpu::Control {
+  uint32_t tickets[kTickets];
+  int32_t sampled[1 << 16];  // the tokens that the last step chose
+};
+
+/// Rows as their producer left them: (the sum of `parts` arrays) * row_scales[row] + bias[column].
+struct Source {
+  const void* data;
+  int stride;
+  bool halves = false;  // a number out of f16's range is a fault
+  int parts = 1, part_stride = 0;
+  const float* row_scales = nullptr;
+  const float* bias = nullptr;
+};
+
+struct Sink {
+  void* data;
+  int stride;
+  bool halves = false;
+};
+
+/// A gpu::Product.
+struct Matrix {
+  const char* planes[gpu::kPlanes];
+  const float* bias;
+  Format format;
+  int groups, row_items;
+  int first_column, columns;  // where its rows' sums go
+  int first_block, blocks;    // in a launch over several matrices
+};
+
+/// A linear op's products, side by side.
+struct Matrices {
+  Matrix each[3];
+  int count, width;
+};
+
+struct NormArguments {
+  const float* weight;  // null for no norm
+  const float* bias;
+  float epsilon;
+  bool centred;
+};
+
+/// Brings a step's tables over from the host.
+struct BeginKernel {
+  Control* control;
+  const uint4* source;
+  uint4* tables;
+  int fixed_vectors;
+};
+
+struct CopyPagesKernel {
+  const Control* control;
+  const ulonglong2* pairs;
+  int count, vectors;
+};
+
+struct EmbedKernel {
+  const Control* control;
+  Matrices tables;  // tokens, positions, token types; an absent one has no groups
+  const gpu::RowEntry* rows;
+  float* result;
+  int tokens, stride;
+  float scale;
+};
+
+struct SelectKernel {
+  const float* source;
+  float* result;
+  const Output* outputs;
+  int count, stride;
+  bool maximum;
+};
+
+/// A linear op's activation, gate and residual.
+struct FinishKernel {
+  Control* control;
+  Source source;
+  const float* residual;
+  Sink result;
+  int rows, width;
+  Activation activation;
+  int up_offset;     // from a gate's column to its partner's; 0 for no gate
+  bool interleaved;  // gate and up alternate in eights
+};
+
+/// source + residual, then a norm. Each of the outputs may be null.
+struct NormKernel {
+  Control* control;
+  Source source;
+  const float* residual;
+  NormArguments norm;
+  float *sum, *floats;
+  Sink halves;
+  float* row_scales;  // if not null, `halves` are scaled so that they cannot overflow
+  int rows, width;
+};
+
+/// Norm, product and epilogue for one row or a few.
+struct MatvecKernel {
+  Matrices matrices;
+  NormArguments norm;
+  const float *source, *residual;
+  float* result;
+  int tokens, stride;
+  Activation activation;
+  bool gated, bytes;  // `bytes`: the input may be quantised
+  // Set by fit().
+  int warps, blocks, ring_bytes, input_bytes, shared_bytes;
+};
+/// Chooses the launch from the matrices' shapes. False if the input does not fit in shared memory.
+bool fit(const Card& card, MatvecKernel& kernel);
+
+/// Sums for a few rows of f16, on tensor cores, in `parts` that divide the width.
+struct MatmulKernel {
+  Matrices matrices;
+  const void* source;
+  const float* row_scales;
+  float* result;
+  int tokens, source_stride, stride;
+  // Set by fit().
+  int blocks, parts;
+};
+void fit(const Card& card, MatmulKernel& kernel);
+
+/// Writes the rows of a matrix whose columns of sums fall within [first, end), as plain rows from `first` on.
+struct UnpackKernel {
+  Matrix matrix;
+  Sink result;
+  float* bias;  // by column of sums; may be null
+  int first, end;
+};
+
+/// A cache layer. In a page each head has 32 keys, then 32 values, then with 8 bits a float scale for each.
+struct Cache {
+  int64_t offset;
+  int kv_heads, head_dim;
+  int number_bytes, row_bytes, head_bytes;
+};
+
+struct Heads {
+  Source source;  // queries, then keys, then values
+  int count;      // of queries
+  Cache cache;
+  const gpu::RowEntry* rows;
+  const float *rotations, *query_norm, *key_norm;  // each may be null
+  float epsilon;
+};
+
+struct RopeStoreKernel {
+  Control* control;
+  Heads heads;
+  Sink queries;  // may be null
+  int tokens;
+};
+
+struct AttentionKernel {
+  Control* control;
+  Heads heads;
+  Sink result;
+  const gpu::TileEntry* tiles;
+  const gpu::Address* tables;
+  const float* relative_bias;
+  float4* parts;
+  int tile_count, most_keys, window, reach;
+  float scale;
+  Mask mask;
+  bool wide;
+  bool stores;  // it does rope_store's work too
+  bool direct;  // keys and values are f16 beside the queries, not in the cache
+  // Set by fit().
+  int group, tile_blocks, blocks, splits, stages, part_vectors, shared_bytes;
+};
+bool attends_on_tensor_cores(const Cache& cache);
+void fit(const Card& card, AttentionKernel& kernel);
+
+struct SampleKernel {
+  Control* control;
+  const float* source;
+  const gpu::SamplingEntry* samplings;
+  const uint32_t* tables;
+  float *adjusted, *peaks;  // for each output: the vocabulary in whole chunks of eight, and a float a chunk
+  float4* summaries;        // one a part
+  Candidate* choices;
+  int outputs, vocabulary;
+  int parts;  // set by fit()
+};
+void fit(const Card& card, SampleKernel& kernel);
+
+/// Reads memory as fast as the card can.
+struct StreamKernel {
+  uint4* source;
+  int vectors;
+};
+
+void launch(Stream& stream, const BeginKernel& kernel);
+void launch(Stream& stream, const CopyPagesKernel& kernel);
+void launch(Stream& stream, const EmbedKernel& kernel);
+void launch(Stream& stream, const SelectKernel& kernel);
+void launch(Stream& stream, const FinishKernel& kernel);
+void launch(Stream& stream, const NormKernel& kernel);
+void launch(Stream& stream, const MatvecKernel& kernel);
+void launch(Stream& stream, const MatmulKernel& kernel);
+void launch(Stream& stream, const UnpackKernel& kernel);
+void launch(Stream& stream, const RopeStoreKernel& kernel);
+void launch(Stream& stream, const AttentionKernel& kernel);
+void launch(Stream& stream, const SampleKernel& kernel);
+void launch(Stream& stream, const StreamKernel& kernel);
+
+/// The compute capability, times ten, that the current card's kernels were built for. Throws if it has none.
+int kernel_architecture();
+
+}  // namespace plancha::cuda

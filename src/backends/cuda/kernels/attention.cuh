@@ -1,0 +1,142 @@
+#pragma once
+
+#include "backends/cuda/kernels/cache.cuh"
+
+// What the two attention kernels share. A block has either the heads of one token that share their keys, or
+// some tokens of one head. Blocks along y divide the keys, and the last to finish merges their parts.
+namespace plancha::cuda {
+
+constexpr int kAttentionThreads = 128;
+constexpr int kBlockHeads = 8;
+constexpr int kStepKeys = 2 * kPageTokens;
+constexpr float kLowest = -1e30F;  // of scores, which are in bits
+
+constexpr int padded_dim(const Cache& cache) { return round_up(cache.head_dim, 8); }
+
+struct Work {
+  INLINE Work(const AttentionKernel& in, bool wide, int block_tokens)
+      : in(in), wide(wide), tile(in.tiles[min(int(blockIdx.x) / in.tile_blocks, in.tile_count - 1)]) {
+    const int own = blockIdx.x % in.tile_blocks, group = in.group;
+    if (wide) {
+      const int pieces = gpu::kWideTileTokens / block_tokens, first = own % pieces * block_tokens;
+      tile.first_row += first, tile.first_index += first;
+      queries = tile.tokens = min(tile.tokens - first, block_tokens);
+      first_head = own / pieces;
+      kv_head = first_head / group;
+    } else {
+      const int pieces = ceil_div(group, kBlockHeads), first = own % pieces * kBlockHeads;
+      kv_head = own / pieces;
+      first_head = kv_head * group + first;
+      queries = min(group - first, kBlockHeads);
+    }
+    const bool causal = in.mask == Mask::kCausal, cross = in.mask == Mask::kCross;
+    pages = in.tables + (cross ? tile.source_pages : tile.pages);
+    end_key = cross ? tile.source_keys : causal ? tile.first_index + tile.tokens : tile.keys;
+    lowest_key = causal && in.window != 0 ? max(tile.first_index + 1 - in.window, 0) : 0;
+    first_key = lowest_key / kPageTokens * kPageTokens;
+    parts = 1;
+    if (gridDim.y == 1) return;
+    const int share = ceil_div(end_key - first_key, gridDim.y * kStepKeys) * kStepKeys;
+    parts = ceil_div(end_key - first_key, max(share, 1));
+    first_key += blockIdx.y * share;
+    end_key = min(end_key, first_key + share);
+  }
+
+  INLINE bool is_idle() const {
+    return blockIdx.x >= in.tile_count * in.tile_blocks || queries <= 0 || first_key >= end_key;
+  }
+  INLINE int token(int query) const { return wide ? min(query, queries - 1) : 0; }
+  INLINE int head(int query) const { return first_head + (wide ? 0 : min(query, queries - 1)); }
+  INLINE Place place(int query, int d) const {
+    const int dim = in.heads.cache.head_dim;
+    return {tile.first_row + token(query), head(query) * dim + d, query < queries ? dim - d : 0};
+  }
+
+  /// Pages outside [lowest_key, end_key) may be absent, and their rows hold anything, NaN included.
+  INLINE const char* cached_head(int key) const {
+    const Cache& cache = in.heads.cache;
+    if (in.direct)
+      return static_cast<const char*>(in.heads.source.data) +
+             2 * (size_t(tile.first_row - tile.first_index + key) * in.heads.source.stride +
+                  (in.heads.count + kv_head) * cache.head_dim);
+    return reinterpret_cast<const char*>(pages[min(key, end_key - 1) / kPageTokens] + cache.offset) +
+           kv_head * cache.head_bytes;
+  }
+
+  INLINE float bias(int query, int key) const {
+    const int distance = min(max(key - tile.first_index - token(query), -in.reach), in.reach);
+    return kLog2E * in.relative_bias[head(query) * (2 * in.reach + 1) + in.reach + distance];
+  }
+
+  /// The first key that a query sees, and the end.
+  INLINE int2 seen(int query) const {
+    if (in.mask != Mask::kCausal) return {0, end_key};
+    const int end = tile.first_index + token(query) + 1;
+    return {in.window != 0 ? end - in.window : 0, min(end, end_key)};
+  }
+
+  /// With `direct`, the biases of keys and values are left out of the sums. The first moves all of a query's
+  /// scores alike, and the second is added here.
+  INLINE float4 value_bias(int d) const {
+    const Cache& cache = in.heads.cache;
+    if (!in.direct || !in.heads.source.bias || d >= cache.head_dim) return splat(0);
+    return at(in.heads.source.bias + (in.heads.count + cache.kv_heads + kv_head) * cache.head_dim + d);
+  }
+  /// A key or value that overflowed in its product shows here, in a sum of results.
+  INLINE void check_results(float sum, float peak) const {
+    if (in.direct) check_range(in.control, isnan(sum) ? INFINITY : peak);
+  }
+
+  /// Merges and stores what `teams` of the block have summed. Each has `rows` of `vectors` sums, followed by
+  /// one with the score that was taken off and the total weight.
+  INLINE void merge(const float4* sums, int teams, int rows, int vectors, bool ragged) const {
+    float4* all_parts = in.parts + size_t(blockIdx.x) * gridDim.y * in.part_vectors;
+    for (bool own = true;; own = false) {
+      for (int i = threadIdx.x; i < queries * vectors; i += kAttentionThreads) {
+        const int query = i / vectors, vector = i % vectors;
+        float4 merged = splat(0);
+        float peak = kLowest, total = 0;
+        const auto add = [&](float4 x, float4 about) {
+          const float raised = fmaxf(peak, about.x), kept = power_of_two(peak - raised),
+                      weight = power_of_two(about.x - raised);
+          merged = merged * kept + x * weight, total = total * kept + about.y * weight, peak = raised;
+        };
+        if (own) {
+          UNROLLED (team, teams) {
+            const float4* row = sums + (team * rows + query) * (vectors + 1);
+            add(row[vector], row[vectors]);
+          }
+        } else {
+#pragma unroll 8
+          for (int part = 0; part < parts; ++part) {
+            const float4* row = all_parts + part * in.part_vectors + query * (vectors + 1);
+            add(__ldcg(row + vector), __ldcg(row + vectors));
+          }
+        }
+        if (own && parts > 1) {
+          float4* row = all_parts + blockIdx.y * in.part_vectors + query * (vectors + 1);
+          row[vector] = merged;
+          if (vector == 0) row[vectors] = {peak, total};
+        } else {
+          merged = merged * reciprocal(total) + value_bias(4 * vector);
+          check_results(sum_of(merged), peak_of(merged));
+          store(in.result, place(query, 4 * vector), ragged, merged);
+        }
+      }
+      if (!own || parts == 1 || !arrives_last(in.control, blockIdx.x, parts)) return;
+    }
+  }
+
+  const AttentionKernel& in;
+  const bool wide;
+  gpu::TileEntry tile;
+  const gpu::Address* pages;
+  int queries, first_head, kv_head, parts;
+  int lowest_key, first_key, end_key;
+};
+
+/// attention_floats.cu: for float32, and for heads too wide for the tensor cores' kernel.
+constexpr int kFloatQueries = 16;
+void launch_floats(Stream& stream, const AttentionKernel& kernel);
+
+}  // namespace plancha::cuda

@@ -1,0 +1,115 @@
+// Products of a few rows on tensor cores. Each warp decodes 32 rows of weights straight into operand
+// registers; only the input passes through shared memory. A *slab* is the 32 columns that the four lanes of a
+// row decode at one time.
+#include "backends/cuda/kernels/weights.cuh"
+
+namespace plancha::cuda {
+namespace {
+
+constexpr int kThreads = 128, kWarpGroups = 4, kBlockGroups = kThreads / 32 * kWarpGroups;
+constexpr int kMostParts = 8;
+constexpr int kPitch = 20;  // pieces of eight numbers from token to token, which spreads them over the banks
+
+constexpr int tile_tokens(int tokens) { return tokens <= 16 ? 16 : tokens <= 32 ? 32 : 64; }
+constexpr int step_columns(Codec codec) { return codec.quantised() ? 128 : 64; }
+
+template <int kTokens>
+__global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
+    matmul(const __grid_constant__ MatmulKernel in) {
+  __shared__ uint4 staged[2][kTokens][kPitch];  // [slab][lane % 4]
+  const Matrix& matrix = matrix_of(in.matrices, blockIdx.x);
+  const int lane = threadIdx.x % 32, first_token = blockIdx.y * kTokens;
+  const int first_group = (blockIdx.x - matrix.first_block) * kBlockGroups + threadIdx.x / 32 * kWarpGroups;
+  const Codec any_codec = codec_of(matrix.format);
+  const int steps = ceil_div(in.matrices.width, step_columns(any_codec));
+  const int begin = steps * blockIdx.z / gridDim.z, end = steps * (blockIdx.z + 1) / gridDim.z;
+
+  float sums[kTokens / 8][kWarpGroups / 2][4] = {};
+  with_format(matrix.format, [&](auto format) {
+    constexpr Codec kCodec = codec_of(format.value);
+    constexpr int kTiles = kCodec.quantised() ? 1 : 2, kSlabs = step_columns(kCodec) / 32,
+                  kPieces = 4 * kSlabs;
+    const auto copy_input = [&](int step) {
+      const int piece = threadIdx.x % kPieces, column = (step * kPieces + piece) * 8;
+      UNROLLED (i, kTokens * kPieces / kThreads) {
+        const int token = (i * kThreads + threadIdx.x) / kPieces;
+        start_copy(&staged[step % 2][token][kCodec.quantised() ? piece % 4 * 4 + piece / 4 : piece],
+                   static_cast<const half*>(in.source) + (first_token + token) * in.source_stride + column,
+                   first_token + token < in.tokens && column < in.source_stride);
+      }
+      end_copy_group();
+    };
+    Item next[kTiles][kWarpGroups];
+    const auto load_weights = [&](int step) {
+      UNROLLED (t, kTiles)
+        UNROLLED (g, kWarpGroups) {
+          const int group = min(first_group + g, matrix.groups - 1);
+          next[t][g] = load_item(kCodec, matrix, group, lane / 4, (step * kTiles + t) * 4 + lane % 4);
+        }
+    };
+    load_weights(begin);
+    await_inputs();
+    copy_input(begin);
+#pragma unroll 1
+    for (int step = begin; step < end; ++step) {
+      Item items[kTiles][kWarpGroups];
+      UNROLLED (t, kTiles)
+        UNROLLED (g, kWarpGroups) items[t][g] = next[t][g];
+      await_copies(0);
+      __syncthreads();
+      if (step + 1 < end) copy_input(step + 1), load_weights(step + 1);
+      UNROLLED (slab, kSlabs) {
+        uint4 w[kWarpGroups];
+        UNROLLED (g, kWarpGroups) w[g] = item_halves(kCodec, items[slab % kTiles][g], slab);
+        UNROLLED (e, kTokens / 8) {
+          const uint4 x = staged[step % 2][e * 8 + lane / 4][slab * 4 + lane % 4];
+          UNROLLED (r, kWarpGroups / 2) {
+            const uint4 upper = w[2 * r], lower = w[2 * r + 1];
+            multiply_add({upper.x, lower.x, upper.y, lower.y}, {x.x, x.y}, sums[e][r]);
+            multiply_add({upper.z, lower.z, upper.w, lower.w}, {x.z, x.w}, sums[e][r]);
+          }
+        }
+      }
+    }
+  });
+  admit_next();
+  await_copies(0);
+
+  float biases[kWarpGroups];
+  const auto row_of = [&](int g) { return (first_group + g) * 8 + lane / 4; };
+  UNROLLED (g, kWarpGroups)
+    biases[g] = matrix.bias && blockIdx.z == 0 && row_of(g) < matrix.columns ? matrix.bias[row_of(g)] : 0;
+  UNROLLED (i, kTokens / 4) {
+    const int token = first_token + i / 2 * 8 + lane % 4 * 2 + i % 2;
+    if (token >= in.tokens) break;
+    const float scale = in.row_scales ? in.row_scales[token] : 1;
+    float* result = in.result + (size_t(blockIdx.z) * in.tokens + token) * in.stride + matrix.first_column;
+    UNROLLED (g, kWarpGroups)
+      if (row_of(g) < matrix.columns)
+        result[row_of(g)] = sums[i / 2][g / 2][g % 2 * 2 + i % 2] * scale + biases[g];
+  }
+}
+
+}  // namespace
+
+void fit(const Card& card, MatmulKernel& kernel) {
+  kernel.blocks = 0;
+  for (Matrix& matrix : std::span(kernel.matrices.each, kernel.matrices.count)) {
+    matrix.first_block = kernel.blocks;
+    kernel.blocks += ceil_div(matrix.groups, kBlockGroups);
+  }
+  const int tile = tile_tokens(kernel.tokens), blocks = kernel.blocks * ceil_div(kernel.tokens, tile);
+  const int resident = card.cores * (tile == 16 ? 4 : 3);
+  kernel.parts = std::clamp(std::min(resident / blocks, kernel.matrices.width / 128), 1, kMostParts);
+}
+
+void launch(Stream& stream, const MatmulKernel& kernel) {
+  const int tile = tile_tokens(kernel.tokens);
+  run(stream,
+      tile == 16   ? matmul<16>
+      : tile == 32 ? matmul<32>
+                   : matmul<64>,
+      dim3(kernel.blocks, ceil_div(kernel.tokens, tile), kernel.parts), kThreads, 0, kernel);
+}
+
+}  // namespace plancha::cuda

@@ -1,0 +1,213 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <span>
+
+#include "backends/cuda/lowering.h"
+#include "base/arithmetic.h"
+
+namespace plancha::cuda {
+namespace {
+
+constexpr int kMostFloatMatvecRows = 8;
+constexpr int kMostMatmulRows = 128;  // past this, unpacking the weights for cuBLASLt pays
+constexpr int64_t kMostUnpackedBytes = 128 << 20;
+
+}  // namespace
+
+Matrix Lowering::matrix_of(const gpu::Product& product) {
+  const gpu::Matrix& from = product.matrix;
+  Matrix matrix{.bias = pointer<float>(product.bias),
+                .format = from.layout.format,
+                .groups = from.groups,
+                .row_items = from.layout.row_items,
+                .first_column = from.first_column,
+                .columns = from.columns};
+  for (int plane = 0; plane < gpu::kPlanes; ++plane)
+    matrix.planes[plane] = pointer<char>(from.address + from.layout.plane_start(plane, from.groups));
+  return matrix;
+}
+
+NormArguments Lowering::arguments_of(const Norm* norm) const {
+  if (!norm) return {};
+  return {pointer<float>(target_.weights.vector(norm->weight)),
+          pointer<float>(target_.weights.vector(norm->bias)), norm->epsilon, norm->centred};
+}
+
+int Lowering::plain(Value value) {
+  State& state = values_[value];
+  if (!state.buffer && state.norm) normalise(value, false);
+  if (!state.buffer && sums_[value]) finish(value, false);
+  if (!state.buffer) state.buffer = scratch(int64_t(4) * rows(value) * stride(value));
+  return *state.buffer;
+}
+
+Lowering::Operand Lowering::halves(Value value) {
+  if (!halves_[value] && sums_[value] && narrows() && only_feeds_products(value)) finish(value, true);
+  if (!halves_[value]) normalise(value, true);
+  return *halves_[value];
+}
+
+Lowering::Operand Lowering::any_form(Value value) {
+  const std::optional<Sums>& sums = sums_[value];
+  if (!values_[value].buffer && sums && !sums->activates() && !sums->residual()) return sums->operand;
+  return {plain(value), {.stride = stride(value)}};
+}
+
+Lowering::Operand Lowering::new_halves(Value value) {
+  const int padded = round_up(width(value), 8);
+  return {scratch(int64_t(2) * rows(value) * padded), {.stride = padded, .halves = true}};
+}
+
+void Lowering::finish(Value value, bool as_halves) {
+  const Sums sums = *sums_[value];
+  const int residual = sums.residual() ? plain(*sums.residual()) : kAbsent;
+  if (!as_halves) values_[value].buffer = scratch(int64_t(4) * rows(value) * stride(value));
+  const Operand result = as_halves ? halves_[value].emplace(new_halves(value)) : any_form(value);
+  emit("finish", width(value),
+       FinishKernel{target_.control, source(sums.operand), reads(residual), sink(result), rows(value),
+                    width(value), sums.op ? sums.op->activation : Activation::kNone, sums.up_offset,
+                    sums.interleaved});
+}
+
+// Runs the value's norm if that is still to do, adding the residual of the product before it on the way.
+void Lowering::normalise(Value value, bool as_halves) {
+  State& state = values_[value];
+  const Norm* norm = state.buffer ? nullptr : state.norm;
+  const Value in = norm ? norm->in : value;
+  const std::optional<Sums>& sums = sums_[in];
+  const bool finishes = sums && !sums->activates() && !values_[in].buffer;
+  const int residual = finishes && sums->residual() ? plain(*sums->residual()) : kAbsent;
+  const Operand input = finishes ? sums->operand : any_form(in);
+
+  const int64_t bytes = int64_t(4) * rows(value) * stride(value);
+  const bool keeps_sum = finishes && (values_[in].wanted || values_[in].readers.size() > 1);
+  const int sum = keeps_sum ? values_[in].buffer.emplace(scratch(bytes)) : kAbsent;
+  const bool as_floats = norm && (!as_halves || !only_feeds_products(value));
+  const int floats = as_floats ? state.buffer.emplace(scratch(bytes)) : kAbsent;
+  Operand narrowed{kAbsent};
+  if (as_halves) {
+    narrowed = new_halves(value);
+    if (!target_.narrow) narrowed.row_scales = scratch(int64_t(4) * rows(value));
+    halves_[value] = narrowed;
+  }
+  emit(norm ? "norm" : "narrow", width(value),
+       NormKernel{target_.control, source(input), reads(residual), arguments_of(norm), writes(sum),
+                  writes(floats), sink(narrowed), writes(narrowed.row_scales), rows(value), width(value)});
+}
+
+bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
+  const bool bytes = target_.precision == Precision::kAuto;
+  const Norm* norm = values_[op.in].buffer ? nullptr : values_[op.in].norm;
+  MatvecKernel kernel{.matrices = matrices,
+                      .norm = arguments_of(norm),
+                      .tokens = rows(op.in),
+                      .stride = stride(op.out),
+                      .activation = op.activation,
+                      .gated = op.gated,
+                      .bytes = bytes};
+  if (kernel.tokens > (bytes ? 1 : kMostFloatMatvecRows) || (op.gated && matrices.count > 1) ||
+      !fit(target_.card, kernel))
+    return false;
+  const int input = plain(norm ? norm->in : op.in), residual = op.residual ? plain(*op.residual) : kAbsent;
+  kernel.result = writes(plain(op.out));
+  kernel.source = reads(input);
+  kernel.residual = reads(residual);
+  emit(fmt::format("matvec {} {} to", info(matrices.each[0].format).name, matrices.width), width(op.out),
+       kernel);
+  return true;
+}
+
+Lowering::Operand Lowering::matmul(const Linear& op, const Matrices& matrices, int columns) {
+  const Source input = source(halves(op.in));
+  MatmulKernel kernel{.matrices = matrices,
+                      .source = input.data,
+                      .row_scales = input.row_scales,
+                      .tokens = rows(op.in),
+                      .source_stride = input.stride,
+                      .stride = round_up(columns, 4)};
+  fit(target_.card, kernel);
+  const int part_stride = kernel.tokens * kernel.stride,
+            result = scratch(int64_t(4) * kernel.parts * part_stride);
+  kernel.result = writes(result);
+  emit(fmt::format("matmul {} {} to", info(matrices.each[0].format).name, matrices.width), columns, kernel);
+  return {result, {.stride = kernel.stride, .parts = kernel.parts, .part_stride = part_stride}};
+}
+
+// Unpacks the weights into plain rows, a slice at a time, for cuBLASLt.
+Lowering::Operand Lowering::large_matmul(const Linear& op, const Matrices& matrices, int columns) {
+  const bool in_halves = target_.precision == Precision::kAuto;
+  const Operand input = in_halves ? halves(op.in) : Operand{plain(op.in), {.stride = stride(op.in)}};
+  const State& out = values_[op.out];
+  // Logits and results keep all their digits.
+  const bool out_halves =
+      narrows() && !out.wanted && std::none_of(out.readers.begin(), out.readers.end(), [](const Op* reader) {
+        return std::holds_alternative<Sample>(*reader);
+      });
+  const int padded = round_up(columns, out_halves ? 8 : 4), number_bytes = out_halves ? 2 : 4;
+  Operand sums{scratch(int64_t(number_bytes) * rows(op.in) * padded),
+               {.stride = padded, .halves = out_halves},
+               input.row_scales};
+  const std::span all(matrices.each, matrices.count);
+  if (all.size() == 1)
+    sums.source.bias = all[0].bias;
+  else if (std::any_of(all.begin(), all.end(), [](const Matrix& it) { return it.bias; }))
+    sums.bias = scratch(int64_t(4) * padded);
+
+  const int64_t row_bytes = int64_t(in_halves ? 2 : 4) * input.source.stride;
+  const int slice = round_up(ceil_div(padded, int(ceil_div(padded * row_bytes, kMostUnpackedBytes))), 256);
+  const Operand unpacked{scratch(std::min(slice, padded) * row_bytes), input.source};
+  const int workspace = scratch(Blas::kWorkspaceBytes);
+  for (int first = 0; first < padded; first += slice) {
+    const int end = std::min(first + slice, padded);
+    for (const Matrix& matrix : all)
+      if (matrix.first_column < end && matrix.first_column + matrix.columns > first)
+        emit(fmt::format("unpack {} {} to", info(matrix.format).name, matrices.width), columns,
+             UnpackKernel{matrix, sink(unpacked), writes(sums.bias), first, end});
+    Blas::Product product{sink(unpacked),
+                          source(input),
+                          sink(sums),
+                          writes(workspace),
+                          rows(op.in),
+                          end - first,
+                          in_halves ? input.source.stride : matrices.width};
+    if (run_) {
+      product.result.data = static_cast<char*>(product.result.data) + int64_t(first) * number_bytes;
+      run_->blas.multiply(run_->stream, product);
+    }
+    launched(fmt::format("cuBLASLt {} to", matrices.width), columns);
+  }
+  return sums;
+}
+
+void Lowering::lower(const Linear& op) {
+  Matrices matrices{.width = width(op.in)};
+  for (const gpu::Product& product : target_.weights.products(op))
+    matrices.each[matrices.count++] = matrix_of(product);
+  if (matvec(op, matrices)) return;
+
+  // The sums of a gate and its partner alternate as the matrix's rows do, or lie in two halves.
+  Sums sums{.op = &op, .interleaved = op.gated && matrices.count == 1};
+  if (sums.interleaved) {
+    sums.up_offset = gpu::kGroupRows;
+    matrices.each[0].columns = matrices.each[0].groups * gpu::kGroupRows;
+  } else if (op.gated) {
+    sums.up_offset = matrices.each[1].first_column = round_up(width(op.out), 8);
+  }
+  const Matrix& last = matrices.each[matrices.count - 1];
+  const int columns = last.first_column + last.columns;
+  if (op.residual) plain(*op.residual);  // or unfinished values would pile up along the layers
+  const bool is_large = target_.precision == Precision::kFloat32 || rows(op.in) > kMostMatmulRows;
+  const Operand& operand = sums.operand =
+      is_large ? large_matmul(op, matrices, columns) : matmul(op, matrices, columns);
+
+  const Source& bare = operand.source;
+  const bool is_finished = !sums.activates() && !op.residual && !bare.halves && bare.parts == 1 &&
+                           !bare.bias && operand.bias == kAbsent && operand.row_scales == kAbsent;
+  if (is_finished)
+    values_[op.out].buffer = operand.buffer;
+  else
+    sums_[op.out] = sums;
+}
+
+}  // namespace plancha::cuda
