@@ -111,6 +111,7 @@ def time_llama_cpp(shape: Shape, threads: int) -> float:
         ]
         return last_json(programs / "llama-batched-bench", *common, *arguments)["speed_tg"]
     arguments = [*shape.arguments("-m", "-p", "-n", "", "-d"), "-r", 1, "-o", "jsonl"]
+    arguments += ["--no-warmup"] * (shape.prompt > 512)  # which would repeat the whole prompt
     kernels = {"LD_LIBRARY_PATH": str(LLAMA_CPP / "avx2/bin")} if shape.avx2 else {}
     return last_json(programs / "llama-bench", *common, *arguments, **kernels)["avg_ts"]
 
