@@ -37,9 +37,9 @@ TEST_P(RowOps, EmbedAddsPositionsAndTokenTypes) {
 }
 
 TEST_P(RowOps, EmbedSharesItsTableWithALinear) {
-  for (const Format format : {Format::kBF16, Format::kQ6_K}) {
+  for (const auto& [format, width] : {std::pair(Format::kBF16, 301), {Format::kQ6_K, 512}}) {
     sketch = {};
-    const Weight table = sketch.matrix(format, 301, 256);
+    const Weight table = sketch.matrix(format, 301, width);
     const Value embedded = sketch.embed({.tokens = table});
     const Value logits = sketch.linear({.in = sketch.select(embedded), .segments = {{table}}});
     load();

@@ -77,6 +77,8 @@ struct Kernels {
   /// One row of at most kChunk floats, as one of the Inputs structs.
   void (*encode)(Arithmetic arithmetic, const float* from, int count, std::byte* to);
   void (*linear)(const LinearTask& task);
+  /// The weights of one output.
+  void (*unpack_row)(const Matrix& matrix, int output, float* to);
   void (*norm)(const float* in, int width, const float* weight, const float* bias, float epsilon,
                bool centred, float* out);
   void (*rotate)(const float* in, const float* rotations, int head_dim, float* out);

@@ -145,12 +145,16 @@ struct Uses {
 }  // namespace
 
 Weights::Weights(const Program& program, Precision precision, const Kernels& kernels)
-    : matrices_(program.weights.size()), floats_(program.weights.size()), tables_(program.weights.size()) {
+    : kernels_(kernels),
+      matrices_(program.weights.size()),
+      floats_(program.weights.size()),
+      tables_(program.weights.size()) {
   Uses uses;
   for (const Plan& plan : program.plans)
     for (const Op& op : plan.ops) std::visit(uses, op);
   for (const std::optional<Weight> weight : uses.tables)
-    if (weight) tables_[*weight] = program.weights[*weight];
+    if (weight && std::ranges::count(uses.matrices, *weight) == 0)
+      tables_[*weight] = program.weights[*weight];
   for (const std::optional<Weight> weight : uses.floats) {
     if (!weight) continue;
     floats_[*weight] = program.weights[*weight].to_floats();
@@ -181,6 +185,7 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
 }
 
 void Weights::read_row(Weight table, int row, std::span<float> to) const {
+  if (matrices_[table].data) return kernels_.unpack_row(matrices_[table], row, to.data());
   std::vector<std::byte> scratch;
   dequantise(tables_[table].format, tables_[table].source->read(row, 1, scratch), to);
 }

@@ -19,10 +19,11 @@ class Weights {
     return weight ? floats_[*weight].data() : nullptr;
   }
   int64_t count(Weight weight) const { return std::ssize(floats_[weight]) - kSlackFloats; }
-  /// One row of an embedding table. Tables stay in their files: a step needs few of their rows.
+  /// One row of an embedding table. A table stays in its file, unless a tied head has packed it.
   void read_row(Weight table, int row, std::span<float> to) const;
 
  private:
+  const Kernels& kernels_;
   std::vector<Matrix> matrices_;
   std::vector<std::vector<float>> floats_;
   std::vector<Tensor> tables_;

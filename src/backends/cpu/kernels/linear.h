@@ -31,16 +31,35 @@ HWY_INLINE void run_tiles(const ChunkProduct& product, Weights... weights) {
   }
 }
 
+/// A chunk that is not 16-bit integers as [depth, kStrip] floats, in `buffer` unless it is that already.
+inline const float* float_chunk(Format format, const std::byte* chunk, int depth, float* buffer) {
+  if (format == Format::kF32) return as<float>(chunk);
+  info(format).quantised() ? expand_to_floats(info(format), chunk, depth, buffer)
+                           : widen(format, chunk, depth * kStrip, buffer);
+  return buffer;
+}
+
 inline void multiply_floats(const ChunkProduct& product) {
-  const Format format = product.matrix.format;
-  alignas(64) float widened[kChunk * kStrip];
-  if (info(format).quantised()) {
-    expand_to_floats(info(format), product.weights, product.depth, widened);
-  } else if (format != Format::kF32) {
-    widen(format, product.weights, product.depth * kStrip, widened);
-  }
-  const float* weights = format == Format::kF32 ? as<float>(product.weights) : widened;
+  alignas(64) float buffer[kChunk * kStrip];
+  const float* weights = float_chunk(product.matrix.format, product.weights, product.depth, buffer);
   run_tiles<FloatTile<float>, float>(product, weights, kStrip);
+}
+
+inline void unpack_row(const Matrix& matrix, int output, float* to) {
+  alignas(64) float buffer[kChunk * kStrip];
+  const std::byte* chunk = matrix.data + output / kStrip * matrix.strip_bytes;
+  const int lane = output % kStrip;
+  for (int done = 0; done < matrix.inputs; done += kChunk, chunk += matrix.chunk_bytes) {
+    const int count = std::min(kChunk, matrix.inputs - done);
+    if (matrix.arithmetic == Arithmetic::kInt16) {
+      const auto* pairs = as<int16_t>(as<float>(chunk) + kStrip) + 2 * lane;
+      for (int k = 0; k < count; ++k)
+        to[done + k] = as<float>(chunk)[lane] * pairs[k / 2 * 2 * kStrip + k % 2];
+    } else {
+      const float* weights = float_chunk(matrix.format, chunk, count, buffer);
+      for (int k = 0; k < count; ++k) to[done + k] = weights[k * kStrip + lane];
+    }
+  }
 }
 
 template <class Dot>
