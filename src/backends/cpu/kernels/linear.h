@@ -2,7 +2,7 @@
 namespace plancha::cpu::HWY_NAMESPACE {
 
 /// Bytes between what is being read and what is being fetched: enough to cover the latency of memory.
-constexpr int kFetchLead = 4096;
+constexpr int kFetchLead = 8192;
 
 /// One chunk of weights, and the rows that it multiplies.
 struct ChunkProduct {
