@@ -4,6 +4,8 @@
 namespace plancha::test {
 namespace {
 
+constexpr const char* kSlowInSoftware = "a software driver compiles for minutes: set PLANCHA_TEST_LARGE=1";
+
 class Decoders : public BackendTest {
  protected:
   static constexpr int kVocabulary = 203;
@@ -62,6 +64,7 @@ TEST_P(Decoders, Quantised) {
 
 // Enough rows for a GPU's large products, whose f16 results the next op reads as they are.
 TEST_P(Decoders, LongPrompt) {
+  if (device().description().kind == DeviceKind::kSoftwareGpu && !large()) GTEST_SKIP() << kSlowInSoftware;
   check_steps(write_decoder(Format::kF16, 64, 136, 4, {2, 16}), Format::kF16, 150);
 }
 
@@ -69,6 +72,7 @@ using Encoders = BackendTest;
 PLANCHA_ON_EVERY_BACKEND(Encoders);
 
 TEST_P(Encoders, ShareOneCacheLayerAndSurviveAnOverflow) {
+  if (device().description().kind == DeviceKind::kSoftwareGpu && !large()) GTEST_SKIP() << kSlowInSoftware;
   constexpr int kWidth = 72, kInner = 200;
   const auto segment = [&](int outputs, int inputs) {
     return Linear::Segment{sketch.matrix(Format::kF16, outputs, inputs), sketch.vector(outputs)};
