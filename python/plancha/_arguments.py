@@ -64,6 +64,8 @@ def ids(values: Any, name: str, ranks: tuple[int, ...] = (1,)) -> NDArray[np.int
         raise TypeError(f"{name} must be integers, not {array.dtype}")
     if array.ndim not in ranks:
         raise ValueError(f"{name} must have {ranks[-1]} dimensions, but its shape is {array.shape}")
+    if array.dtype == np.int32:
+        return np.ascontiguousarray(array)
     narrowed = array.astype(np.int32, order="C")
     if (wrong := array[narrowed != array]).size:
         raise ValueError(f"{name} holds {wrong[0]}, which is out of range")

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.setdefault("PLANCHA_BUILD", str(ROOT / "build"))).resolve()
 NAMED_DEVICES = os.environ.get("PLANCHA_TEST_DEVICE")
 
+# A shell's background jobs inherit an ignored Ctrl-C, and the tests that send one would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.setdefault("ALLOW_CPU_VULKAN", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
