@@ -28,7 +28,7 @@ std::string_view task_name(Task task);
 Task parse_task(std::string_view name);
 
 struct LoadOptions {
-  std::string device = "auto";      // "cpu", "vulkan[:N]", or a comma-separated list to split the layers over
+  std::string device = "auto";      // "cpu", "vulkan[:N]", "cuda[:N]", or a list with commas to split layers
   std::string dtype = "auto";       // "float32", or "stored": float32 only if most weights are
   std::string quantize;             // "q8_0", "q4_0" or "q4_k_m"
   std::optional<int> gpu_layers;    // by default, or if negative, as many as fit

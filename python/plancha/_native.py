@@ -208,15 +208,16 @@ class Result(Handle):
         return tokens[: count.value]  # type: ignore[no-any-return]
 
     def matrix(self, index: int = 0) -> Floats:
-        """A view, valid while this result lives."""
+        """With no copy: the array keeps this result alive."""
         rows, columns = c_size_t(), c_size_t()
         values = function("result_matrix")(self, index, byref(rows), byref(columns))
-        return view(values, rows.value, columns.value)
+        return view(values, rows.value, columns.value, owner=self)
 
 
-def view(pointer: Any, *shape: int) -> NDArray[Any]:
+def view(pointer: Any, *shape: int, owner: object = None) -> NDArray[Any]:
     """Of the library's memory."""
     if 0 in shape:
         return np.empty(shape, pointer._type_)
     layout = {"data": (ctypes.addressof(pointer.contents), False), "shape": shape, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=layout | {"typestr": np.dtype(pointer._type_).str}))
+    interface = layout | {"typestr": np.dtype(pointer._type_).str}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))

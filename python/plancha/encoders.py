@@ -17,7 +17,7 @@ class _Encoder(Loaded):
     def _run(self, function: str, *arguments: Any, show_progress_bar: bool | None) -> Floats:
         listener = _native.Listener(progress_bar if show_progress_bar else None)
         result = _native.Result(function, self._handle, *arguments, listener)
-        return result.matrix().copy()
+        return result.matrix()
 
 
 class Embedder(_Encoder):
