@@ -53,8 +53,10 @@ inline void unpack_row(const Matrix& matrix, int output, float* to) {
     const int count = std::min(kChunk, matrix.inputs - done);
     if (matrix.arithmetic == Arithmetic::kInt16) {
       const auto* pairs = as<int16_t>(as<float>(chunk) + kStrip) + 2 * lane;
-      for (int k = 0; k < count; ++k)
-        to[done + k] = as<float>(chunk)[lane] * pairs[k / 2 * 2 * kStrip + k % 2];
+      for (int k = 0; k < count; ++k) {
+        const int16_t level = pairs[k / 2 * 2 * kStrip + k % 2];
+        to[done + k] = as<float>(chunk)[lane] * float(level);
+      }
     } else {
       const float* weights = float_chunk(matrix.format, chunk, count, buffer);
       for (int k = 0; k < count; ++k) to[done + k] = weights[k * kStrip + lane];
