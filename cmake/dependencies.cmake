@@ -16,7 +16,8 @@ endif()
 if(missing)
   set(libraries ${PROJECT_BINARY_DIR}/libraries)
   # Debian 13's versions, where the interfaces have since moved on.
-  plancha_conda_install(${libraries} cli11=2.4 cpp-httplib=0.18 fmt=10 libcurl libedit libhwy=1.2 libutf8proc
+  # Later builds of Highway need a newer libgcc than Debian 12 has.
+  plancha_conda_install(${libraries} cli11=2.4 cpp-httplib=0.18 fmt=10 libcurl libedit libhwy=1.1 libutf8proc
                         nlohmann_json openssl pcre2 pkg-config simdjson=3)
   if(NOT EXISTS ${libraries})
     list(JOIN missing ", " missing)
