@@ -37,7 +37,7 @@ TEST_F(Choosing, ADiscreteGpuBeatsALargerIntegratedOneUnlessAnIndexIsGiven) {
   EXPECT_EQ(chosen(), "intel_iris_xe");
   for (const char* wrong : {"3", "-1", "one"}) {
     const Variable index("VK_GPU_INDEX", wrong);
-    EXPECT_THAT([] { chosen(); }, fails_with(ErrorKind::kNotFound, "numbered 0 to 2"));
+    EXPECT_THAT([] { chosen(); }, fails_with(ErrorKind::kNotFound, "the last is vulkan:2"));
   }
 }
 
