@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import gates
+import tiny_models
 from optimum import grilly
 from oracle import assert_equal_outputs, cast, edited, load, sample_inputs
 from tiny_models import DECODERS, ENCODERS, SHAPES, random_ids
@@ -21,20 +22,12 @@ HEADS = [
     *((family, "MaskedLM") for family in ENCODERS),
     ("t5", "Seq2SeqLM"),
 ]
-LLAMA3 = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 32,
-}
 DYNAMIC = {"rope_type": "dynamic", "rope_theta": 500.0, "factor": 2.0}
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 32}
 # These change only what the host works out, so one back end is enough.
 HOST_VARIANTS = [
     ("llama", {"rope_parameters": {"rope_type": "default", "rope_theta": 77.0}}),
-    ("llama", {"rope_parameters": LLAMA3}),
+    ("llama", {"rope_parameters": tiny_models.LLAMA3_ROPE}),
     ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 3.0}}),
     ("llama", {"rope_parameters": DYNAMIC, "max_position_embeddings": 64}),
     ("llama", {"rms_norm_eps": 0.1}),
@@ -102,8 +95,8 @@ def test_16_bit_checkpoints(tiny, device, tmp_path, family, stored):
 
 
 def test_rope_keys_as_transformers_4_writes_them(tiny, tmp_path):
-    folder, oracle, _ = tiny("llama", rope_parameters=LLAMA3)
-    scaling = {key: value for key, value in LLAMA3.items() if key != "rope_theta"}
+    folder, oracle, _ = tiny("llama", rope_parameters=tiny_models.LLAMA3_ROPE)
+    scaling = {key: value for key, value in tiny_models.LLAMA3_ROPE.items() if key != "rope_theta"}
     folder = edited(
         folder, tmp_path, {"rope_theta": 500.0, "rope_scaling": scaling}, remove=["rope_parameters"]
     )

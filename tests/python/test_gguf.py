@@ -13,20 +13,13 @@ import torch
 import gates
 import gguf_files
 import plancha
+import tiny_models
 from gguf_files import TYPES, Type
 from optimum.grilly.utils import load_weights
 from oracle import cast, load, sample_inputs
 
 # Its widths divide by 256, and it has 16 matrices: enough for one of each type.
 WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "head_dim": 64}
-LLAMA3 = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 32,
-}
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 8, "original_max_position_embeddings": 32}
 FLAN = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
 
@@ -95,7 +88,7 @@ def test_a_file_equals_its_safetensors(tiny, tmp_path, family, config):
 
 
 def test_rope_freqs_equal_llama3_scaling(tiny, tmp_path):
-    oracle = tiny("llama", rope_parameters=LLAMA3).model
+    oracle = tiny("llama", rope_parameters=tiny_models.LLAMA3_ROPE).model
     divisors = (500.0 ** -(torch.arange(0, 10, 2) / 10) / oracle.model.rotary_emb.inv_freq).numpy()
     path = tmp_path / "model.gguf"
     gguf_files.write(path, oracle, edit=lambda writer: writer.add_tensor("rope_freqs.weight", divisors))
@@ -186,7 +179,7 @@ def test_damage_is_refused_by_file_and_cause(mixed, tmp_path, refusal, damage, c
     ("family", "head", "config"),
     [
         *((family, None, {}) for family in ("mistral", "qwen2", "qwen3", "gpt2", "bert")),
-        ("llama", None, {"rope_parameters": LLAMA3}),
+        ("llama", None, {"rope_parameters": tiny_models.LLAMA3_ROPE}),
         ("llama", None, {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
         ("qwen2", None, {"rope_parameters": YARN}),
         ("bert", "SequenceClassification", {}),
