@@ -46,21 +46,25 @@ class Bench {
   }
 
   BenchResult measure() {
-    std::vector<double> prefill, decode, texts;
+    std::vector<double> prefill, decode, texts, bandwidths, shares;
     for (; state_.done < state_.total; ++state_.done) {
       const BenchResult once = run(false);
       if (state_.done == 0) continue;  // the warm-up
       prefill.push_back(once.prefill_tokens_per_s);
       decode.push_back(once.decode_tokens_per_s);
       texts.push_back(once.texts_per_s);
+      if (once.decode_tokens_per_s == 0) continue;
+      // Beside each run, as a shared machine's bandwidth changes from one second to the next.
+      engine_.call([&](Device& device, Scheduler&) { bandwidths.push_back(device.measure_bandwidth()); });
+      shares.push_back(once.decode_tokens_per_s / options_.batch * step_bytes() / bandwidths.back());
     }
     BenchResult result = options_.profile ? run(true) : BenchResult();
     result.prefill_tokens_per_s = median(prefill);
     result.decode_tokens_per_s = median(decode);
     result.texts_per_s = median(texts);
-    if (result.decode_tokens_per_s > 0) {
-      engine_.call([&](Device& device, Scheduler&) { result.bandwidth = device.measure_bandwidth(); });
-      result.bandwidth_share = result.decode_tokens_per_s / options_.batch * step_bytes() / result.bandwidth;
+    if (!shares.empty()) {
+      result.bandwidth = median(bandwidths);
+      result.bandwidth_share = median(shares);
     }
     return result;
   }

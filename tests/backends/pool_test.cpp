@@ -17,16 +17,14 @@ namespace {
 /// Returns only if every thread of the pool takes a task.
 void meet(Pool& pool) {
   std::latch everyone(pool.threads());
-  pool.run(
-      pool.threads(), [&](int) { everyone.arrive_and_wait(); }, 1);
+  pool.run(pool.threads(), [&](int) { everyone.arrive_and_wait(); });
 }
 
 TEST(Pool, RunsEachTaskOnceWithMoreThreadsThanCores) {
   Pool pool(9);
   for (int count = 0; count < 2000; ++count) {
     std::vector<int> calls(count % 97);
-    pool.run(
-        int(calls.size()), [&](int i) { ++calls[i]; }, 1 + count % 5);
+    pool.run(int(calls.size()), [&](int i) { ++calls[i]; });
     ASSERT_EQ(std::ranges::count(calls, 1), std::ssize(calls));
   }
 }

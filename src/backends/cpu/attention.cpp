@@ -137,9 +137,7 @@ void Step::operator()(const Attention& op) const {
   for (const auto& [first, parts] : splits)
     for (AttentionTask& part : std::span(tasks).subspan(first, parts))
       part.partial = std::exchange(partial, partial + ptrdiff_t(part.rows) * (layer.head_dim + 1));
-  // Tasks differ too much in length to be claimed many at a time.
-  pool.run(
-      int(tasks.size()), [&](int i) { kernels.attend(tasks[i]); }, 2);
+  pool.run(int(tasks.size()), [&](int i) { kernels.attend(tasks[i]); });
   pool.run(int(splits.size()),
            [&](int i) { merge(std::span(tasks).subspan(splits[i].first, splits[i].second)); });
 }

@@ -76,8 +76,8 @@ struct Matrix {
   Format format = Format::kF32;
   Arithmetic arithmetic = Arithmetic::kFloat;
   int outputs = 0, inputs = 0;
-  int chunk_bytes = 0;  // the last of a strip may be shorter
-  int64_t strip_bytes = 0;
+  int chunk_bytes = 0;      // the last of a strip may be shorter
+  int64_t strip_bytes = 0;  // from one strip to the next
   std::byte* data = nullptr;
 };
 

@@ -2,7 +2,6 @@
 
 #include <hwy/cache_control.h>
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -13,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/log.h"
 #include "base/os.h"
 
@@ -57,66 +57,85 @@ class Signal {
 
 class Pool::Crew {
  public:
-  explicit Crew(int threads) : threads_(threads) {
+  explicit Crew(int threads) : shares_(threads) {
     try {
-      for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { serve(); });
+      for (int i = 1; i < threads; ++i) workers_.emplace_back([this, i] { serve(i); });
     } catch (const std::system_error& error) {
       log_info("running on {} of {} threads: {}", workers_.size() + 1, threads, error.what());
     }
   }
 
   ~Crew() {
-    unclaimed_ = kStop;
+    loops_ = kStop;
     started_.notify();
     for (std::thread& worker : workers_) worker.join();
   }
 
   void run(const Loop& loop) {
     loop_ = loop;
-    most_.store(loop.most, std::memory_order_relaxed);
     unfinished_.store(loop.count, std::memory_order_relaxed);
-    unclaimed_ = loop.count;
+    const auto start = [&](int64_t share) { return int(ceil_div(share * loop.count, std::ssize(shares_))); };
+    for (int i = 0; i < std::ssize(shares_); ++i)
+      shares_[i].left.store({start(i), start(i + 1)}, std::memory_order_release);
+    ++loops_;
     started_.notify();
-    work();
+    work(0);
     finished_.await([this] { return unfinished_ == 0; });
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
  private:
-  static constexpr int kStop = -1;
+  static constexpr int64_t kStop = -1;
 
-  void serve() {
-    while (unclaimed_ != kStop) {
-      work();
-      started_.await([this] { return unclaimed_ != 0; });
+  struct alignas(8) Range {
+    int begin, end;
+  };
+  struct alignas(128) Share {  // processors fetch cache lines in pairs
+    std::atomic<Range> left;
+  };
+
+  void serve(int thread) {
+    for (int64_t seen = loops_; seen != kStop; seen = loops_) {
+      work(thread);
+      started_.await([&] { return loops_ != seen; });
     }
   }
 
-  // loop_ is read only with a claim in hand, and the loop cannot end before that claim is finished.
-  void work() {
-    for (int left = unclaimed_; left > 0;) {
-      const int claim = std::clamp(left / (2 * threads_), 1, most_.load(std::memory_order_relaxed));
-      if (!unclaimed_.compare_exchange_weak(left, left - claim)) continue;
-      try {
-        for (int i = loop_.count - left, end = i + claim; i < end; ++i) loop_.call(loop_.state, i);
-      } catch (...) {
-        const std::lock_guard lock(failure_mutex_);
-        if (!failure_) failure_ = std::current_exception();
+  // loop_ is read only with a claim in hand, and the loop cannot end before that claim is reported.
+  void work(int thread) {
+    int done = 0;
+    for (size_t i = 0; i < shares_.size(); ++i) {
+      std::atomic<Range>& share = shares_[(thread + i) % shares_.size()].left;
+      for (Range left = share; left.begin < left.end;) {
+        // The owner goes on from the front, one at a time. Others take a third, from the back.
+        const int cut = i == 0 ? left.begin + 1 : left.end - ceil_div(left.end - left.begin, 3);
+        const Range front = {left.begin, cut}, back = {cut, left.end};
+        if (!share.compare_exchange_weak(left, i == 0 ? back : front)) continue;
+        done += perform(i == 0 ? front : back);
+        left = share;
       }
-      if ((unfinished_ -= claim) == 0) finished_.notify();
-      left = unclaimed_;
     }
+    if (done > 0 && (unfinished_ -= done) == 0) finished_.notify();
   }
 
-  alignas(64) std::atomic<int> unclaimed_ = 0;
-  std::atomic<int> most_ = 1;
-  alignas(64) std::atomic<int> unfinished_ = 0;
-  alignas(64) Loop loop_{};
-  int threads_;
+  int perform(Range tasks) {
+    try {
+      for (int i = tasks.begin; i < tasks.end; ++i) loop_.call(loop_.state, i);
+    } catch (...) {
+      const std::lock_guard lock(failure_mutex_);
+      if (!failure_) failure_ = std::current_exception();
+    }
+    return tasks.end - tasks.begin;
+  }
+
+  std::vector<Share> shares_;  // a thread each
   Signal started_, finished_;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
   std::vector<std::thread> workers_;
+  alignas(64) std::atomic<int64_t> loops_ = 0;  // so far
+  Loop loop_{};
+  alignas(64) std::atomic<int> unfinished_ = 0;
 };
 
 Pool::Pool(int threads) : threads_(threads), process_(process_id()), crew_(std::make_unique<Crew>(threads)) {}

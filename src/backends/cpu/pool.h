@@ -1,12 +1,12 @@
 #pragma once
 
-#include <limits>
 #include <memory>
 
 namespace plancha::cpu {
 
-/// Threads that share loops with their caller. They spin briefly between loops, then sleep. Work is claimed,
-/// never assigned, so a thread that is asleep or descheduled holds nobody up. For one caller at a time.
+/// Threads that share loops with their caller. They spin briefly between loops, then sleep. Each starts on a
+/// run of neighbouring tasks, so that it reads memory in one stream, and then takes from the others' runs, so
+/// that a thread that is slow or asleep holds nobody up. For one caller at a time.
 class Pool {
  public:
   /// `threads` counts the caller.
@@ -19,16 +19,15 @@ class Pool {
   /// Starts the threads anew if the process has forked, which leaves them behind.
   void revive();
 
-  /// Calls task(i) for each i below `count`. A thread claims up to `most` neighbours at once, and fewer as
-  /// they run out. Rethrows the first failure, once the loop has ended.
+  /// Calls task(i) for each i below `count`. Rethrows the first failure, once the loop has ended.
   template <class Task>
-  void run(int count, const Task& task, int most = std::numeric_limits<int>::max()) {
-    run({count, most, &task, [](const void* state, int i) { (*static_cast<const Task*>(state))(i); }});
+  void run(int count, const Task& task) {
+    run({count, &task, [](const void* state, int i) { (*static_cast<const Task*>(state))(i); }});
   }
 
  private:
   struct Loop {
-    int count, most;
+    int count;
     const void* state;
     void (*call)(const void* state, int index);
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "base/arithmetic.h"
 #include "base/parallel.h"
@@ -125,7 +126,8 @@ void pack_rows(const Tensor& tensor, int first, int count, const Matrix& matrix,
 
 /// The weights by their use. Matrices are in the order that a step reads them.
 struct Uses {
-  std::vector<Weight> matrices;
+  std::vector<std::vector<Weight>> groups;  // of matrices whose strips are read in turn
+  std::set<Weight> matrices;
   std::vector<std::optional<Weight>> floats, tables;
 
   void operator()(const Embed& op) { tables.insert(tables.end(), {op.tokens, op.positions, op.token_types}); }
@@ -135,9 +137,13 @@ struct Uses {
   void operator()(const Select& /*op*/) {}
   void operator()(const Sample& /*op*/) {}
   void operator()(const Linear& op) {
+    bool joins = false;
     for (const auto& [matrix, bias] : op.segments) {
-      if (std::ranges::count(matrices, matrix) == 0) matrices.push_back(matrix);
       floats.push_back(bias);
+      if (!matrices.insert(matrix).second) continue;
+      if (!joins) groups.emplace_back();
+      groups.back().push_back(matrix);
+      joins = op.gated;
     }
   }
 };
@@ -153,8 +159,7 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
   for (const Plan& plan : program.plans)
     for (const Op& op : plan.ops) std::visit(uses, op);
   for (const std::optional<Weight> weight : uses.tables)
-    if (weight && std::ranges::count(uses.matrices, *weight) == 0)
-      tables_[*weight] = program.weights[*weight];
+    if (weight && !uses.matrices.contains(*weight)) tables_[*weight] = program.weights[*weight];
   for (const std::optional<Weight> weight : uses.floats) {
     if (!weight) continue;
     floats_[*weight] = program.weights[*weight].to_floats();
@@ -166,18 +171,23 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
     int first, count;
   };
   std::vector<Run> runs;
-  std::vector<int64_t> offsets = {0};
-  for (const Weight weight : uses.matrices) {
-    const Matrix& matrix = matrices_[weight] = lay_out(program.weights[weight], precision, kernels.strip);
-    offsets.push_back(offsets.back() +
-                      round_up(ceil_div(matrix.outputs, kernels.strip) * matrix.strip_bytes, 64));
-    const int rows = int(ceil_div(kRunBytes, matrix.strip_bytes)) * kernels.strip;
-    for (int first = 0; first < matrix.outputs; first += rows)
-      runs.push_back({weight, first, std::min(rows, matrix.outputs - first)});
+  std::vector<int64_t> offsets(program.weights.size());
+  int64_t bytes = 0;
+  for (const std::vector<Weight>& group : uses.groups) {
+    int64_t strip_bytes = 0;
+    for (const Weight weight : group) {
+      const Matrix& matrix = matrices_[weight] = lay_out(program.weights[weight], precision, kernels.strip);
+      offsets[weight] = bytes + strip_bytes;
+      strip_bytes += matrix.strip_bytes;
+      const int rows = int(ceil_div(kRunBytes, matrix.strip_bytes)) * kernels.strip;
+      for (int first = 0; first < matrix.outputs; first += rows)
+        runs.push_back({weight, first, std::min(rows, matrix.outputs - first)});
+    }
+    for (const Weight weight : group) matrices_[weight].strip_bytes = strip_bytes;
+    bytes += round_up(ceil_div(matrices_[group[0]].outputs, kernels.strip) * strip_bytes, 64);
   }
-  memory_ = HostMemory(offsets.back(), "the weights");
-  for (size_t i = 0; i < uses.matrices.size(); ++i)
-    matrices_[uses.matrices[i]].data = memory_.data() + offsets[i];
+  memory_ = HostMemory(bytes, "the weights");
+  for (const Weight weight : uses.matrices) matrices_[weight].data = memory_.data() + offsets[weight];
   parallel_for(std::ssize(runs), [&](int64_t i) {
     const auto [weight, first, count] = runs[i];
     pack_rows(program.weights[weight], first, count, matrices_[weight], kernels);

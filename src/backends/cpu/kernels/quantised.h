@@ -87,6 +87,12 @@ class Scales {
   Floats zero_;
 };
 
+/// A fetch that the compiler does not gather with its neighbours.
+HWY_INLINE void prefetch_here(const std::byte* line) {
+  __builtin_prefetch(line);
+  asm volatile("");
+}
+
 template <bool kDotInstructions>
 struct OneRow {
   /// sums += inputs * chunk. It fetches as many bytes, from `upcoming` on.
@@ -98,18 +104,21 @@ struct OneRow {
                                  const std::byte* upcoming, const Int8Inputs& inputs, float* sums) {
       constexpr int kGroups = kBlockWeights / Code::kGroup, kVectors = 16 / kGroups;
       constexpr int kFetch = QuantisedParts(Code::kFormat, kStrip, kChunkBlocks).end / kChunkBlocks;
+      constexpr int kLines = ceil_div(kFetch, 64);
       const Scales<Code> scales(chunk, blocks, format.zero, Dot::kSigned ? 128 : 0);
       const Ints sign = hn::BitCast(kI, hn::Set(kB, Dot::kSigned ? 128 : 0));
       const uint8_t* codes = scales.codes();
       Floats totals[] = {load(sums), load(sums + kLanes)};
       for (int block = 0; block < blocks; ++block, codes += Code::kBlockBytes) {
-#pragma GCC unroll 17
-        for (int line = 0; line < kFetch; line += 64) __builtin_prefetch(upcoming + block * kFetch + line);
 #pragma GCC unroll 2
         for (int part = 0; part < kGroups; ++part) {
           Ints dots[] = {hn::Zero(kI), hn::Zero(kI)};
 #pragma GCC unroll 16
           for (int vector = part * kVectors; vector < (part + 1) * kVectors; ++vector) {
+            // A burst of fetches would overflow the processor's queue for them.
+#pragma GCC unroll 2
+            for (int line = vector * kLines / 16; line < (vector + 1) * kLines / 16; ++line)
+              prefetch_here(upcoming + block * kFetch + line * 64);
             const Ints x = splat_word(inputs.values + block * kBlockWeights + vector / 2 * 4);
             dots[vector % 2] = Dot::add(dots[vector % 2], Code::get(codes, vector) ^ sign, x);
           }
