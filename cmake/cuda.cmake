@@ -35,6 +35,7 @@ elseif(NOT common)
 elseif(NOT cards)
   set(cards ${common} 90-virtual)
 endif()
+list(TRANSFORM cards REPLACE "^90-real$" 90a-real)  # with the instructions that only Hopper has
 set(CMAKE_CUDA_ARCHITECTURES ${cards} CACHE STRING "The cards to compile CUDA kernels for")
 set(CMAKE_CUDA_COMPILER ${PLANCHA_NVCC} CACHE FILEPATH "")
 enable_language(CUDA)

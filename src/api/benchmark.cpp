@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 #include <random>
+#include <utility>
 
 #include "api/batching.h"
 #include "api/loading.h"
@@ -47,25 +48,31 @@ class Bench {
 
   BenchResult measure() {
     std::vector<double> prefill, decode, texts, bandwidths, shares;
-    for (; state_.done < state_.total; ++state_.done) {
+    std::function<double()> probe;
+    for (double before = 0; state_.done < state_.total; ++state_.done) {
       const BenchResult once = run(false);
+      // On either side of each run, as a shared machine's bandwidth changes from one second to the next.
+      double after = 0;
+      if (once.decode_tokens_per_s > 0) {
+        engine_.call([&](Device& device, Scheduler&) {
+          if (!probe) probe = device.bandwidth_probe(), probe();
+          after = probe();
+        });
+      }
+      const double bandwidth = (std::exchange(before, after) + after) / 2;
       if (state_.done == 0) continue;  // the warm-up
       prefill.push_back(once.prefill_tokens_per_s);
       decode.push_back(once.decode_tokens_per_s);
       texts.push_back(once.texts_per_s);
-      if (once.decode_tokens_per_s == 0) continue;
-      // Beside each run, as a shared machine's bandwidth changes from one second to the next.
-      engine_.call([&](Device& device, Scheduler&) { bandwidths.push_back(device.measure_bandwidth()); });
-      shares.push_back(once.decode_tokens_per_s / options_.batch * step_bytes() / bandwidths.back());
+      bandwidths.push_back(bandwidth);
+      shares.push_back(after > 0 ? once.decode_tokens_per_s / options_.batch * step_bytes() / bandwidth : 0);
     }
     BenchResult result = options_.profile ? run(true) : BenchResult();
     result.prefill_tokens_per_s = median(prefill);
     result.decode_tokens_per_s = median(decode);
     result.texts_per_s = median(texts);
-    if (!shares.empty()) {
-      result.bandwidth = median(bandwidths);
-      result.bandwidth_share = median(shares);
-    }
+    result.bandwidth = median(bandwidths);
+    result.bandwidth_share = median(shares);
     return result;
   }
 

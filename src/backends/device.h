@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -64,8 +65,9 @@ class Device {
   virtual ~Device() = default;
   virtual const DeviceDescription& description() const = 0;
   virtual int64_t free_memory() const = 0;
-  /// Measures the bytes a second that the device reads from its memory.
-  virtual double measure_bandwidth() = 0;
+  /// Each call of the result measures the bytes a second that the device reads from its memory. It keeps the
+  /// memory that it reads, and may outlive the device.
+  virtual std::function<double()> bandwidth_probe() = 0;
   /// Uploads the weights. The runner may outlive the device and the program.
   virtual std::unique_ptr<Runner> load(const Program& program, Precision precision) = 0;
 };

@@ -200,10 +200,15 @@ class SplitDevice : public Device {
     return bytes;
   }
 
-  double measure_bandwidth() override {
-    double seconds = 0;
-    for (const auto& [device, layers] : shares_) seconds += layers / device->measure_bandwidth();
-    return layers_ / seconds;
+  std::function<double()> bandwidth_probe() override {
+    std::vector<std::pair<std::function<double()>, int>> probes;
+    probes.reserve(shares_.size());
+    for (const auto& [device, layers] : shares_) probes.emplace_back(device->bandwidth_probe(), layers);
+    return [probes, total = layers_] {
+      double seconds = 0;
+      for (const auto& [probe, layers] : probes) seconds += layers / probe();
+      return total / seconds;
+    };
   }
 
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {

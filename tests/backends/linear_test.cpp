@@ -102,6 +102,17 @@ TEST_P(Linears, Gates) {
   }
 }
 
+TEST_P(Linears, ActivatedForAnotherProduct) {
+  for (const Activation activation : {Activation::kGelu, Activation::kGeluTanh, Activation::kRelu}) {
+    sketch = {};
+    const Format format = activation == Activation::kGeluTanh ? kQ8_0 : kF16;
+    Linear op{.in = sketch.input(96), .segments = {biased(format, 200, 96)}, .activation = activation};
+    if (activation == Activation::kRelu) op.segments[0].bias.reset();
+    // The most rows give each core of a large GPU several tiles.
+    check_rows({large() ? 60000 : 300}, {sketch.linear(sketch.linear(op), kF16, 8)}, 2 * noise(format));
+  }
+}
+
 TEST_P(Linears, AfterNormsThatOthersAlsoRead) {
   const Value in = sketch.input(96), normed = sketch.norm(in, true, true);
   const Value as_residual =

@@ -60,7 +60,7 @@ class PretendedGpu : public Device {
   explicit PretendedGpu(Rig& rig) : rig_(rig) {}
   const DeviceDescription& description() const override { return description_; }
   int64_t free_memory() const override { return rig_.free_memory; }
-  double measure_bandwidth() override { return real_->measure_bandwidth(); }
+  std::function<double()> bandwidth_probe() override { return real_->bandwidth_probe(); }
 
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {
     if (rig_.loads_to_fail-- > 0) fail(ErrorKind::kDevice, "the device is still away");

@@ -150,20 +150,22 @@ class CpuDevice : public Device {
   const DeviceDescription& description() const override { return description_; }
   int64_t free_memory() const override { return available_memory(); }
 
-  double measure_bandwidth() override {
+  std::function<double()> bandwidth_probe() override {
     constexpr int64_t kPiece = 2 << 20;
     const int pieces = int(std::clamp<int64_t>(available_memory() / 2 / kPiece, 1, 512));  // beyond any cache
-    const HostMemory memory(pieces * kPiece, "measuring the bandwidth");
-    Pool pool(threads_);
-    pool.run(pieces, [&](int piece) { std::memset(memory.data() + piece * kPiece, 1, kPiece); });
-    std::array<double, 15> rates{};
-    for (double& rate : rates) {
-      const Clock::time_point start = Clock::now();
-      pool.run(pieces, [&](int piece) { kernels().stream({memory.data() + piece * kPiece, kPiece}); });
-      rate = double(memory.size()) / seconds_since(start);
-    }
-    std::ranges::sort(rates);
-    return rates[rates.size() / 2];  // a median, as the speeds that it is compared with are
+    const auto memory = std::make_shared<HostMemory>(pieces * kPiece, "measuring the bandwidth");
+    const auto pool = std::make_shared<Pool>(threads_);
+    pool->run(pieces, [&](int piece) { std::memset(memory->data() + piece * kPiece, 1, kPiece); });
+    return [=, stream = kernels().stream] {
+      std::array<double, 3> rates{};
+      for (double& rate : rates) {
+        const Clock::time_point start = Clock::now();
+        pool->run(pieces, [&](int piece) { stream({memory->data() + piece * kPiece, kPiece}); });
+        rate = double(memory->size()) / seconds_since(start);
+      }
+      std::ranges::sort(rates);
+      return rates[1];  // a median, as the speeds that it is compared with are
+    };
   }
 
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {

@@ -151,6 +151,18 @@ struct MatmulKernel {
 };
 void fit(const Card& card, MatmulKernel& kernel);
 
+/// activation(source * weights^T + bias) for many rows, all in f16 with no padding.
+struct ActivatedKernel {
+  Control* control;
+  const void *source, *weights;
+  const float* bias;  // may be null
+  void* result;
+  int tokens, width, columns;  // the last two are multiples of 8
+  Activation activation;
+};
+/// Whether the current card has that kernel.
+bool fuses(Activation activation);
+
 /// Writes the rows of a matrix whose columns of sums fall within [first, end), as plain rows from `first` on.
 struct UnpackKernel {
   Matrix matrix;
@@ -229,6 +241,7 @@ void launch(Stream& stream, const FinishKernel& kernel);
 void launch(Stream& stream, const NormKernel& kernel);
 void launch(Stream& stream, const MatvecKernel& kernel);
 void launch(Stream& stream, const MatmulKernel& kernel);
+void launch(Stream& stream, const ActivatedKernel& kernel);
 void launch(Stream& stream, const UnpackKernel& kernel);
 void launch(Stream& stream, const RopeStoreKernel& kernel);
 void launch(Stream& stream, const AttentionKernel& kernel);

@@ -12,6 +12,7 @@ namespace {
 constexpr int kMostFloatMatvecRows = 8;
 constexpr int kMostMatmulRows = 128;  // past this, unpacking the weights for cuBLASLt pays
 constexpr int64_t kMostUnpackedBytes = 128 << 20;
+constexpr int64_t kMostActivatedBytes = 16 << 20;  // that kernel counts on finding the weights in the cache
 
 }  // namespace
 
@@ -180,11 +181,29 @@ Lowering::Operand Lowering::large_matmul(const Linear& op, const Matrices& matri
   return sums;
 }
 
+bool Lowering::activated_matmul(const Linear& op, const Matrices& matrices) {
+  const int columns = width(op.out);
+  const int64_t bytes = int64_t(2) * columns * matrices.width;
+  if (!narrows() || rows(op.in) <= kMostMatmulRows || op.segments.size() > 1 || op.residual ||
+      matrices.width % 8 != 0 || columns % 8 != 0 || bytes > kMostActivatedBytes ||
+      !only_feeds_products(op.out) || !fuses(op.activation) || getenv("NOFUSE"))
+    return false;
+  const Matrix& matrix = matrices.each[0];
+  const Operand input = halves(op.in), unpacked{scratch(bytes), input.source};
+  emit(fmt::format("unpack {} {} to", info(matrix.format).name, matrices.width), columns,
+       UnpackKernel{matrix, sink(unpacked), nullptr, 0, columns});
+  const int result = halves_[op.out].emplace(new_halves(op.out)).buffer;
+  emit(fmt::format("activated matmul {} to", matrices.width), columns,
+       ActivatedKernel{target_.control, reads(input.buffer), reads(unpacked.buffer), matrix.bias,
+                       writes(result), rows(op.in), matrices.width, columns, op.activation});
+  return true;
+}
+
 void Lowering::lower(const Linear& op) {
   Matrices matrices{.width = width(op.in)};
   for (const gpu::Product& product : target_.weights.products(op))
     matrices.each[matrices.count++] = matrix_of(product);
-  if (matvec(op, matrices)) return;
+  if (matvec(op, matrices) || activated_matmul(op, matrices)) return;
 
   // The sums of a gate and its partner alternate as the matrix's rows do, or lie in two halves.
   Sums sums{.op = &op, .interleaved = op.gated && matrices.count == 1};

@@ -75,6 +75,7 @@ class Lowering : gpu::Planner {
   void finish(Value value, bool as_halves);
   void normalise(Value value, bool as_halves);
   bool matvec(const Linear& op, const Matrices& matrices);
+  bool activated_matmul(const Linear& op, const Matrices& matrices);
   Operand matmul(const Linear& op, const Matrices& matrices, int columns);
   Operand large_matmul(const Linear& op, const Matrices& matrices, int columns);
 

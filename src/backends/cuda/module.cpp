@@ -26,21 +26,21 @@ class CudaDevice : public Device {
     return int64_t(free);
   }
 
-  double measure_bandwidth() override {
-    constexpr int kPasses = 8;
-    const Buffer buffer(std::min<int64_t>(2000 << 20, free_memory() / 2), Buffer::Place::kDevice);
-    const OwnedStream owned = make_stream();
-    Stream stream{owned.get(), card_};
-    double fastest = 0;
-    for (int trial = 0; trial < 3; ++trial) {
+  std::function<double()> bandwidth_probe() override {
+    constexpr int kPasses = 16;
+    const auto buffer =
+        std::make_shared<Buffer>(std::min<int64_t>(2000 << 20, free_memory() / 2), Buffer::Place::kDevice);
+    return [card = card_, buffer] {
+      use(card);
+      const OwnedStream owned = make_stream();
+      Stream stream{owned.get(), card};
       const auto start = std::chrono::steady_clock::now();
       for (int pass = 0; pass < kPasses; ++pass)
-        launch(stream, StreamKernel{pointer<uint4>(buffer.address()), int(buffer.bytes() / 16)});
+        launch(stream, StreamKernel{pointer<uint4>(buffer->address()), int(buffer->bytes() / 16)});
       check(cudaStreamSynchronize(stream.handle), "measuring bandwidth");
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      fastest = std::max(fastest, double(buffer.bytes()) * kPasses / time.count());
-    }
-    return fastest;
+      return double(buffer->bytes()) * kPasses / time.count();
+    };
   }
 
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {

@@ -25,29 +25,28 @@ class VulkanDevice : public Device {
     return std::make_unique<VulkanRunner>(context_, tier_, program, precision);
   }
 
-  double measure_bandwidth() override {
-    constexpr int kPasses = 8, kThreads = 128;
+  std::function<double()> bandwidth_probe() override {
+    constexpr int kPasses = 16, kThreads = 128;
     Gpu& gpu = context_->gpu;
     const int64_t wanted = description_.kind == DeviceKind::kDiscreteGpu ? 2000 << 20 : 128 << 20;
-    const int workgroups = std::min(16 * gpu.capabilities().cores, gpu.capabilities().workgroups[0]);
-    const int64_t unit = int64_t(64) * kThreads * workgroups;
+    const int64_t unit = int64_t(64) * kThreads;  // a workgroup's
     const int64_t room = std::min({wanted, free_memory() / 2, gpu.capabilities().largest_allocation});
-    const Buffer buffer(gpu, std::max(room / unit * unit, unit), Buffer::Place::kDevice);
-    gpu::Dispatch stream{"stream", {"stream", {{"THREADS", kThreads}}}, {workgroups, 1, 1}};
-    stream.set("source", buffer.address()).set("vectors", buffer.bytes() / 16);
-
-    double fastest = 0;
-    for (int trial = 0; trial < 3; ++trial) {
-      Commands commands(gpu);
+    const int64_t workgroups = std::clamp<int64_t>(room / unit, 1, gpu.capabilities().workgroups[0]);
+    const auto buffer = std::make_shared<Buffer>(gpu, std::max(room / (unit * workgroups), int64_t(1)) * unit * workgroups, Buffer::Place::kDevice);
+    gpu::Dispatch stream{"stream", {"stream", {{"THREADS", kThreads}}}, {int(workgroups), 1, 1}};
+    stream.set("source", buffer->address()).set("vectors", buffer->bytes() / 16);
+    // The pair frees its buffer before the context that the buffer is from.
+    return [kept = std::pair(context_, buffer), stream] {
+      const auto& [context, buffer] = kept;
+      Commands commands(context->gpu);
       VkCommandBuffer list = commands.begin();
       for (int pass = 0; pass < kPasses; ++pass)
-        context_->pipelines.record(list, stream, {}), commands.barrier();
+        context->pipelines.record(list, stream, {}), commands.barrier();
       const auto start = std::chrono::steady_clock::now();
-      run_now(gpu, commands);
+      run_now(context->gpu, commands);
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      fastest = std::max(fastest, double(buffer.bytes()) * kPasses / time.count());
-    }
-    return fastest;
+      return double(buffer->bytes()) * kPasses / time.count();
+    };
   }
 
  private:
