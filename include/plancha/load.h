@@ -42,6 +42,9 @@ struct LoadOptions {
   std::string draft;          // a small model with the same vocabulary, for speculative decoding
   bool prompt_lookup = true;  // speculative decoding from repeats in the sequence itself
   ProgressCallback progress;
+  // Registered kernels; see kernel.h.
+  std::string activation;        // in place of the one that the config names
+  std::string logits_processor;  // changes a language model's logits; minus infinity bans a token
 };
 
 struct ModelInfo {

@@ -188,6 +188,30 @@ plancha_status plancha_decoder_push(plancha_decoder* decoder, int32_t token, pla
 plancha_status plancha_decoder_finish(plancha_decoder* decoder, plancha_result** result);
 void plancha_decoder_free(plancha_decoder* decoder);
 
+/* Custom kernels; see kernel.h */
+
+typedef struct plancha_runner plancha_runner;
+
+typedef struct plancha_kernel_call {
+  void* user;
+  const float *x, *y, *z;
+  float* result;
+  size_t rows, width;
+  const float* parameters; /* eight */
+} plancha_kernel_call;
+
+/* Returns NULL, or why it failed, which is read at once. It must stay valid while anything may use it. */
+typedef const char* (*plancha_kernel_function)(const plancha_kernel_call* call);
+
+/* Options: CustomKernel, but for `cpu`, which may be NULL. */
+plancha_status plancha_register_kernel(const char* options, plancha_kernel_function cpu, void* user);
+plancha_status plancha_runner_new(const char* device, plancha_runner** runner);
+/* Each of the `count` inputs is [rows, width], as is matrix 0. */
+plancha_status plancha_run_kernel(const plancha_runner* runner, const char* name, const float* const* inputs,
+                                  size_t count, size_t rows, size_t width, const float* parameters,
+                                  size_t parameter_count, plancha_result** result);
+void plancha_runner_free(plancha_runner* runner);
+
 /* Files; see files.h */
 
 /* Text 0: the path of the folder or GGUF file. */

@@ -5,5 +5,6 @@
 #include "plancha/encoders.h"
 #include "plancha/error.h"
 #include "plancha/files.h"
+#include "plancha/kernel.h"
 #include "plancha/llm.h"
 #include "plancha/measure.h"

@@ -2,6 +2,7 @@
 
 from ._native import version as _version
 from .encoders import Classifier, Embedder, Reranker
+from .kernels import Kernel, KernelCall, register_kernel
 from .llm import LLM, Completion, GenerateOptions
 from .loading import LoadOptions, devices
 from .tokenizer import Tokenizer
@@ -13,8 +14,11 @@ __all__ = [
     "Completion",
     "Embedder",
     "GenerateOptions",
+    "Kernel",
+    "KernelCall",
     "LoadOptions",
     "Reranker",
     "Tokenizer",
     "devices",
+    "register_kernel",
 ]

@@ -63,6 +63,17 @@ class Event(ctypes.Structure):
     )
 
 
+class KernelCall(ctypes.Structure):
+    _fields_ = (
+        ("user", c_void_p),
+        *((name, POINTER(c_float)) for name in ("x", "y", "z", "result")),
+        ("rows", c_size_t),
+        ("width", c_size_t),
+        ("parameters", POINTER(c_float)),
+    )
+
+
+KernelFunction = ctypes.CFUNCTYPE(c_void_p, POINTER(KernelCall))
 _Callback = ctypes.CFUNCTYPE(c_int, POINTER(Event))
 _OBJECT = _OUT = c_void_p
 _LIST = (c_void_p, c_void_p, c_size_t)
@@ -102,6 +113,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "decoder_new": (c_int, _OBJECT, c_int, _OUT),
     "decoder_push": (c_int, _OBJECT, c_int32, _OUT),
     "decoder_finish": (c_int, _OBJECT, _OUT),
+    "register_kernel": (c_int, c_char_p, KernelFunction, c_void_p),
+    "runner_new": (c_int, c_char_p, _OUT),
+    "run_kernel": (c_int, _OBJECT, c_char_p, c_void_p, c_size_t, c_size_t, c_size_t, c_void_p, c_size_t, _OUT),
     "pull": (c_int, c_char_p, c_int, *_LISTENER, _OUT),
     "export": (c_int, c_char_p, c_char_p, c_char_p, *_ARRAYS, *_LISTENER),
     "read_weights": (c_int, c_char_p, *_LISTENER),
@@ -109,7 +123,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "to_grilly_config": (c_int, c_char_p, _OUT),
     "from_grilly_config": (c_int, c_char_p, _OUT),
     "grilly_layers": (c_int, c_char_p, _OUT),
-    **{f"{kind}_free": (None, _OBJECT) for kind in ("result", "model", "stream", "tokenizer", "decoder")},
+    **{f"{kind}_free": (None, _OBJECT) for kind in ("result", "model", "stream", "tokenizer", "decoder", "runner")},
 }
 
 

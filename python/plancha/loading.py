@@ -26,6 +26,8 @@ class LoadOptions(TypedDict, total=False):
     max_queue: int
     draft: str
     prompt_lookup: bool
+    activation: str  # these two name registered kernels
+    logits_processor: str
 
 
 def devices() -> list[dict[str, Any]]:

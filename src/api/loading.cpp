@@ -7,12 +7,17 @@
 #include "backends/split.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "plan/custom.h"
 
 namespace plancha {
 namespace {
 
 std::optional<Recipe> recipe_of(const LoadOptions& options) {
   return options.quantize.empty() ? std::nullopt : std::optional<Recipe>(options.quantize);
+}
+
+std::optional<Custom> named_op(const std::string& name) {
+  return name.empty() ? std::nullopt : std::optional(custom_op(find_kernel(name)));
 }
 
 void check_options(const LoadOptions& options) {
@@ -23,6 +28,8 @@ void check_options(const LoadOptions& options) {
   if (options.cache_type == "q8" && options.dtype == "float32")
     fail(ErrorKind::kInvalidArgument, "dtype float32 narrows nothing, so it cannot have a q8 cache");
   recipe_of(options);
+  named_op(options.activation);
+  named_op(options.logits_processor);
   const auto at_least = [](std::string_view name, int64_t value, int least) {
     if (value < least)
       fail(ErrorKind::kInvalidArgument, "{} must be at least {}, not {}", name, least, value);
@@ -36,6 +43,8 @@ void check_options(const LoadOptions& options) {
 
 models::Network build(const Checkpoint& checkpoint, models::BuildOptions build, const LoadOptions& options) {
   build.recipe = recipe_of(options);
+  build.activation = named_op(options.activation);
+  build.logits_processor = named_op(options.logits_processor);
   models::Network network = models::build_network(checkpoint, build);
   if (options.context > network.context && network.position_rows > 0)
     fail(ErrorKind::kInvalidArgument, "a context of {} tokens is more than the {} that {} has positions for",
@@ -99,8 +108,9 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
 }
 
 // Opens the devices that the options name. Where the layers went, and why, is its `reason`.
-OpenedDevice place(const Program& program, Precision precision, const LoadOptions& options) {
-  const DeviceOptions device_options{options.threads, options.tier};
+OpenedDevice place(const Program& program, Precision precision, const LoadOptions& options,
+                   int64_t draft_bytes) {
+  const DeviceOptions device_options = suited_to(program, {options.threads, options.tier});
   const auto gpu_layers = options.gpu_layers.value_or(0) < 0 ? std::nullopt : options.gpu_layers;
   std::vector<std::unique_ptr<Device>> devices;
   std::string reason;
@@ -112,7 +122,7 @@ OpenedDevice place(const Program& program, Precision precision, const LoadOption
   }
   const auto is_cpu = [](const auto& device) { return device->description().kind == DeviceKind::kCpu; };
   const bool only_gpus = std::ranges::none_of(devices, is_cpu);
-  auto shares = share_layers(program, precision, std::move(devices), gpu_layers, device_options);
+  auto shares = share_layers(program, precision, std::move(devices), gpu_layers, device_options, draft_bytes);
   if (only_gpus && !gpu_layers && is_cpu(shares.front().device))
     reason = "the model does not fit the GPU's free memory";
   auto device = split_device(std::move(shares));
@@ -137,7 +147,10 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
   if (!options.draft.empty()) draft = build_draft(network, options);
   info = describe(checkpoint, network, options);
   const Precision precision = precision_of(info, options);
-  OpenedDevice opened = place(network.program, precision, options);
+  int64_t draft_bytes = 0;
+  if (draft)
+    for (const Tensor& weight : draft->program.weights) draft_bytes += weight.bytes();
+  OpenedDevice opened = place(network.program, precision, options, draft_bytes);
   info.device = opened.reason;
   log_debug("{} runs on {}", info.name, info.device);
 
@@ -146,7 +159,8 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
   engine = std::make_unique<engine::Engine>(
       std::move(network), std::move(draft), std::move(opened.device),
       engine::EngineOptions{
-          .reopen_device = [=](const Program& program) { return place(program, precision, kept).device; },
+          .reopen_device =
+              [=](const Program& program) { return place(program, precision, kept, draft_bytes).device; },
           .scheduler = {precision, options.cache_bytes, options.max_sequences, options.prompt_lookup},
           .max_queue = options.max_queue});
   info.context = engine->context();

@@ -30,7 +30,7 @@ struct DeviceDescription {
 
 /// On a GPU an encoder's steps are this many times longer: its rows are narrow, and no stream waits behind
 /// them.
-constexpr int encoder_rows_factor(int width) { return width <= 512 ? 8 : 4; }
+constexpr int encoder_rows_factor(int width) { return width <= 1024 ? 8 : 4; }
 
 struct OpTime {
   std::string name;  // the op and its shape; ops of one name are summed

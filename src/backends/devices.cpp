@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "plan/custom.h"
 
 namespace plancha {
 namespace {
@@ -70,6 +71,14 @@ std::optional<int> preferred(vulkan::Survey& survey) {
 
 }  // namespace
 
+DeviceOptions suited_to(const Program& program, DeviceOptions options) {
+  for (const CustomKernel* kernel : kernels_of(program)) {
+    options.cuda &= !kernel->cuda.empty();
+    options.vulkan &= !kernel->glsl.empty() || !kernel->spirv.empty();
+  }
+  return options;
+}
+
 std::vector<DeviceDescription> list_devices() {
   std::vector<DeviceDescription> devices = cuda::survey().devices;
   for (DeviceDescription& it : vulkan::survey().devices) devices.push_back(std::move(it));
@@ -95,8 +104,10 @@ OpenedDevice open_device(std::string_view name, const DeviceOptions& options) {
   if (name != "auto" && name != "vulkan")
     fail(ErrorKind::kNotFound, "no device '{}': name auto, cpu, vulkan[:N] or cuda[:N]", name);
 
-  if (name == "auto" && !environment("VK_GPU_INDEX"))
+  if (name == "auto" && options.cuda && !environment("VK_GPU_INDEX"))
     if (auto device = working_cuda(options)) return {std::move(device)};
+  if (name == "auto" && !options.vulkan)
+    return {cpu::open(options), "a custom kernel has no code for Vulkan"};
   vulkan::Survey survey = vulkan::survey();
   try {
     if (const auto index = preferred(survey)) return {vulkan::open(*index, options, self_check)};

@@ -7,9 +7,13 @@
 namespace plancha {
 
 struct DeviceOptions {
-  int threads = 0;   // of the CPU back end; 0 for every usable core
-  std::string tier;  // one of DeviceDescription::tiers; empty for the best
+  int threads = 0;                  // of the CPU back end; 0 for every usable core
+  std::string tier;                 // one of DeviceDescription::tiers; empty for the best
+  bool cuda = true, vulkan = true;  // whether "auto" may choose them
 };
+
+/// Keeps "auto" from the back ends that one of the program's custom kernels has no code for.
+DeviceOptions suited_to(const Program& program, DeviceOptions options);
 
 struct OpenedDevice {
   std::unique_ptr<Device> device;

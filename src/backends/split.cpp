@@ -32,6 +32,10 @@ void visit_indices(AnyOp& op, OnValue on_value, OnWeight on_weight, OnCacheLayer
         if constexpr (requires { it.queries; }) each(on_value, it.queries);
         if constexpr (requires { it.residual; }) each(on_value, it.residual);
         if constexpr (requires { it.logits; }) each(on_value, it.logits);
+        if constexpr (requires { it.inputs; }) {
+          for (auto& input : it.inputs) each(on_value, input);
+          each(on_value, it.factor);
+        }
         if constexpr (requires { it.cache_layer; }) each(on_cache_layer, it.cache_layer);
         if constexpr (requires { it.tokens; }) each(on_weight, it.tokens, it.positions, it.token_types);
         if constexpr (requires { it.weight; }) each(on_weight, it.weight, it.bias);
@@ -266,7 +270,8 @@ int64_t cache_bytes_per_token(const Program& program, Precision precision, int f
 
 std::vector<DeviceShare> share_layers(const Program& program, Precision precision,
                                       std::vector<std::unique_ptr<Device>> devices,
-                                      std::optional<int> gpu_layers, const DeviceOptions& options) {
+                                      std::optional<int> gpu_layers, const DeviceOptions& options,
+                                      int64_t reserved) {
   const int layers = layer_count(program);
   const auto is_cpu = [](const DeviceShare& share) {
     return share.device->description().kind == DeviceKind::kCpu;
@@ -274,7 +279,7 @@ std::vector<DeviceShare> share_layers(const Program& program, Precision precisio
   std::vector<DeviceShare> shares;
   std::vector<int64_t> free;
   for (auto& device : devices) {
-    free.push_back(device->free_memory());
+    free.push_back(device->free_memory() - reserved);
     shares.push_back({std::move(device)});
   }
   // The listed devices take the last layers, so that the head is among them.

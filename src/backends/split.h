@@ -20,9 +20,10 @@ std::unique_ptr<Device> split_device(std::vector<DeviceShare> shares);
 int64_t cache_bytes_per_token(const Program& program, Precision precision, int first_layer, int end_layer);
 
 /// Shares a program's layers evenly between devices, as far as each has room, and gives the rest to the CPU.
-/// `gpu_layers` says how many go to GPUs, whatever their room.
+/// `gpu_layers` says how many go to GPUs, whatever their room. The first device keeps `reserved` bytes free.
 std::vector<DeviceShare> share_layers(const Program& program, Precision precision,
                                       std::vector<std::unique_ptr<Device>> devices,
-                                      std::optional<int> gpu_layers, const DeviceOptions& options);
+                                      std::optional<int> gpu_layers, const DeviceOptions& options,
+                                      int64_t reserved = 0);
 
 }  // namespace plancha

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // Every call into the operating system goes through here, so that a port is one file.
 namespace plancha {
@@ -27,6 +28,14 @@ int64_t available_memory();
 
 /// A function of a shared library, which then stays loaded. Null if either is missing.
 void* library_function(const char* library, const char* name);
+
+struct ProgramResult {
+  bool succeeded;
+  std::string output, errors;
+};
+
+/// Runs a program on PATH to its end, with no shell. Throws kNotFound if there is none.
+ProgramResult run_program(std::vector<std::string> command, std::string_view input);
 
 /// Such as "AMD EPYC"; "CPU" if the system does not say.
 std::string processor_name();

@@ -82,6 +82,12 @@ void Engine::check_process() const {
          "this model was loaded before the process forked: load it again in the child");
 }
 
+void Engine::check_caller() const {
+  check_process();
+  if (std::this_thread::get_id() == thread_.get_id())
+    fail(ErrorKind::kInvalidArgument, "a kernel cannot call the model that runs it");
+}
+
 void Engine::check_queue() const {
   if (options_.max_queue == 0) return;
   const Metrics now = metrics();
@@ -91,7 +97,7 @@ void Engine::check_queue() const {
 }
 
 Ticket Engine::submit(std::vector<Job> jobs) {
-  check_process();
+  check_caller();
   auto request = std::make_shared<Request>(int(jobs.size()));
   {
     const std::lock_guard lock(mutex_);
@@ -104,7 +110,7 @@ Ticket Engine::submit(std::vector<Job> jobs) {
 }
 
 void Engine::call(std::function<void(Device&, Scheduler&)> task) {
-  check_process();
+  check_caller();
   std::future<void> result;
   {
     const std::lock_guard lock(mutex_);

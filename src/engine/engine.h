@@ -69,6 +69,7 @@ class Engine {
   void recover(const std::exception& error);
   void publish_metrics();
   void check_process() const;
+  void check_caller() const;
 
   models::Network network_;
   std::optional<models::Network> draft_;

@@ -49,7 +49,6 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
   depth_ = on_host ? 1 : Runner::kStepsInFlight;
   step_rows_ = device.description().step_rows *
                (on_host || network.decoder ? 1 : encoder_rows_factor(network.hidden_size));
-  if (getenv("ROWS")) step_rows_ = atoi(getenv("ROWS"));
   const models::Stack& stack = network.last_stack();
   const int width = network.program.plans[stack.plan].values[stack.head.value_or(*stack.selected)].width;
   step_outputs_ = int(std::max<int64_t>(kStepReadoutFloats / width, 1));

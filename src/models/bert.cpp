@@ -44,13 +44,13 @@ constexpr Names kRoberta = [] {
   return names;
 }();
 
-void write_head(Blueprint& blueprint, const Names& names, const Vocabulary& tokens, Activation activation,
-                float epsilon) {
+void write_head(Blueprint& blueprint, const Names& names, const Vocabulary& tokens,
+                const AnyActivation& activation, float epsilon) {
   const Scope root = blueprint.builder.root(), model = blueprint.builder.base(names.prefix);
   Stack& stack = *blueprint.network.encoder;
   pooling_head(blueprint, stack);
   Value x = *stack.selected;
-  const auto dense = [&](const Scope& scope, std::string_view name, Activation after) {
+  const auto dense = [&](const Scope& scope, std::string_view name, const AnyActivation& after) {
     return scope.linear({{name, blueprint.network.hidden_size, {}}}, x, {.bias = true, .activation = after});
   };
   switch (blueprint.network.task) {
@@ -98,7 +98,7 @@ void bert(Blueprint& blueprint) {
   const int hidden = network.hidden_size = blueprint.size(names.hidden, 768);
   const int heads = network.heads = blueprint.size(names.heads, 12);
   const int intermediate = blueprint.size(names.intermediate, 3072);
-  const Activation activation = blueprint.activation(names.activation, "gelu");
+  const AnyActivation activation = blueprint.activation(names.activation, "gelu");
   const float epsilon = &names == &kDistilBert ? 1e-12F : blueprint.epsilon("layer_norm_eps", 1e-12F);
   const int cache_layer = blueprint.builder.add_cache_layer({heads, blueprint.even_head_dim(names.heads)});
   network.layers = blueprint.layer_count(names.layers, &names == &kDistilBert ? 6 : 12);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "plan/custom.h"
 
 namespace plancha::models {
 namespace {
@@ -78,7 +79,8 @@ float Blueprint::epsilon(std::string_view key, float fallback) const {
   return value;
 }
 
-Activation Blueprint::activation(std::string_view key, std::string_view fallback) const {
+AnyActivation Blueprint::activation(std::string_view key, std::string_view fallback) const {
+  if (options.activation) return *options.activation;
   const auto name = config.get<std::string>(key, std::string(fallback));
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
@@ -88,6 +90,7 @@ Activation Blueprint::activation(std::string_view key, std::string_view fallback
   if (name == "relu") return Activation::kRelu;
   if (name == "tanh") return Activation::kTanh;
   if (name == "linear") return Activation::kNone;
+  if (const auto kernel = registered_kernel(name)) return custom_op(kernel);
   config.refuse(key, fmt::format("'{}' is not supported", name), ErrorKind::kUnsupported);
 }
 
@@ -138,6 +141,8 @@ Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
   blueprint.refuse_if(!config.get<Config>("pruned_heads", {}).keys().empty(), "pruned_heads");
   // The heads of other tasks, and buffers that some versions of transformers saved.
   blueprint.builder.allow_unused({"lm_head.", "score.", "classifier.", "qa_outputs.", "position_ids"});
+  if (options.logits_processor && !blueprint.network.generates())
+    fail(ErrorKind::kInvalidArgument, "only a model that generates can have a logits processor");
   family.write(blueprint);
   blueprint.network.program = blueprint.builder.finish();
   return std::move(blueprint.network);

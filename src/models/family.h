@@ -17,7 +17,7 @@ struct Blueprint {
   int size(std::string_view key, std::optional<int> fallback = {}) const;
   int layer_count(std::string_view key, std::optional<int> fallback = {}) const;
   float epsilon(std::string_view key, float fallback) const;
-  Activation activation(std::string_view key, std::string_view fallback) const;
+  AnyActivation activation(std::string_view key, std::string_view fallback) const;
   /// hidden_size / heads, for a family that does not state it.
   int even_head_dim(std::string_view heads_key) const;
   /// For a setting that changes results and is not implemented.

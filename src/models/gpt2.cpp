@@ -13,7 +13,7 @@ void gpt2(Blueprint& blueprint) {
   const int head_dim = blueprint.even_head_dim("n_head");
   const int intermediate = blueprint.size("n_inner", 4 * hidden);
   const float epsilon = blueprint.epsilon("layer_norm_epsilon", 1e-5F);
-  const Activation activation = blueprint.activation("activation_function", "gelu_new");
+  const AnyActivation activation = blueprint.activation("activation_function", "gelu_new");
   const float scale = config.get<bool>("scale_attn_weights", true) ? 1 / std::sqrt(float(head_dim)) : 1;
   const bool scale_by_layer = config.get<bool>("scale_attn_by_inverse_layer_idx", false);
   network.layers = blueprint.layer_count("n_layer", 12);

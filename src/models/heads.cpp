@@ -1,5 +1,3 @@
-
-
 #include "base/error.h"
 #include "models/family.h"
 
@@ -62,6 +60,10 @@ void decoder_head(Blueprint& blueprint, Value in, const Vocabulary& vocabulary,
     stack.selected = root.select(in);
     stack.hidden_states.push_back(final_norm(*stack.selected));
     stack.head = root.linear({*vocabulary.head}, stack.hidden_states.back());
+    if (std::optional<Custom> processor = blueprint.options.logits_processor) {
+      processor->bans = true;
+      stack.head = root.custom(*processor, *stack.head);
+    }
     root.sample(*stack.head);
     return;
   }

@@ -46,7 +46,7 @@ void llama(Blueprint& blueprint) {
   if (head_dim % 2 != 0) config.refuse("head_dim", "must be even for RoPE");
   const int intermediate = blueprint.size("intermediate_size");
   const float epsilon = blueprint.epsilon("rms_norm_eps", 1e-6F);
-  const Activation activation = blueprint.activation("hidden_act", "silu");
+  const AnyActivation activation = blueprint.activation("hidden_act", "silu");
   const bool attention_bias =
       (type == "llama" || type == "qwen3") && config.get<bool>("attention_bias", false);
   const bool mlp_bias = type == "llama" && config.get<bool>("mlp_bias", false);

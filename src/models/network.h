@@ -42,6 +42,7 @@ struct BuildOptions {
   Task task = Task::kAuto;
   std::optional<Recipe> recipe;
   const SentenceModules* sentence = nullptr;  // with kFeatureExtraction: the head is these modules
+  std::optional<Custom> activation, logits_processor;
 };
 
 /// The head that a checkpoint was saved with.

@@ -13,7 +13,7 @@ constexpr int kDefaultContext = 4096;
 struct Shape {
   int hidden, heads, inner, intermediate;
   float epsilon;
-  Activation activation;
+  AnyActivation activation;
   bool gated;
 };
 

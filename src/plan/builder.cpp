@@ -148,7 +148,19 @@ Value Scope::linear(Linear::Segment segment, Value in) const {
 
 Value Scope::linear(std::initializer_list<Projection> projections, Value in,
                     const LinearOptions& options) const {
-  Linear op{.in = in, .activation = options.activation, .gated = options.gated, .residual = options.residual};
+  if (const auto* own = std::get_if<Custom>(&options.activation)) {
+    if (options.residual) fail(ErrorKind::kUnsupported, "a custom activation cannot have a residual");
+    const LinearOptions bare{.bias = options.bias, .transposed = options.transposed};
+    Custom op = *own;
+    if (!options.gated) return custom(op, linear(projections, in, bare));
+    const Value gate = linear({projections.begin()[0]}, in, bare);
+    op.factor = linear({projections.begin()[1]}, in, bare);
+    return custom(op, gate);
+  }
+  Linear op{.in = in,
+            .activation = std::get<Activation>(options.activation),
+            .gated = options.gated,
+            .residual = options.residual};
   int64_t outputs = 0;
   for (const Projection& projection : projections) {
     const Scope module = *this / projection.name;
@@ -189,5 +201,12 @@ Value Scope::select(Value in, Pooling pooling) const {
 }
 
 void Scope::sample(Value logits) const { emit(Sample{logits}); }
+
+Value Scope::custom(Custom op, Value in) const {
+  op.inputs = {in};
+  op.out = like(in, width(in));
+  emit(op);
+  return op.out;
+}
 
 }  // namespace plancha

@@ -45,9 +45,11 @@ class Builder {
 /// A matrix's role for --quantize. One without a role keeps its format.
 using Role = std::optional<WeightRole::Kind>;
 
+using AnyActivation = std::variant<Activation, Custom>;
+
 struct LinearOptions {
   bool bias = false;
-  Activation activation = Activation::kNone;
+  AnyActivation activation = Activation::kNone;
   bool gated = false;
   std::optional<Value> residual;
   bool transposed = false;  // stored [inputs, outputs], as GPT-2's Conv1D is
@@ -99,6 +101,7 @@ class Scope {
   Value attention(Value in, const AttentionOptions& options) const;
   Value select(Value in, Pooling pooling = Pooling::kMean) const;
   void sample(Value logits) const;
+  Value custom(Custom op, Value in) const;
 
  private:
   friend class Builder;

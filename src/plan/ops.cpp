@@ -12,6 +12,10 @@ std::vector<Value> reads(const Op& op) {
         if constexpr (std::is_same_v<Kind, Linear>) {
           if (it.residual) values.push_back(*it.residual);
         }
+        if constexpr (std::is_same_v<Kind, Custom>) {
+          values = it.inputs;
+          if (it.factor) values.push_back(*it.factor);
+        }
         return values;
       },
       op);

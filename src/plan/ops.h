@@ -4,6 +4,8 @@
 #include <variant>
 #include <vector>
 
+#include "plancha/kernel.h"
+
 // The fused ops that models are written in. tests/backends/reference.cpp defines each one exactly.
 namespace plancha {
 
@@ -88,7 +90,20 @@ struct Sample {
   Value logits;
 };
 
-using Op = std::variant<Embed, Norm, Linear, RopeStore, Attention, Select, Sample>;
+/// out = kernel(inputs) * factor, all of one shape.
+struct Custom {
+  std::shared_ptr<const CustomKernel> kernel;
+  std::array<float, kKernelParameters> parameters{};
+  std::vector<Value> inputs;
+  Value out;
+  std::optional<Value> factor;
+  bool bans = false;  // minus infinity becomes kBannedLogit, as Sample takes infinite logits for a fault
+
+  Value input(size_t index) const { return inputs[index < inputs.size() ? index : 0]; }
+};
+constexpr float kBannedLogit = -1e30F;
+
+using Op = std::variant<Embed, Norm, Linear, RopeStore, Attention, Select, Sample, Custom>;
 
 std::vector<Value> reads(const Op& op);
 std::optional<Value> writes(const Op& op);

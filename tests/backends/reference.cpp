@@ -202,6 +202,20 @@ class Reference : public Runner {
     });
   }
 
+  void run(const Custom& op) {
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      const auto floats = [&](int i) {
+        return std::vector<float>(values_[op.input(i)][r].begin(), values_[op.input(i)][r].end());
+      };
+      std::vector<float> result(out.size());
+      op.kernel->cpu({floats(0).data(), floats(1).data(), floats(2).data(), result.data(), 1, std::ssize(out),
+                      op.parameters});
+      for (size_t i = 0; i < out.size(); ++i)
+        out[i] = (op.bans && result[i] == -kInfinity ? kBannedLogit : result[i]) *
+                 (op.factor ? values_[*op.factor][r][i] : 1);
+    });
+  }
+
   void run(const Select& op) {
     for_rows(op.out, [&](Row& out, int64_t r) {
       const auto [first, count] = batch_.outputs[r];

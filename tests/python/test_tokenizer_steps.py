@@ -94,8 +94,8 @@ def test_every_character(name, tmp_path):
         *range(0x20000, 0x110000, 997),
     ]
     characters = [*filter(small.is_settled, map(chr, codes)), *"\u1cf2\ua9bd\U000111c9"]
-    for first in range(0, len(characters), 500):
-        text = "".join(f"a{c}{c}\u0323 {c}\u0301A'{c}" for c in characters[first : first + 500])
+    for first in range(0, len(characters), 4):  # the oracle's time is cubic in a word's length
+        text = "".join(f"a{c}{c}\u0323 {c}\u0301A'{c}" for c in characters[first : first + 4])
         assert ours.encode(text) == oracle.encode(text).ids, characters[first]
 
 

@@ -152,6 +152,8 @@ LoadOptions read_load_options(const char* json, Task* task) {
   from.take("max_queue", options.max_queue);
   from.take("draft", options.draft);
   from.take("prompt_lookup", options.prompt_lookup);
+  from.take("activation", options.activation);
+  from.take("logits_processor", options.logits_processor);
   if (task) {
     std::string name = "auto";
     from.take("task", name);
@@ -218,6 +220,19 @@ std::vector<Input> read_inputs(const char* json) {
     from.finish();
   }
   return inputs;
+}
+
+CustomKernel read_kernel(const char* json) {
+  Options from(parse(json));
+  CustomKernel kernel;
+  from.take("name", kernel.name);
+  from.take("glsl", kernel.glsl);
+  from.take("spirv", kernel.spirv);
+  from.take("cuda", kernel.cuda);
+  from.take("parameters", kernel.parameters);
+  from.take("whole_rows", kernel.whole_rows);
+  from.finish();
+  return kernel;
 }
 
 }  // namespace plancha::c

@@ -2,6 +2,7 @@
 
 #include "plancha/encoders.h"
 #include "plancha/files.h"
+#include "plancha/kernel.h"
 #include "plancha/llm.h"
 
 // The C++ API's structs from the C API's JSON. Null text leaves the defaults.
@@ -15,5 +16,6 @@ Conversation read_conversation(const char* messages, const char* json, GenerateO
 EncodeOptions read_encode_options(const char* json);
 ExportOptions read_export_options(const char* json);
 std::vector<Input> read_inputs(const char* json);
+CustomKernel read_kernel(const char* json);
 
 }  // namespace plancha::c

@@ -12,6 +12,7 @@
 #include "backends/cpu/step.h"
 #include "base/error.h"
 #include "plan/arena.h"
+#include "plan/custom.h"
 #include "plan/early_select.h"
 
 namespace plancha::cpu {
@@ -106,7 +107,8 @@ class CpuRunner : public Runner {
   }
 
   std::string describe_op(const Op& op) const {
-    constexpr std::array kNames = {"embed", "norm", "linear", "rope_store", "attention", "select", "sample"};
+    constexpr std::array kNames = {"embed",     "norm",   "linear", "rope_store",
+                                   "attention", "select", "sample", "custom"};
     std::string name = kNames[op.index()];
     if (const auto* linear = std::get_if<Linear>(&op)) {
       for (const Linear::Segment& segment : linear->segments) {
@@ -169,6 +171,9 @@ class CpuDevice : public Device {
   }
 
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {
+    for (const CustomKernel* kernel : kernels_of(program))
+      if (!kernel->cpu)
+        fail(ErrorKind::kUnsupported, "kernel '{}' has no function for the CPU", kernel->name);
     return std::make_unique<CpuRunner>(program, precision, kernels(), threads_);
   }
 

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <limits>
 
 #include "backends/cpu/step.h"
+#include "base/error.h"
 
 // The ops that work a row at a time.
 namespace plancha::cpu {
@@ -41,6 +43,22 @@ void Step::operator()(const Select& op) const {
     }
     if (op.pooling == Pooling::kMean && count > 1)
       for (int i = 0; i < columns; ++i) out[i] /= float(count);
+  });
+}
+
+void Step::operator()(const Custom& op) const {
+  try {
+    op.kernel->cpu({values[op.input(0)], values[op.input(1)], values[op.input(2)], values[op.out],
+                    rows(op.out), width(op.out), op.parameters});
+  } catch (const std::exception& error) {
+    fail(ErrorKind::kInvalidArgument, "kernel '{}' failed: {}", op.kernel->name, error.what());
+  }
+  if (!op.factor && !op.bans) return;
+  for_rows(op.out, [&](int index) {
+    const std::span<float> out(row(op.out, index), width(op.out));
+    if (op.bans) std::ranges::replace(out, -std::numeric_limits<float>::infinity(), kBannedLogit);
+    if (op.factor)
+      std::transform(out.begin(), out.end(), row(*op.factor, index), out.begin(), std::multiplies());
   });
 }
 

@@ -78,6 +78,7 @@ struct Step {
   void operator()(const Attention& op) const;
   void operator()(const Select& op) const;
   void operator()(const Sample& op);
+  void operator()(const Custom& op) const;
 };
 
 }  // namespace plancha::cpu

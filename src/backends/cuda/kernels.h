@@ -11,7 +11,7 @@ namespace plancha::cuda {
 void check(cudaError_t status, const char* action);
 
 struct Card {
-  int index, cores;
+  int index, capability, cores;
   int shared_bytes, core_shared_bytes;  // that a block may have, and that a core's blocks share
   bool overlaps;                        // a kernel can start before the one before it ends
 };
@@ -228,6 +228,14 @@ struct SampleKernel {
 void fit(const Card& card, SampleKernel& kernel);
 
 /// Reads memory as fast as the card can.
+/// What the custom op does to the result of a user's kernel.
+struct AfterCustomKernel {
+  float* result;
+  const float* factor;
+  int count;
+  bool bans;
+};
+
 struct StreamKernel {
   uint4* source;
   int vectors;
@@ -246,6 +254,7 @@ void launch(Stream& stream, const UnpackKernel& kernel);
 void launch(Stream& stream, const RopeStoreKernel& kernel);
 void launch(Stream& stream, const AttentionKernel& kernel);
 void launch(Stream& stream, const SampleKernel& kernel);
+void launch(Stream& stream, const AfterCustomKernel& kernel);
 void launch(Stream& stream, const StreamKernel& kernel);
 
 /// The compute capability, times ten, that the current card's kernels were built for. Throws if it has none.

@@ -140,10 +140,10 @@ Lowering::Operand Lowering::large_matmul(const Linear& op, const Matrices& matri
   const bool in_halves = target_.precision == Precision::kAuto;
   const Operand input = in_halves ? halves(op.in) : Operand{plain(op.in), {.stride = stride(op.in)}};
   const State& out = values_[op.out];
-  // Logits and results keep all their digits.
+  // Logits, results and what users' kernels read keep all their digits.
   const bool out_halves =
       narrows() && !out.wanted && std::none_of(out.readers.begin(), out.readers.end(), [](const Op* reader) {
-        return std::holds_alternative<Sample>(*reader);
+        return std::holds_alternative<Sample>(*reader) || std::holds_alternative<Custom>(*reader);
       });
   const int padded = round_up(columns, out_halves ? 8 : 4), number_bytes = out_halves ? 2 : 4;
   Operand sums{scratch(int64_t(number_bytes) * rows(op.in) * padded),
@@ -186,7 +186,7 @@ bool Lowering::activated_matmul(const Linear& op, const Matrices& matrices) {
   const int64_t bytes = int64_t(2) * columns * matrices.width;
   if (!narrows() || rows(op.in) <= kMostMatmulRows || op.segments.size() > 1 || op.residual ||
       matrices.width % 8 != 0 || columns % 8 != 0 || bytes > kMostActivatedBytes ||
-      !only_feeds_products(op.out) || !fuses(op.activation) || getenv("NOFUSE"))
+      !only_feeds_products(op.out) || !fuses(op.activation))
     return false;
   const Matrix& matrix = matrices.each[0];
   const Operand input = halves(op.in), unpacked{scratch(bytes), input.source};

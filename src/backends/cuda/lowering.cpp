@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "backends/cuda/custom.h"
 #include "base/arithmetic.h"
 
 namespace plancha::cuda {
@@ -89,6 +90,18 @@ void Lowering::lower(const Sample& op) {
   fit(target_.card, kernel);
   kernel.summaries = writes<float4>(scratch(int64_t(16) * kernel.outputs * kernel.parts));
   emit("sample", 0, kernel);
+}
+
+void Lowering::lower(const Custom& op) {
+  const std::array inputs = {plain(op.input(0)), plain(op.input(1)), plain(op.input(2))};
+  const int factor = op.factor ? plain(*op.factor) : kAbsent, result = plain(op.out);
+  const CustomArguments arguments{reads(inputs[0]), reads(inputs[1]), reads(inputs[2]), writes(result),
+                                  width(op.out),    stride(op.out),   op.parameters};
+  if (run_) launch(run_->stream, *op.kernel, rows(op.out), arguments);
+  launched("custom " + op.kernel->name, 0);
+  if (op.factor || op.bans)
+    emit("after custom", 0,
+         AfterCustomKernel{writes(result), reads(factor), rows(op.out) * stride(op.out), op.bans});
 }
 
 void Lowering::read_back(Value value, int64_t offset) {

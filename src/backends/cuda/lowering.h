@@ -60,6 +60,7 @@ class Lowering : gpu::Planner {
   void lower(const Attention& op);
   void lower(const Select& op);
   void lower(const Sample& op);
+  void lower(const Custom& op);
   void read_back(Value value, int64_t offset);
   bool is_transient(const RopeStore& op) const;
   Heads heads_of(const Operand& source, int count, int cache_layer, const RopeStore* rope);

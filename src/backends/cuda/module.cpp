@@ -75,7 +75,7 @@ Survey find_cards(std::vector<Card>& cards) {
           fmt::format("{} has compute capability {}.{}, under 7.5", about.name, about.major, about.minor);
     } else {
       constexpr int kStaticSharedBytes = 1024;
-      cards.push_back({index, about.multiProcessorCount,
+      cards.push_back({index, about.major * 10 + about.minor, about.multiProcessorCount,
                        int(about.sharedMemPerBlockOptin) - kStaticSharedBytes,
                        int(about.sharedMemPerMultiprocessor)});
       found.devices.push_back(

@@ -2,8 +2,10 @@
 
 #include <cstring>
 
+#include "backends/cuda/custom.h"
 #include "backends/gpu/shipping.h"
 #include "base/arithmetic.h"
+#include "plan/custom.h"
 
 namespace plancha::cuda {
 namespace {
@@ -22,6 +24,7 @@ CudaRunner::CudaRunner(const Card& card, const Program& program, Precision preci
       control_(sizeof(Control), Buffer::Place::kDevice),
       report_(kReportBytes, Buffer::Place::kHost),
       target_{card, precision, program_, weights_, pointer<Control>(control_.address())} {
+  for (const CustomKernel* kernel : kernels_of(program)) function_of(card, *kernel);
   for (const CacheLayer& layer : program.cache_layers) {
     const int number_bytes = layer.eight_bit ? 1 : precision == Precision::kAuto ? 2 : 4;
     const int row_bytes = round_up(layer.head_dim, 8) * number_bytes;

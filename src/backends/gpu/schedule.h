@@ -36,6 +36,7 @@ struct Kernel {
   };
   std::string_view name;
   std::vector<Constant> constants;
+  const std::vector<uint32_t>* custom = nullptr;  // a user's code, which takes no part in overlapping
   auto operator<=>(const Kernel&) const = default;
 };
 

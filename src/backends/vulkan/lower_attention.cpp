@@ -180,7 +180,7 @@ void Lowering::lower(const Attention& op) {
   const int order = head_dim % 4 == 0 ? direct_order(op.out) : 0;
   // Attention gets about a quarter of a matrix product's speed.
   const double token_work =
-      16e-12 * width(op.out) * (op.mask == Mask::kCross ? shape_.source_keys : shape_.keys);
+      16e-12 * width(op.out) * most_keys(op, target_.program.cache_layers[op.cache_layer]);
   bool is_first = true;
   for (const bool wide : {true, false}) {
     const int tiles = wide ? shape_.wide_tiles : shape_.narrow_tiles;

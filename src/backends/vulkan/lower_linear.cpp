@@ -172,6 +172,22 @@ void Lowering::link_upcoming(const gpu::Matrix& matrix) {
   last_matvecs_.clear();
 }
 
+// Cuts the last dispatch, a matrix product, into pieces that each fit a submission.
+void Lowering::cut_by_rows() {
+  const Dispatch& last = schedule_.dispatches.back();
+  const int tiles = last.workgroups[1];
+  if (last.work <= most_work_ || last.tickets != 0) return;  // only small products have split sums
+  const Dispatch whole = std::move(schedule_.dispatches.back());
+  schedule_.dispatches.pop_back();
+  const int step = std::max(int(tiles * most_work_ / whole.work), 1);
+  for (int first = 0; first < tiles; first += step) {
+    Dispatch& piece = schedule_.dispatches.emplace_back(whole).set("first_row_tile", first);
+    piece.workgroups[1] = std::min(step, tiles - first);
+    piece.work *= double(piece.workgroups[1]) / tiles;
+    piece.shares_output |= first != 0;
+  }
+}
+
 void Lowering::lower(const Linear& op) {
   const auto products = target_.weights.products(op);
   const Method method = method_for(op.in);
@@ -223,6 +239,7 @@ void Lowering::lower(const Linear& op) {
     it.shares_output = matrix.first_column != 0;
     it.work = 1e-11 * double(matrix.bytes()) +
               2e-12 * matrix.groups * gpu::kGroupRows * matrix.layout.width * problem.tokens;
+    if (method != Method::kMatvec) cut_by_rows();
   }
 }
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "backends/vulkan/custom.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "plan/custom.h"
 
 namespace plancha::vulkan {
 
@@ -32,6 +34,12 @@ Dispatch& Lowering::add(std::string label, std::string_view kernel, int threads)
 void Lowering::spread(Dispatch& dispatch, int64_t count) const {
   const int64_t height = ceil_div(count, device_.workgroups[0]);
   dispatch.workgroups = {int(ceil_div(count, height)), int(height), 1};
+}
+
+void Lowering::sweep(Dispatch& dispatch, Value value) const {
+  const int64_t vectors = int64_t(rows(value)) * stride(value) / 4;
+  dispatch.set("vectors", vectors).workgroups[0] =
+      int(std::min<int64_t>({ceil_div(vectors, 128), int64_t(8) * device_.cores, device_.workgroups[0]}));
 }
 
 int Lowering::plain(Value value) {
@@ -99,15 +107,31 @@ void Lowering::lower(const Sample& op) {
   it.tickets = shape_.outputs;
 }
 
+void Lowering::lower(const Custom& op) {
+  const std::array buffers = {plain(op.input(0)), plain(op.input(1)), plain(op.input(2)), plain(op.out)};
+  const int factor = op.factor ? plain(*op.factor) : -1, most_rows = device_.workgroups[1];
+  const int across = std::min(workgroups_in_row(*op.kernel, width(op.out)), device_.workgroups[0]);
+  for (int first = 0; first < rows(op.out); first += most_rows) {
+    Dispatch it{"custom " + op.kernel->name,
+                {"custom", {}, &spirv_of(*op.kernel)},
+                {across, std::min(most_rows, rows(op.out) - first), 1}};
+    const int64_t offset = int64_t(4) * first * stride(op.out);
+    it.reads("x", buffers[0], offset).reads("y", buffers[1], offset).reads("z", buffers[2], offset);
+    it.writes("result", buffers[3], offset).set("width", width(op.out)).set("stride", stride(op.out));
+    for (const float parameter : op.parameters) it.set("parameters", parameter);
+    it.shares_output = first != 0;
+    schedule_.dispatches.push_back(std::move(it));
+  }
+  if (!op.factor && !op.bans) return;
+  Dispatch& it = add("after custom", "after_custom", 128)
+                     .constants({{"MULTIPLY", op.factor.has_value()}, {"BANS", op.bans}});
+  if (op.factor) it.reads("factor", factor);
+  sweep(it.writes("result", buffers[3]).set("banned", kBannedLogit), op.out);
+}
+
 void Lowering::read_back(Value value, int64_t offset) {
-  const int source = plain(value);
-  const int64_t vectors = int64_t(rows(value)) * stride(value) / 4;
-  Dispatch& it = add("read back", "copy", 128);
-  it.reads("source", source)
-      .writes("result", schedule_.add_buffer({gpu::Space::kResults, 0, offset}))
-      .set("vectors", vectors);
-  it.workgroups[0] =
-      int(std::min<int64_t>({ceil_div(vectors, 128), int64_t(8) * device_.cores, device_.workgroups[0]}));
+  const int source = plain(value), result = schedule_.add_buffer({gpu::Space::kResults, 0, offset});
+  sweep(add("read back", "copy", 128).reads("source", source).writes("result", result), value);
 }
 
 }  // namespace plancha::vulkan

@@ -50,6 +50,7 @@ class Lowering : gpu::Planner {
   void lower(const Attention& op);
   void lower(const Select& op);
   void lower(const Sample& op);
+  void lower(const Custom& op);
   void read_back(Value value, int64_t offset);
 
   // lower_linear.cpp
@@ -62,6 +63,7 @@ class Lowering : gpu::Planner {
   gpu::Dispatch& matvec(const Linear& op, const Problem& problem);
   gpu::Dispatch& matmul(const Linear& op, const Problem& problem);
   void link_upcoming(const gpu::Matrix& matrix);
+  void cut_by_rows();
 
   // lower_attention.cpp
   const RopeStore* plain_store_of(const Linear& linear);
@@ -73,6 +75,8 @@ class Lowering : gpu::Planner {
   gpu::Dispatch& add(std::string label, std::string_view kernel, int threads);
   /// Spreads `count` workgroups over x and y.
   void spread(gpu::Dispatch& dispatch, int64_t count) const;
+  /// For a kernel that loops over a value's vectors.
+  void sweep(gpu::Dispatch& dispatch, Value value) const;
   int plain(Value value);
   /// The buffer that a product or an attention writes its output to.
   int output(Value value, int order);

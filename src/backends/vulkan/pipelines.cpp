@@ -78,11 +78,14 @@ void Pipelines::prepare(const gpu::Schedule& schedule, bool urgent) {
 
 void Pipelines::record(VkCommandBuffer list, const gpu::Dispatch& dispatch,
                        std::span<const uint64_t> addresses) {
-  const Shader& shader = shaders_.at(dispatch.kernel.name);
   std::array<std::byte, kArgumentBytes> arguments{};
+  uint32_t end = 0;
   for (const gpu::Dispatch::Argument& it : dispatch.arguments) {
     if (it.name.empty()) continue;
-    const auto [offset, bytes] = named(shader.arguments, it.name, dispatch.kernel.name);
+    const std::string_view name = dispatch.kernel.name;
+    const auto [offset, bytes] = dispatch.kernel.custom ? Shader::Argument{end, it.buffer < 0 ? 4U : 8U}
+                                                        : named(shaders_.at(name).arguments, it.name, name);
+    end = offset + bytes;
     const uint64_t value = it.value + (it.buffer < 0 ? 0 : addresses[it.buffer]);
     std::memcpy(&arguments.at(offset), &value, bytes);
   }
@@ -137,13 +140,15 @@ void Pipelines::work() {
 
 VkPipeline Pipelines::compile(const gpu::Kernel& kernel) const {
   const auto start = std::chrono::steady_clock::now();
-  const Shader& shader = shaders_.at(kernel.name);
+  const Shader* shader = kernel.custom ? nullptr : &shaders_.at(kernel.name);
+  const std::span<const uint32_t> code = shader ? shader->code : *kernel.custom;
   const Capabilities& device = gpu_.capabilities();
   std::vector<uint32_t> values = {uint32_t(device.subgroup)};
-  std::vector<VkSpecializationMapEntry> places = {{named(shader.constants, "SUBGROUP", kernel.name), 0, 4}};
+  std::vector<VkSpecializationMapEntry> places;
+  if (shader) places.push_back({named(shader->constants, "SUBGROUP", kernel.name), 0, 4});
   std::string description;
   for (const auto& [name, value] : kernel.constants) {
-    places.push_back({named(shader.constants, name, kernel.name), uint32_t(4 * values.size()), 4});
+    places.push_back({named(shader->constants, name, kernel.name), uint32_t(4 * values.size()), 4});
     values.push_back(value);
     if (value != 0 && is_verbose()) description += fmt::format(" {}={}", name, value);
   }
@@ -153,7 +158,7 @@ VkPipeline Pipelines::compile(const gpu::Kernel& kernel) const {
   Owned<VkShaderModule> module(gpu_.device(), vk().DestroyShaderModule);
   module.create(vk().CreateShaderModule,
                 VkShaderModuleCreateInfo{VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
-                                         shader.code.size_bytes(), shader.code.data()},
+                                         code.size_bytes(), code.data()},
                 "compiling a kernel");
   VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
                                    .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
@@ -165,7 +170,7 @@ VkPipeline Pipelines::compile(const gpu::Kernel& kernel) const {
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{
       VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
       uint32_t(device.subgroup)};
-  if (device.pins_subgroup) {
+  if (shader && device.pins_subgroup) {
     chain(info.stage, size);
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }

@@ -36,7 +36,8 @@ int64_t control_bytes(const gpu::Schedule& schedule) {
 }
 
 void mark_overlap(gpu::Schedule& schedule) {
-  for (Dispatch& dispatch : schedule.dispatches) dispatch.constants({{"OVERLAP", true}});
+  for (Dispatch& dispatch : schedule.dispatches)
+    if (!dispatch.kernel.custom) dispatch.constants({{"OVERLAP", true}});
 }
 
 Recording::Recording(Gpu& gpu, Pipelines& pipelines, gpu::Schedule schedule, const gpu::StepShape& shape,
@@ -77,10 +78,15 @@ Recording::Recording(Gpu& gpu, Pipelines& pipelines, gpu::Schedule schedule, con
   std::vector<int64_t> workgroups(schedule.stages);
   int tickets = schedule.stages * kCounterStride, stage = -1;
   double work = 0;  // in the open list
+  // A user's kernel neither waits on counters nor counts itself, so barriers stand on both sides of it.
+  std::vector<bool> after_barrier(schedule.stages + 1, !options.overlap);
+  after_barrier[0] = true;
+  for (const Dispatch& it : schedule.dispatches)
+    if (it.kernel.custom) after_barrier[it.stage] = after_barrier[it.stage + 1] = true;
   std::string label = begin.label;
   for (Dispatch& it : schedule.dispatches) {
     if (it.stage != stage) {
-      if (!options.overlap || stage < 0) commands_.barrier();
+      if (after_barrier[it.stage]) commands_.barrier();
       stamp(std::exchange(label, it.label));
       stage = it.stage;
     } else if (label.find(it.label) == std::string::npos) {
@@ -88,10 +94,12 @@ Recording::Recording(Gpu& gpu, Pipelines& pipelines, gpu::Schedule schedule, con
     }
     if (work > 0 && it.work > 0 && work + it.work > options.most_work) list = commands_.begin(), work = 0;
     work += it.work;
-    it.set("control", control).set("stage", stage).set("awaited", stage == 0 ? 0 : workgroups[stage - 1]);
-    it.set("max_spins", options.max_spins).set("tickets", tickets);
+    if (!it.kernel.custom) {
+      it.set("control", control).set("stage", stage).set("awaited", stage == 0 ? 0 : workgroups[stage - 1]);
+      it.set("max_spins", options.max_spins).set("tickets", tickets);
+      workgroups[stage] += it.workgroup_count();
+    }
     pipelines.record(list, it, addresses);
-    workgroups[stage] += it.workgroup_count();
     tickets += it.tickets;
   }
   commands_.barrier(true);

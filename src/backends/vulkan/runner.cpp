@@ -5,11 +5,13 @@
 #include <future>
 #include <utility>
 
+#include "backends/vulkan/custom.h"
 #include "backends/vulkan/tuning.h"
 #include "backends/vulkan/upload.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "plan/custom.h"
 
 namespace plancha::vulkan {
 namespace {
@@ -38,6 +40,7 @@ VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Pr
       shared_{std::make_shared<Buffer>(gpu_, kControlBytes, Buffer::Place::kDevice)},
       slots_{Slot{Fence(gpu_)}, Slot{Fence(gpu_)}},
       speed_(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? 2 : 0.2) {
+  for (const CustomKernel* kernel : kernels_of(program)) spirv_of(*kernel);
   for (const Plan& plan : program.plans) {
     shortcuts_.push_back(select_early(plan));
     program_.plans.push_back(shortcuts_.back() ? shortcuts_.back()->plan : Plan());

@@ -9,7 +9,7 @@ set(gtest /usr/src/googletest/googletest)
 file(GLOB sources ../*.cpp ${root}/src/backends/cpu/*.cpp)
 # Under qemu-user, the child of a fork cannot start threads.
 list(FILTER sources EXCLUDE REGEX pool_test)
-foreach(name base/log base/os base/parallel checkpoint/format checkpoint/tensor plan/arena plan/early_select plan/ops)
+foreach(name base/log base/os base/parallel checkpoint/format checkpoint/tensor plan/arena plan/custom plan/early_select plan/ops)
   list(APPEND sources ${root}/src/${name}.cpp)
 endforeach()
 

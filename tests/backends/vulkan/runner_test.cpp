@@ -112,6 +112,17 @@ TEST_F(Runs, ALongContextTakesMemoryInProportion) {
   EXPECT_LT(bytes[1] - bytes[0], 1.05 * 36000 * 64 * sizeof(float));
 }
 
+TEST_F(Runs, OneLongProductIsCutIntoSeveralSubmissions) {
+  const Value out = sketch_.linear(sketch_.input(128), Format::kF32, 1000);
+  const auto lists = [&](const std::string& settings) {
+    set(settings);
+    expect_right({sketch_.batch({{0, 100}}, {out})}, kFloat32);
+    return std::ranges::max(driver_.take().submissions);
+  };
+  const auto uncut = lists("submission_us=1000000");
+  EXPECT_GT(lists("submission_us=1"), uncut + 3);
+}
+
 TEST_F(Runs, AnActivationPastFloat16IsComputedAgain) {
   if (capabilities().tiers.back() < vulkan::Tier::kMatrix) GTEST_SKIP() << "only the matrix tiers write f16";
   const Value out = sketch_.linear(sketch_.linear(sketch_.input(128), Format::kF16, 128), Format::kF16, 16);

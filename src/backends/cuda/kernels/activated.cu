@@ -11,12 +11,8 @@
 namespace plancha::cuda {
 namespace {
 
-#ifndef COLS
-#define COLS 192
-#define PAIR 2
-#endif
-constexpr int kTeamThreads = 128, kTileRows = 128, kTileColumns = COLS, kStepWidth = 64, kStages = COLS==192?5:6;
-constexpr int kPair = PAIR;  // blocks that share their weights, each fetching a part for both
+constexpr int kTeamThreads = 128, kTileRows = 128, kTileColumns = 192, kStepWidth = 64, kStages = 5;
+constexpr int kPair = 2;  // blocks that share their weights, each fetching a part for both
 
 struct alignas(1024) Stage {
   half input[kTileRows][kStepWidth], weights[kTileColumns][kStepWidth];  // swizzled within 128 bytes
@@ -48,17 +44,11 @@ struct Barrier {
         : "memory");
   }
   INLINE void await(int round) {
-#ifdef GUARD
-    int spins = 0;
-#endif
     for (uint32_t passed = 0; !passed;) {
       asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
                    : "=r"(passed)
                    : "r"(shared_address(this)), "r"(round & 1)
                    : "memory");
-#ifdef GUARD
-      if (++spins > 1 << 20) __trap();
-#endif
     }
   }
   uint64_t state;
@@ -86,29 +76,25 @@ INLINE void fetch(const CUtensorMap& map, int row, int column, void* target, Bar
 INLINE void start_product(const half* input, const half* weights, float4 (&sums)[kTileColumns / 8]) {
   // The address, 1024 bytes from eight rows to the next, and the swizzle.
   const auto operand = [](const half* first) {
-    return (shared_address(first) & 0x3ffff) >> 4 | uint64_t(1) << 16 | uint64_t(64) << 32 | uint64_t(1) << 62;
+    return (shared_address(first) & 0x3ffff) >> 4 | uint64_t(1) << 16 | uint64_t(64) << 32 |
+           uint64_t(1) << 62;
   };
 #define FOUR(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
 #define SIXTEEN(i) FOUR(i), FOUR(i + 1), FOUR(i + 2), FOUR(i + 3)
 #define TEN(n) "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9,"
-#if COLS == 192
-  asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {" TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
-                   TEN(6) TEN(7) TEN(8) "%90,%91,%92,%93,%94,%95}, %96, %97, 1, 1, 1, 0, 0;"
+  asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {" TEN() TEN(1) TEN(2) TEN(3) TEN(4)
+                   TEN(5) TEN(6) TEN(7) TEN(8) "%90,%91,%92,%93,%94,%95}, %96, %97, 1, 1, 1, 0, 0;"
                : SIXTEEN(0), SIXTEEN(4), SIXTEEN(8), SIXTEEN(12), SIXTEEN(16), SIXTEEN(20)
                : "l"(operand(input)), "l"(operand(weights)));
-#else
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
-                   "%60,%61,%62,%63}, %64, %65, 1, 1, 1, 0, 0;"
-               : SIXTEEN(0), SIXTEEN(4), SIXTEEN(8), SIXTEEN(12)
-               : "l"(operand(input)), "l"(operand(weights)));
-#endif
 }
 
 /// Keeps the compiler from moving a use of the sums across the tensor cores' waits.
 INLINE void pin(float4 (&sums)[2][kTileColumns / 8]) {
   UNROLLED (side, 2)
     UNROLLED (n, kTileColumns / 8)
-      asm volatile("" : "+f"(sums[side][n].x), "+f"(sums[side][n].y), "+f"(sums[side][n].z), "+f"(sums[side][n].w)::"memory");
+      asm volatile(""
+                   : "+f"(sums[side][n].x), "+f"(sums[side][n].y), "+f"(sums[side][n].z),
+                     "+f"(sums[side][n].w)::"memory");
 }
 
 /// A warp's 16 rows pass through `turned`, 64 columns at a time, so that they are stored in whole lines.
@@ -152,7 +138,8 @@ __global__ void __launch_bounds__(3 * kTeamThreads, 1)
   Stage* ring = reinterpret_cast<Stage*>(shared + -shared_address(shared) % alignof(Stage));
   auto* turned = reinterpret_cast<Turned*>(ring + kStages);
   const ActivatedKernel& op = in.op;
-  const int warp = __shfl_sync(kWarp, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rank = blockIdx.x % kPair;
+  const int warp = __shfl_sync(kWarp, threadIdx.x / 32, 0), lane = threadIdx.x % 32,
+            rank = blockIdx.x % kPair;
   const int across = ceil_div(op.columns, kTileColumns), steps = ceil_div(op.width, kStepWidth);
   const int tiles = across * ceil_div(op.tokens, kPair * kTileRows), pairs = gridDim.x / kPair;
   const auto first_row = [&](int tile) { return (tile / across * kPair + rank) * kTileRows; };
@@ -174,7 +161,7 @@ __global__ void __launch_bounds__(3 * kTeamThreads, 1)
         filled[slot].arrive_expecting(sizeof(Stage));
         fetch(in.input, first_row(tile), step * kStepWidth, ring[slot].input, filled[slot], 0);
         fetch(in.weights, first_column(tile) + rank * kShare, step * kStepWidth,
-              ring[slot].weights[rank * kShare], filled[slot], kPair == 1 ? 0 : 3);
+              ring[slot].weights[rank * kShare], filled[slot], 0b11);
       }
     }
   } else {
@@ -210,8 +197,9 @@ __global__ void __launch_bounds__(3 * kTeamThreads, 1)
       release(turn - 1);
       float peak = 0;
       UNROLLED (side, 2)
-        peak = fmaxf(peak, store_rows<kActivation>(op, sums[side], first_row(tile) + 64 * side + warp % 4 * 16,
-                                                   first_column(tile), turned[warp]));
+        peak =
+            fmaxf(peak, store_rows<kActivation>(op, sums[side], first_row(tile) + 64 * side + warp % 4 * 16,
+                                                first_column(tile), turned[warp]));
       check_range(op.control, peak);
     }
   }

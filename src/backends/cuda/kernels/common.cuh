@@ -206,11 +206,9 @@ INLINE float activate(Activation activation, float x) {
   switch (activation) {
     case Activation::kSilu:
       return x * sigmoid(x);
-    case Activation::kGelu: {  // erfc by Abramowitz and Stegun's 7.1.26, within 1.5e-7
-      const float t = reciprocal(1 + 0.3275911F * 0.70710678F * fabsf(x));
-      const float series =
-          0.127414796F + t * (-0.142248368F + t * (0.7107068705F + t * (-0.7265760135F + t * 0.5307027145F)));
-      return fmaxf(x, 0) - fabsf(x) * t * series * power_of_two(-0.5F * kLog2E * x * x);
+    case Activation::kGelu: {  // the logarithm of the normal tail as a polynomial; within 6e-7
+      const float t = fabsf(x), high = -0.0522298679F + t * (0.00723399594F - 0.000493254883F * t);
+      return fmaxf(x, 0) - t * power_of_two(-1 + t * (-1.15102553F + t * (-0.459516788F + t * high)));
     }
     case Activation::kGeluTanh:
       return x * sigmoid(1.5957691216F * (x + 0.044715F * x * x * x));

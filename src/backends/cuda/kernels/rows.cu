@@ -40,6 +40,14 @@ __global__ void stream_through(StreamKernel in) {
   if (bits == 0x12345678) in.source->x = bits;  // keeps the loads alive
 }
 
+__global__ void after_custom(AfterCustomKernel in) {
+  const int i = thread_index();
+  await_inputs();
+  if (i >= in.count) return;
+  const float x = in.bans && in.result[i] == -INFINITY ? kBannedLogit : in.result[i];
+  in.result[i] = in.factor ? x * in.factor[i] : x;
+}
+
 // A thread for four columns of a token.
 __global__ void embed(const __grid_constant__ EmbedKernel in) {
   admit_next();
@@ -289,6 +297,10 @@ void launch(Stream& stream, const CopyPagesKernel& kernel) {
 void launch(Stream& stream, const StreamKernel& kernel) {
   stream.chained = false;
   run(stream, stream_through, 8 * stream.card.cores, kThreads, 0, kernel);
+}
+
+void launch(Stream& stream, const AfterCustomKernel& kernel) {
+  run(stream, after_custom, blocks_for(kernel.count), kThreads, 0, kernel);
 }
 
 void launch(Stream& stream, const EmbedKernel& kernel) {

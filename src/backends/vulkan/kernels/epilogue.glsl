@@ -9,10 +9,9 @@ float sigmoid(float x) { return 1 / (1 + exp(min(-x, 80))); }
 
 float activate(float x) {
   if (ACTIVATION == 1) return x * sigmoid(x);
-  if (ACTIVATION == 2) {  // erfc by Abramowitz and Stegun's 7.1.26, within 1.5e-7
-    const float t = 1 / (1 + 0.3275911 * 0.70710678 * abs(x));
-    const float series = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
-    return max(x, 0) - 0.5 * abs(x) * t * series * exp(-0.5 * x * x);
+  if (ACTIVATION == 2) {  // the logarithm of the normal tail as a polynomial; within 6e-7
+    const float t = min(abs(x), 10), high = -0.0522298679 + t * (0.00723399594 - 0.000493254883 * t);
+    return (x < 0 ? 0 : x) - t * exp2(-1 + t * (-1.15102553 + t * (-0.459516788 + t * high)));
   }
   if (ACTIVATION == 3) return x * sigmoid(1.5957691216 * (x + 0.044715 * x * x * x));
   if (ACTIVATION == 4) return x < 0 ? 0 : x;

@@ -12,8 +12,9 @@ layout(push_constant) uniform Arguments {
   FixedFloats bias;
   Floats2 parts;
   Rows rows;
-  uint items, groups, tokens, columns, stride, layer_offset;
+  uint items, groups, tokens, columns, stride, layer_offset, first_row_tile;
 };
+#define ROW_TILE (first_row_tile + gl_WorkGroupID.y)
 
 #include "sync.glsl"
 #include "weights.glsl"
@@ -39,7 +40,7 @@ uint end_chunk() { return SPLIT ? (gl_WorkGroupID.z + 1) * CHUNKS / gl_NumWorkGr
 
 // Past the ends of the matrix this repeats a tile, which meets zeros or makes sums that nobody stores.
 uint tile_of(uint local_group, uint chunk, uint i) {
-  const uint group = min(gl_WorkGroupID.y * (TILE_ROWS / 8) + local_group, groups - 1);
+  const uint group = min(ROW_TILE * (TILE_ROWS / 8) + local_group, groups - 1);
   return group * TILES + min(min(chunk, end_chunk() - 1) * CHUNK_ITEMS + i, TILES - 1);
 }
 
@@ -47,7 +48,7 @@ uint tile_of(uint local_group, uint chunk, uint i) {
 // edge they all lie at fixed distances from one address.
 Item load_chunk_item(uint first, const uint g, const uint count, uint chunk, const uint i) {
   if (!WHOLE) return load_item(cursor_at(tile_of(first + g, chunk, i), THREAD % 32), 0);
-  const uint group = min(gl_WorkGroupID.y * (TILE_ROWS / 8) + first, groups - count);
+  const uint group = min(ROW_TILE * (TILE_ROWS / 8) + first, groups - count);
   return load_item(cursor_at(group * TILES + min(chunk, end_chunk() - 1) * CHUNK_ITEMS, THREAD % 32), g * TILES + i);
 }
 

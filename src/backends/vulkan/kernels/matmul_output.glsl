@@ -54,7 +54,7 @@ void store_values(uint first_token) {
   const Row about = rows.at[token];
   const float scale = ROW_SCALES ? row_scales.at[token] : 1;
   UNROLLED(i, PASS_VECTORS) {
-    const uint vector = (i * THREADS + THREAD) / PASS_TOKENS, column = gl_WorkGroupID.y * TILE_ROWS + vector * 4;
+    const uint vector = (i * THREADS + THREAD) / PASS_TOKENS, column = ROW_TILE * TILE_ROWS + vector * 4;
     if (vector >= ACROSS_TILE || column < FIRST_VALUE || column >= columns) continue;
     const vec4 x = leaving[slot][vector] * scale + (BIAS ? FixedFloats4(bias).at[column / 4] : vec4(0));
     UNROLLED(j, 4) store_in_cache(cache_head(about.page, column), true, about.index % PAGE_TOKENS, column % HEAD_DIM + j, x[j]);
@@ -68,7 +68,7 @@ void store_cached_vector(uvec2 page, uint index, uint column, vec4 x) {
 
 void store_tile(vec2 sums[PAIRS]) {
   const uint across = THREAD % ACROSS_TILE, vector = GATED ? across / 2 * 4 + across % 2 : across;
-  const uint row = gl_WorkGroupID.y * TILE_ROWS + vector * 4, column = column_of(row);
+  const uint row = ROW_TILE * TILE_ROWS + vector * 4, column = column_of(row);
   const bool has_columns = column < (VALUES_APART ? FIRST_VALUE : columns), stores = STORES && !is_void();
   const bool to_cache = stores && column >= HEADS * HEAD_DIM;
   vec4 biases[2];
@@ -107,7 +107,7 @@ void store_tile(vec2 sums[PAIRS]) {
       else
         store_vector(token, column, x);
     }
-    if (VALUES_APART && stores && (gl_WorkGroupID.y + 1) * TILE_ROWS > FIRST_VALUE) store_values(first_token + first);
+    if (VALUES_APART && stores && (ROW_TILE + 1) * TILE_ROWS > FIRST_VALUE) store_values(first_token + first);
     if (PASS_TOKENS == TILE_TOKENS) break;
   }
   if (PREPARED_FOR != 0 && peak > 65504) report_fault(FAULT_RANGE);
