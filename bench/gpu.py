@@ -143,6 +143,7 @@ class Bench:
         """Several processes at once, which also tries a shared GPU."""
         shards = os.cpu_count() or 1
         common = self.environment | {"PLANCHA_TEST_LARGE": "1", "GTEST_TOTAL_SHARDS": str(shards)}
+        common["PLANCHA_VULKAN"] = "compile_ahead=0"  # each test uses few of its program's kernels
 
         def run(shard: int) -> str:
             return output(
