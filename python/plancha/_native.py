@@ -115,7 +115,18 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "decoder_finish": (c_int, _OBJECT, _OUT),
     "register_kernel": (c_int, c_char_p, KernelFunction, c_void_p),
     "runner_new": (c_int, c_char_p, _OUT),
-    "run_kernel": (c_int, _OBJECT, c_char_p, c_void_p, c_size_t, c_size_t, c_size_t, c_void_p, c_size_t, _OUT),
+    "run_kernel": (
+        c_int,
+        _OBJECT,
+        c_char_p,
+        c_void_p,
+        c_size_t,
+        c_size_t,
+        c_size_t,
+        c_void_p,
+        c_size_t,
+        _OUT,
+    ),
     "pull": (c_int, c_char_p, c_int, *_LISTENER, _OUT),
     "export": (c_int, c_char_p, c_char_p, c_char_p, *_ARRAYS, *_LISTENER),
     "read_weights": (c_int, c_char_p, *_LISTENER),
@@ -123,7 +134,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "to_grilly_config": (c_int, c_char_p, _OUT),
     "from_grilly_config": (c_int, c_char_p, _OUT),
     "grilly_layers": (c_int, c_char_p, _OUT),
-    **{f"{kind}_free": (None, _OBJECT) for kind in ("result", "model", "stream", "tokenizer", "decoder", "runner")},
+    **{
+        f"{kind}_free": (None, _OBJECT)
+        for kind in ("result", "model", "stream", "tokenizer", "decoder", "runner")
+    },
 }
 
 

@@ -44,7 +44,13 @@ class Kernel:
         numbers = np.array(parameters, np.float32)
         sizes = len(arrays), math.prod(leading), width
         result = _native.Result(
-            "run_kernel", runner, _arguments.path(self.name), addresses.ctypes, *sizes, numbers.ctypes, numbers.size
+            "run_kernel",
+            runner,
+            _arguments.path(self.name),
+            addresses.ctypes,
+            *sizes,
+            numbers.ctypes,
+            numbers.size,
         )
         return result.matrix().reshape(shapes[0])
 
@@ -55,7 +61,9 @@ def _bind(function: Callable[[KernelCall], Any]) -> Any:
     def run(pointer: Any) -> int | None:
         try:
             call = pointer.contents
-            x, y, z, result = (_native.view(it, call.rows, call.width) for it in (call.x, call.y, call.z, call.result))
+            x, y, z, result = (
+                _native.view(it, call.rows, call.width) for it in (call.x, call.y, call.z, call.result)
+            )
             for array in x, y, z:
                 array.flags.writeable = False
             made = function(KernelCall(x, y, z, _native.view(call.parameters, _PARAMETERS).copy()))
@@ -85,7 +93,14 @@ def register_kernel(
     if spirv is not None and len(spirv) % 4:
         raise ValueError(f"kernel {name!r} is not SPIR-V")
     words = None if spirv is None else np.frombuffer(spirv, np.uint32)
-    options = {"name": name, "glsl": glsl, "spirv": words, "cuda": cuda, "parameters": parameters, "whole_rows": whole_rows}
+    options = {
+        "name": name,
+        "glsl": glsl,
+        "spirv": words,
+        "cuda": cuda,
+        "parameters": parameters,
+        "whole_rows": whole_rows,
+    }
     function = _bind(cpu) if cpu else _native.KernelFunction()
     _native.call("register_kernel", _arguments.to_json(options), function, None)
     return Kernel(name)

@@ -17,10 +17,12 @@ CustomKernel blend() {
           .cuda = R"(KERNEL {
             EACH(i) in.result[i] = in.x[i] > in.parameters[0] ? -INFINITY : in.x[i] * in.y[i] + in.z[i] * in.parameters[7];
           })",
-          .cpu = [](const KernelCall& it) {
-            for (int64_t i = 0; i < it.rows * it.width; ++i)
-              it.result[i] = it.x[i] > it.parameters[0] ? -INFINITY : it.x[i] * it.y[i] + it.z[i] * it.parameters[7];
-          },
+          .cpu =
+              [](const KernelCall& it) {
+                for (int64_t i = 0; i < it.rows * it.width; ++i)
+                  it.result[i] =
+                      it.x[i] > it.parameters[0] ? -INFINITY : it.x[i] * it.y[i] + it.z[i] * it.parameters[7];
+              },
           .parameters = {100, 0, 0, 0, 0, 0, 0, 0.5F}};
 }
 
@@ -46,12 +48,14 @@ CustomKernel centre() {
               for (int i = 0; i < THREADS; ++i) sum += sums[i];
               EACH(i) in.result[i] = in.x[i] - sum / in.width;
             })",
-          .cpu = [](const KernelCall& it) {
-            for (int64_t start = 0; start < it.rows * it.width; start += it.width) {
-              const double mean = std::accumulate(it.x + start, it.x + start + it.width, 0.0) / double(it.width);
-              for (int64_t i = start; i < start + it.width; ++i) it.result[i] = float(it.x[i] - mean);
-            }
-          },
+          .cpu =
+              [](const KernelCall& it) {
+                for (int64_t start = 0; start < it.rows * it.width; start += it.width) {
+                  const double mean =
+                      std::accumulate(it.x + start, it.x + start + it.width, 0.0) / double(it.width);
+                  for (int64_t i = start; i < start + it.width; ++i) it.result[i] = float(it.x[i] - mean);
+                }
+              },
           .whole_rows = true};
 }
 

@@ -33,7 +33,9 @@ TEST(Extending, AFamily) {
   expect_a_llama(std::move(blueprint.network), cpu::open({.threads = 1}));
 }
 
-TEST(Extending, ABackEnd) { expect_a_llama(build_network(test::tiny_llama(), {}), std::make_unique<MyDevice>()); }
+TEST(Extending, ABackEnd) {
+  expect_a_llama(build_network(test::tiny_llama(), {}), std::make_unique<MyDevice>());
+}
 
 }  // namespace
 }  // namespace plancha::models

@@ -23,7 +23,9 @@ def register(name, expression, function):
     body = "EACH(i) {{ float v = {}; int c = int(i - START); {} = {}; }}"
     return plancha.register_kernel(
         name,
-        glsl="#define INFINITY (1.0 / 0.0)\nvoid main() { " + body.format("x.at[i]", "result.at[i]", expression) + " }",
+        glsl="#define INFINITY (1.0 / 0.0)\nvoid main() { "
+        + body.format("x.at[i]", "result.at[i]", expression)
+        + " }",
         cuda="KERNEL { " + body.format("in.x[i]", "in.result[i]", expression) + " }",
         cpu=lambda call: function(call.x),
     )
@@ -63,7 +65,11 @@ def test_arrays_of_any_shape(relu2, device, shape):
 
 @pytest.mark.parametrize(
     ("family", "head", "key"),
-    [("llama", "CausalLM", "hidden_act"), ("gpt2", "CausalLM", "activation_function"), ("bert", "MaskedLM", "hidden_act")],
+    [
+        ("llama", "CausalLM", "hidden_act"),
+        ("gpt2", "CausalLM", "activation_function"),
+        ("bert", "MaskedLM", "hidden_act"),
+    ],
 )
 @pytest.mark.slow_on_vulkan(["llama"])
 def test_an_activation(relu2, tiny, tmp_path, device, family, head, key):
@@ -93,13 +99,17 @@ def test_a_logits_processor(tiny, device, family):
         max_new_tokens=12,
         logits_processor=[lambda _, scores: torch.from_numpy(odd_and_unlikely(scores.numpy()))],
     )
-    assert all(token % 2 for token in llm.generate("the rain", max_new_tokens=30, temperature=9, top_k=0).tokens)
+    assert all(
+        token % 2 for token in llm.generate("the rain", max_new_tokens=30, temperature=9, top_k=0).tokens
+    )
 
 
 def test_a_mistake_gives_the_compilers_message(tiny, device):
     if device == "cpu":
         pytest.skip("nothing is compiled for the CPU")
-    kernel = plancha.register_kernel("bad", glsl="void main() {\nnowhere = 1; }", cuda="KERNEL {\nnowhere = 1; }")
+    kernel = plancha.register_kernel(
+        "bad", glsl="void main() {\nnowhere = 1; }", cuda="KERNEL {\nnowhere = 1; }"
+    )
     message = r"kernel 'bad' does not compile: .*2.*nowhere"
     with pytest.raises(ValueError, match=message):
         kernel([1], device=device)
@@ -108,7 +118,9 @@ def test_a_mistake_gives_the_compilers_message(tiny, device):
 
 
 def test_a_device_that_it_has_no_code_for(tiny, device):
-    kernel = plancha.register_kernel("some", **({"cuda": "KERNEL {}"} if device == "cpu" else {"cpu": lambda it: it.x}))
+    kernel = plancha.register_kernel(
+        "some", **({"cuda": "KERNEL {}"} if device == "cpu" else {"cpu": lambda it: it.x})
+    )
     with pytest.raises(NotImplementedError, match="kernel 'some' has no"):
         kernel([1], device=device)
     if device != "cpu":
@@ -134,7 +146,9 @@ def test_refusals(relu2, tiny):
         "one shape": lambda: relu2([1], [1, 2]),
         "1 to 3 inputs": lambda: relu2(*[[1]] * 4),
         "no kernel 'absent'": lambda: plancha.LLM(tiny("llama").folder, activation="absent"),
-        "only a model that generates": lambda: plancha.Embedder(tiny("bert").folder, logits_processor="relu2"),
+        "only a model that generates": lambda: plancha.Embedder(
+            tiny("bert").folder, logits_processor="relu2"
+        ),
     }.items():
         with pytest.raises(ValueError, match=cause):
             call()
