@@ -136,6 +136,7 @@ struct Uses {
   void operator()(const Attention& op) { floats.push_back(op.relative_bias); }
   void operator()(const Select& /*op*/) {}
   void operator()(const Sample& /*op*/) {}
+  void operator()(const Custom& /*op*/) {}
   void operator()(const Linear& op) {
     bool joins = false;
     for (const auto& [matrix, bias] : op.segments) {
