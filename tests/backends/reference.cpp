@@ -57,7 +57,12 @@ class Reference : public Runner {
     for (const Tensor& tensor : program.weights) weights_.push_back(tensor.to_floats());
   }
 
-  int64_t page_bytes() const override { return 0; }
+  int64_t page_bytes() const override {
+    int64_t numbers = 0;
+    for (const CacheLayer& layer : program_.cache_layers)
+      numbers += int64_t(2) * layer.kv_heads * layer.head_dim;
+    return numbers * kPageTokens * int64_t(sizeof(double));
+  }
   void grow_cache(int pages) override {
     cache_.resize(std::max<size_t>(pages, cache_.size()), Page(program_.cache_layers.size()));
   }

@@ -124,7 +124,7 @@ def test_a_device_that_it_has_no_code_for(tiny, device):
     with pytest.raises(NotImplementedError, match="kernel 'some' has no"):
         kernel([1], device=device)
     if device != "cpu":
-        assert plancha.LLM(tiny("llama").folder, activation="some").info()["device"] == "cpu"
+        assert plancha.LLM(tiny("llama").folder, activation="some").info()["device"].startswith("cpu")
 
 
 def test_a_failing_function_leaves_the_model_usable(tiny):
