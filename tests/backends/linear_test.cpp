@@ -38,6 +38,8 @@ TEST_P(Linears, EveryRowCount) {
                                      .segments = {biased(format, 139, 256)},
                                      .residual = sketch.input(139)});
     check_rows({1, 2, 3, 7, 20, 37, 130, 300}, {out}, noise(format));
+    if (device().description().kind != DeviceKind::kSoftwareGpu)
+      check_rows({120, 1100}, {out}, noise(format));
   }
 }
 

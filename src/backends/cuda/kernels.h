@@ -14,6 +14,7 @@ struct Card {
   int index, capability, cores;
   int shared_bytes, core_shared_bytes;  // that a block may have, and that a core's blocks share
   bool overlaps;                        // a kernel can start before the one before it ends
+  bool teams;                           // it has the kernels that only Hopper runs
 };
 
 struct Stream {
@@ -139,15 +140,19 @@ struct MatvecKernel {
 /// Chooses the launch from the matrices' shapes. False if the input does not fit in shared memory.
 bool fit(const Card& card, MatvecKernel& kernel);
 
-/// Sums for a few rows of f16, on tensor cores, in `parts` that divide the width.
+/// Sums for up to hundreds of rows of f16, on tensor cores, in `parts` that divide the width.
 struct MatmulKernel {
+  Control* control;
   Matrices matrices;
   const void* source;
   const float* row_scales;
-  float* result;
+  void *result, *arranged;  // the second is scratch
   int tokens, source_stride, stride;
+  bool gates;  // in one part, with rows of gate and up in turn: the result is silu(gate) * up, in f16
   // Set by fit().
   int blocks, parts;
+  int64_t arranged_bytes;
+  int tune[2];
 };
 void fit(const Card& card, MatmulKernel& kernel);
 
@@ -160,7 +165,7 @@ struct ActivatedKernel {
   int tokens, width, columns;  // the last two are multiples of 8
   Activation activation;
 };
-/// Whether the current card has that kernel.
+/// On a card with teams.
 bool fuses(Activation activation);
 
 /// Writes the rows of a matrix whose columns of sums fall within [first, end), as plain rows from `first` on.
@@ -227,7 +232,6 @@ struct SampleKernel {
 };
 void fit(const Card& card, SampleKernel& kernel);
 
-/// Reads memory as fast as the card can.
 /// What the custom op does to the result of a user's kernel.
 struct AfterCustomKernel {
   float* result;
@@ -236,6 +240,7 @@ struct AfterCustomKernel {
   bool bans;
 };
 
+/// Reads memory as fast as the card can.
 struct StreamKernel {
   uint4* source;
   int vectors;
@@ -259,5 +264,6 @@ void launch(Stream& stream, const StreamKernel& kernel);
 
 /// The compute capability, times ten, that the current card's kernels were built for. Throws if it has none.
 int kernel_architecture();
+bool has_teams();
 
 }  // namespace plancha::cuda

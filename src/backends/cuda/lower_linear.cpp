@@ -10,7 +10,8 @@ namespace plancha::cuda {
 namespace {
 
 constexpr int kMostFloatMatvecRows = 8;
-constexpr int kMostMatmulRows = 128;  // past this, unpacking the weights for cuBLASLt pays
+// Past these, unpacking the weights for cuBLASLt pays.
+constexpr int kMostMatmulRows = 128, kMostTeamRows = 1024;
 constexpr int64_t kMostUnpackedBytes = 128 << 20;
 constexpr int64_t kMostActivatedBytes = 16 << 20;  // that kernel counts on finding the weights in the cache
 
@@ -119,20 +120,32 @@ bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
   return true;
 }
 
-Lowering::Operand Lowering::matmul(const Linear& op, const Matrices& matrices, int columns) {
+bool Lowering::is_large(const Linear& op) const {
+  return target_.precision == Precision::kFloat32 || rows(op.in) > (getenv("MOST") ? atoi(getenv("MOST"))
+                                                                    : target_.card.teams ? kMostTeamRows
+                                                                                         : kMostMatmulRows);
+}
+
+std::optional<Lowering::Operand> Lowering::matmul(const Linear& op, const Matrices& matrices, int columns) {
   const Source input = source(halves(op.in));
-  MatmulKernel kernel{.matrices = matrices,
+  MatmulKernel kernel{.control = target_.control,
+                      .matrices = matrices,
                       .source = input.data,
                       .row_scales = input.row_scales,
                       .tokens = rows(op.in),
-                      .source_stride = input.stride,
-                      .stride = round_up(columns, 4)};
+                      .source_stride = input.stride};
   fit(target_.card, kernel);
-  const int part_stride = kernel.tokens * kernel.stride,
-            result = scratch(int64_t(4) * kernel.parts * part_stride);
+  kernel.gates = op.gated && matrices.count == 1 && op.activation == Activation::kSilu && !op.residual &&
+                 kernel.parts == 1 && width(op.out) % 8 == 0 && narrows() && only_feeds_products(op.out);
+  kernel.stride = kernel.gates ? width(op.out) : round_up(columns, 4);
+  const int part_stride = kernel.tokens * kernel.stride;
+  const int result = kernel.gates ? halves_[op.out].emplace(new_halves(op.out)).buffer
+                                  : scratch(int64_t(4) * kernel.parts * part_stride);
   kernel.result = writes(result);
+  if (kernel.arranged_bytes != 0) kernel.arranged = writes(scratch(kernel.arranged_bytes));
   emit(fmt::format("matmul {} {} to", info(matrices.each[0].format).name, matrices.width), columns, kernel);
-  return {result, {.stride = kernel.stride, .parts = kernel.parts, .part_stride = part_stride}};
+  if (kernel.gates) return std::nullopt;
+  return Operand{result, {.stride = kernel.stride, .parts = kernel.parts, .part_stride = part_stride}};
 }
 
 // Unpacks the weights into plain rows, a slice at a time, for cuBLASLt.
@@ -184,7 +197,7 @@ Lowering::Operand Lowering::large_matmul(const Linear& op, const Matrices& matri
 bool Lowering::activated_matmul(const Linear& op, const Matrices& matrices) {
   const int columns = width(op.out);
   const int64_t bytes = int64_t(2) * columns * matrices.width;
-  if (!narrows() || rows(op.in) <= kMostMatmulRows || op.segments.size() > 1 || op.residual ||
+  if (!target_.card.teams || !narrows() || !is_large(op) || op.segments.size() > 1 || op.residual ||
       matrices.width % 8 != 0 || columns % 8 != 0 || bytes > kMostActivatedBytes ||
       !only_feeds_products(op.out) || !fuses(op.activation))
     return false;
@@ -216,9 +229,10 @@ void Lowering::lower(const Linear& op) {
   const Matrix& last = matrices.each[matrices.count - 1];
   const int columns = last.first_column + last.columns;
   if (op.residual) plain(*op.residual);  // or unfinished values would pile up along the layers
-  const bool is_large = target_.precision == Precision::kFloat32 || rows(op.in) > kMostMatmulRows;
-  const Operand& operand = sums.operand =
-      is_large ? large_matmul(op, matrices, columns) : matmul(op, matrices, columns);
+  const std::optional<Operand> unfinished =
+      is_large(op) ? large_matmul(op, matrices, columns) : matmul(op, matrices, columns);
+  if (!unfinished) return;
+  const Operand& operand = sums.operand = *unfinished;
 
   const Source& bare = operand.source;
   const bool is_finished = !sums.activates() && !op.residual && !bare.halves && bare.parts == 1 &&

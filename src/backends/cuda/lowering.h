@@ -77,7 +77,9 @@ class Lowering : gpu::Planner {
   void normalise(Value value, bool as_halves);
   bool matvec(const Linear& op, const Matrices& matrices);
   bool activated_matmul(const Linear& op, const Matrices& matrices);
-  Operand matmul(const Linear& op, const Matrices& matrices, int columns);
+  bool is_large(const Linear& op) const;
+  /// Returns nothing if it has finished the value.
+  std::optional<Operand> matmul(const Linear& op, const Matrices& matrices, int columns);
   Operand large_matmul(const Linear& op, const Matrices& matrices, int columns);
 
   /// These note that the next launch uses a buffer, so no other launch may come between.

@@ -105,6 +105,7 @@ std::unique_ptr<Device> open_card(int index, const DeviceOptions& options) {
   use(card);
   // It is the code that runs, not the card, that must know how to wait for the kernel before it.
   card.overlaps = kernel_architecture() >= 90;
+  card.teams = has_teams();
   return std::make_unique<CudaDevice>(card, description);
 }
 

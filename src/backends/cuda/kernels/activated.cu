@@ -5,17 +5,17 @@
 // that one activates and stores while the other has the tensor cores.
 #include <cuda.h>
 
-#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/kernels/hopper.cuh"
 #include "base/os.h"
 
 namespace plancha::cuda {
 namespace {
 
-constexpr int kTeamThreads = 128, kTileRows = 128, kTileColumns = 192, kStepWidth = 64, kStages = 5;
+constexpr int kTileRows = 128, kTileColumns = 192, kStepWidth = kOperandWidth, kStages = 5;
 constexpr int kPair = 2;  // blocks that share their weights, each fetching a part for both
 
-struct alignas(1024) Stage {
-  half input[kTileRows][kStepWidth], weights[kTileColumns][kStepWidth];  // swizzled within 128 bytes
+struct alignas(kOperandAlignment) Stage {
+  half input[kTileRows][kStepWidth], weights[kTileColumns][kStepWidth];
 };
 using Turned = uint4[16][9];  // a warp's
 constexpr int kSharedBytes = alignof(Stage) + kStages * sizeof(Stage) + 8 * sizeof(Turned);
@@ -26,33 +26,6 @@ struct Arguments {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-struct Barrier {
-  INLINE void expect_arrivals(int count) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(count));
-  }
-  INLINE void arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
-                 : "memory");
-  }
-  /// At this barrier's place in a block of the pair.
-  INLINE void arrive_in(int block) {
-    asm volatile(
-        "{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-        "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(shared_address(this)),
-        "r"(block)
-        : "memory");
-  }
-  INLINE void await(int round) {
-    for (uint32_t passed = 0; !passed;) {
-      asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
-                   : "=r"(passed)
-                   : "r"(shared_address(this)), "r"(round & 1)
-                   : "memory");
-    }
-  }
-  uint64_t state;
-};
 
 INLINE void meet_pair() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
@@ -74,27 +47,10 @@ INLINE void fetch(const CUtensorMap& map, int row, int column, void* target, Bar
 
 /// Starts adding a 64 x kTileColumns x 16 product to `sums`, each four laid out as multiply_add() has them.
 INLINE void start_product(const half* input, const half* weights, float4 (&sums)[kTileColumns / 8]) {
-  // The address, 1024 bytes from eight rows to the next, and the swizzle.
-  const auto operand = [](const half* first) {
-    return (shared_address(first) & 0x3ffff) >> 4 | uint64_t(1) << 16 | uint64_t(64) << 32 |
-           uint64_t(1) << 62;
-  };
-#define FOUR(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
-#define SIXTEEN(i) FOUR(i), FOUR(i + 1), FOUR(i + 2), FOUR(i + 3)
-#define TEN(n) "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9,"
   asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {" TEN() TEN(1) TEN(2) TEN(3) TEN(4)
                    TEN(5) TEN(6) TEN(7) TEN(8) "%90,%91,%92,%93,%94,%95}, %96, %97, 1, 1, 1, 0, 0;"
                : SIXTEEN(0), SIXTEEN(4), SIXTEEN(8), SIXTEEN(12), SIXTEEN(16), SIXTEEN(20)
-               : "l"(operand(input)), "l"(operand(weights)));
-}
-
-/// Keeps the compiler from moving a use of the sums across the tensor cores' waits.
-INLINE void pin(float4 (&sums)[2][kTileColumns / 8]) {
-  UNROLLED (side, 2)
-    UNROLLED (n, kTileColumns / 8)
-      asm volatile(""
-                   : "+f"(sums[side][n].x), "+f"(sums[side][n].y), "+f"(sums[side][n].z),
-                     "+f"(sums[side][n].w)::"memory");
+               : "l"(operand_at(input)), "l"(operand_at(weights)));
 }
 
 /// A warp's 16 rows pass through `turned`, 64 columns at a time, so that they are stored in whole lines.
@@ -135,7 +91,7 @@ __global__ void __launch_bounds__(3 * kTeamThreads, 1)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char shared[];
   __shared__ Barrier filled[kStages], emptied[kStages];
-  Stage* ring = reinterpret_cast<Stage*>(shared + -shared_address(shared) % alignof(Stage));
+  Stage* ring = aligned_for_operands<Stage>(shared);
   auto* turned = reinterpret_cast<Turned*>(ring + kStages);
   const ActivatedKernel& op = in.op;
   const int warp = __shfl_sync(kWarp, threadIdx.x / 32, 0), lane = threadIdx.x % 32,
@@ -184,15 +140,16 @@ __global__ void __launch_bounds__(3 * kTeamThreads, 1)
       for (int step = 0; step < steps; ++step, ++turn) {
         const Stage& stage = ring[turn % kStages];
         filled[turn % kStages].await(turn / kStages);
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        begin_products();
         UNROLLED (k, kStepWidth / 16)
           UNROLLED (side, 2)
             start_product(&stage.input[64 * side][16 * k], &stage.weights[0][16 * k], sums[side]);
-        asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+        end_products();
+        await_products<1>();
         if (step > 0) release(turn - 1);
       }
       if (tile + pairs < tiles) asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
-      asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+      await_products<0>();
       pin(sums);
       release(turn - 1);
       float peak = 0;
@@ -233,12 +190,7 @@ CUtensorMap map_of(const void* data, int rows, int width, int box_rows) {
 
 }  // namespace
 
-bool fuses(Activation activation) {
-  cudaFuncAttributes attributes{};
-  if (const Kernel kernel = kernel_for(activation))
-    check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
-  return attributes.sharedSizeBytes != 0;  // it is empty for other cards
-}
+bool fuses(Activation activation) { return kernel_for(activation) != nullptr; }
 
 void launch(Stream& stream, const ActivatedKernel& kernel) {
   const int tiles = ceil_div(kernel.columns, kTileColumns) * ceil_div(kernel.tokens, kPair * kTileRows);

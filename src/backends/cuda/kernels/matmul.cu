@@ -1,17 +1,13 @@
-// Products of a few rows on tensor cores. Each warp decodes 32 rows of weights straight into operand
-// registers; only the input passes through shared memory. A *slab* is the 32 columns that the four lanes of a
-// row decode at one time.
-#include "backends/cuda/kernels/weights.cuh"
+// Products of a few rows, on any card's tensor cores.
+#include "backends/cuda/kernels/matmul.cuh"
 
 namespace plancha::cuda {
 namespace {
 
-constexpr int kThreads = 128, kWarpGroups = 4, kBlockGroups = kThreads / 32 * kWarpGroups;
-constexpr int kMostParts = 8;
+constexpr int kThreads = 128, kBlockGroups = kThreads / 32 * kWarpGroups;
 constexpr int kPitch = 20;  // pieces of eight numbers from token to token, which spreads them over the banks
 
 constexpr int tile_tokens(int tokens) { return tokens <= 16 ? 16 : tokens <= 32 ? 32 : 64; }
-constexpr int step_columns(Codec codec) { return codec.quantised() ? 128 : 64; }
 
 template <int kTokens>
 __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
@@ -24,7 +20,7 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
   const int steps = ceil_div(in.matrices.width, step_columns(any_codec));
   const int begin = steps * blockIdx.z / gridDim.z, end = steps * (blockIdx.z + 1) / gridDim.z;
 
-  float sums[kTokens / 8][kWarpGroups / 2][4] = {};
+  float4 sums[kWarpGroups / 2][kTokens / 8] = {};
   with_format(matrix.format, [&](auto format) {
     constexpr Codec kCodec = codec_of(format.value);
     constexpr int kTiles = kCodec.quantised() ? 1 : 2, kSlabs = step_columns(kCodec) / 32,
@@ -65,8 +61,9 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
           const uint4 x = staged[step % 2][e * 8 + lane / 4][slab * 4 + lane % 4];
           UNROLLED (r, kWarpGroups / 2) {
             const uint4 upper = w[2 * r], lower = w[2 * r + 1];
-            multiply_add({upper.x, lower.x, upper.y, lower.y}, {x.x, x.y}, sums[e][r]);
-            multiply_add({upper.z, lower.z, upper.w, lower.w}, {x.z, x.w}, sums[e][r]);
+            auto& four = reinterpret_cast<float(&)[4]>(sums[r][e]);
+            multiply_add({upper.x, lower.x, upper.y, lower.y}, {x.x, x.y}, four);
+            multiply_add({upper.z, lower.z, upper.w, lower.w}, {x.z, x.w}, four);
           }
         }
       }
@@ -75,35 +72,21 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
   admit_next();
   await_copies(0);
 
-  float biases[kWarpGroups];
-  const auto row_of = [&](int g) { return (first_group + g) * 8 + lane / 4; };
-  UNROLLED (g, kWarpGroups)
-    biases[g] = matrix.bias && blockIdx.z == 0 && row_of(g) < matrix.columns ? matrix.bias[row_of(g)] : 0;
-  UNROLLED (i, kTokens / 4) {
-    const int token = first_token + i / 2 * 8 + lane % 4 * 2 + i % 2;
-    if (token >= in.tokens) break;
-    const float scale = in.row_scales ? in.row_scales[token] : 1;
-    float* result = in.result + (size_t(blockIdx.z) * in.tokens + token) * in.stride + matrix.first_column;
-    UNROLLED (g, kWarpGroups)
-      if (row_of(g) < matrix.columns)
-        result[row_of(g)] = sums[i / 2][g / 2][g % 2 * 2 + i % 2] * scale + biases[g];
-  }
+  store_sums(in, matrix, first_group, first_token, sums);
 }
 
 }  // namespace
 
 void fit(const Card& card, MatmulKernel& kernel) {
-  kernel.blocks = 0;
-  for (Matrix& matrix : std::span(kernel.matrices.each, kernel.matrices.count)) {
-    matrix.first_block = kernel.blocks;
-    kernel.blocks += ceil_div(matrix.groups, kBlockGroups);
-  }
+  if (fit_teams(card, kernel)) return;
+  kernel.blocks = assign_blocks(kernel.matrices, kThreads);
   const int tile = tile_tokens(kernel.tokens), blocks = kernel.blocks * ceil_div(kernel.tokens, tile);
   const int resident = card.cores * (tile == 16 ? 4 : 3);
   kernel.parts = std::clamp(std::min(resident / blocks, kernel.matrices.width / 128), 1, kMostParts);
 }
 
 void launch(Stream& stream, const MatmulKernel& kernel) {
+  if (kernel.arranged_bytes != 0) return launch_teams(stream, kernel);
   const int tile = tile_tokens(kernel.tokens);
   run(stream,
       tile == 16   ? matmul<16>

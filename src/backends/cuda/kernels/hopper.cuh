@@ -1,0 +1,78 @@
+#pragma once
+
+#include "backends/cuda/kernels/common.cuh"
+
+// What only Hopper has. A *team* of four warps starts products on the tensor cores, which read shared memory
+// themselves while the warps go on.
+namespace plancha::cuda {
+
+constexpr int kTeamThreads = 128;
+/// An operand in shared memory has rows of 64 f16. Piece p of row r lies at p ^ r % 8, from an aligned start.
+constexpr int kOperandWidth = 64, kOperandAlignment = 1024;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+struct Barrier {
+  INLINE void expect_arrivals(int count) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(count));
+  }
+  INLINE void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                 : "memory");
+  }
+  INLINE void arrive() {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+  /// At this barrier's place in a block of the cluster.
+  INLINE void arrive_in(int block) {
+    asm volatile(
+        "{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(shared_address(this)),
+        "r"(block)
+        : "memory");
+  }
+  INLINE void await(int round) {
+    for (uint32_t passed = 0; !passed;) {
+      asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
+                   : "=r"(passed)
+                   : "r"(shared_address(this)), "r"(round & 1)
+                   : "memory");
+    }
+  }
+  uint64_t state;
+};
+
+template <class T>
+INLINE T* aligned_for_operands(char* shared) {
+  return reinterpret_cast<T*>(shared + -shared_address(shared) % kOperandAlignment);
+}
+
+/// The address, the bytes from eight rows to the next, and the shuffling of pieces.
+INLINE uint64_t operand_at(const half* first) {
+  return (shared_address(first) & 0x3ffff) >> 4 | uint64_t(1) << 16 | uint64_t(64) << 32 | uint64_t(1) << 62;
+}
+
+INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int kPending>
+INLINE void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// A product's sums, as operands of its instruction: their values, and their names.
+#define FOUR(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
+#define SIXTEEN(i) FOUR(i), FOUR(i + 1), FOUR(i + 2), FOUR(i + 3)
+#define TEN(n) "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9,"
+
+/// Keeps the compiler from moving a use of the sums across the tensor cores' waits.
+template <int kCount>
+INLINE void pin(float4 (&both)[2][kCount]) {
+  UNROLLED (side, 2) {
+    float4(&sums)[kCount] = both[side];
+    UNROLLED (n, kCount) asm volatile("" : FOUR(n)::"memory");
+  }
+}
+
+#endif
+
+}  // namespace plancha::cuda
