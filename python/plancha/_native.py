@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib  # noqa: F401 (a conda Python must load its libcrypto before our library loads an older one)
 import json
 import os
 from collections.abc import Callable, Generator

@@ -18,7 +18,7 @@ constexpr int kUsesBeforeGraph = 2, kMostGraphTokens = 256;
 }  // namespace
 
 CudaRunner::CudaRunner(const Card& card, const Program& program, Precision precision)
-    : program_{{}, program.cache_layers, program.plans},
+    : QueuedRunner(program),
       weights_(program, precision, kLargestBlock,
                [&](int64_t bytes) { return blocks_.emplace_back(bytes, Buffer::Place::kDevice).address(); }),
       control_(sizeof(Control), Buffer::Place::kDevice),

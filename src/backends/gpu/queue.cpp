@@ -6,8 +6,22 @@
 
 namespace plancha::gpu {
 
+QueuedRunner::QueuedRunner(const Program& program) : program_{{}, program.cache_layers, program.plans} {
+  for (const Plan& plan : program.plans) {
+    shortcuts_.push_back(select_early(plan));
+    program_.plans.push_back(shortcuts_.back() ? shortcuts_.back()->plan : Plan());
+  }
+}
+
+StepShape QueuedRunner::shape_for(const Batch& batch) const {
+  StepShape shape = shape_of(batch);
+  if (const auto& shortcut = shortcuts_[batch.plan]; shortcut && shortcut->suits(batch))
+    shape.plan += plans();
+  return shape;
+}
+
 void QueuedRunner::start(Step& step) {
-  const StepShape shape = shape_of(step.batch);
+  const StepShape shape = shape_for(step.batch);
   if (shape.samples && shape.outputs > kMostSamples)
     fail(ErrorKind::kUnsupported, "{} samples in one step are past the limit of {}", shape.outputs,
          kMostSamples);

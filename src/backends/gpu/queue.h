@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backends/gpu/step.h"
+#include "plan/early_select.h"
 
 namespace plancha::gpu {
 
@@ -14,6 +15,7 @@ class QueuedRunner : public Runner {
   void submit(Batch batch) final;
   StepResult wait() final;
   std::vector<OpTime> profile(bool enabled) final;
+  int plans() const { return int(shortcuts_.size()); }
 
  protected:
   static constexpr int kMostSamples = 65535;
@@ -24,6 +26,10 @@ class QueuedRunner : public Runner {
     int slot = 0;
     uint32_t serial = 0;
   };
+
+  explicit QueuedRunner(const Program& program);
+  /// It names a plan's shortcut where that suits the batch.
+  StepShape shape_for(const Batch& batch) const;
 
   virtual void launch(const Step& step, const StepShape& shape) = 0;
   /// Returns the step's Fault, or 0.
@@ -36,10 +42,13 @@ class QueuedRunner : public Runner {
   bool profiles() const { return profile_.has_value(); }
   void add_time(const OpTime& time);
 
+  Program program_;  // without its weights, and with a shortcut for each plan after those
+
  private:
   void start(Step& step);
   void recover(uint32_t fault);
 
+  std::vector<std::optional<EarlySelect>> shortcuts_;
   std::deque<Step> in_flight_;
   std::vector<Choice> last_choices_;
   std::optional<std::vector<OpTime>> profile_;

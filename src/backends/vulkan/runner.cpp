@@ -25,9 +25,9 @@ constexpr double kSpinSeconds = 0.004;
 
 VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Program& program,
                            Precision precision)
-    : context_(std::move(context)),
+    : QueuedRunner(program),
+      context_(std::move(context)),
       gpu_(context_->gpu),
-      program_{{}, program.cache_layers, program.plans},
       weights_(program, precision, gpu_.capabilities().largest_allocation,
                [&](int64_t bytes) {
                  return blocks_.emplace_back(std::make_unique<Buffer>(gpu_, bytes, Buffer::Place::kDevice))
@@ -41,10 +41,6 @@ VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Pr
       slots_{Slot{Fence(gpu_)}, Slot{Fence(gpu_)}},
       speed_(gpu_.capabilities().kind == DeviceKind::kDiscreteGpu ? 2 : 0.2) {
   for (const CustomKernel* kernel : kernels_of(program)) spirv_of(*kernel);
-  for (const Plan& plan : program.plans) {
-    shortcuts_.push_back(select_early(plan));
-    program_.plans.push_back(shortcuts_.back() ? shortcuts_.back()->plan : Plan());
-  }
   target_.sampled = sampled_.address();
   use_tuning(read_tuning(gpu_.capabilities()));
   clear_faults();
@@ -115,14 +111,8 @@ gpu::Schedule VulkanRunner::lower(const gpu::StepShape& shape, const gpu::StepLa
   return schedule;
 }
 
-gpu::StepShape VulkanRunner::shortened(gpu::StepShape shape, const Batch& batch) const {
-  const std::optional<EarlySelect>& shortcut = shortcuts_[batch.plan];
-  if (shortcut && shortcut->suits(batch)) shape.plan += plans();
-  return shape;
-}
-
 void VulkanRunner::prepare(const Batch& batch) {
-  const gpu::StepShape shape = shortened(gpu::shape_of(batch), batch);
+  const gpu::StepShape shape = shape_for(batch);
   context_->pipelines.prepare(lower(shape, gpu::StepLayout(program_, shape), overlaps(shape)), false);
 }
 
@@ -166,8 +156,7 @@ void VulkanRunner::clear_faults() {
   run_now(gpu_, commands);
 }
 
-void VulkanRunner::launch(const Step& step, const gpu::StepShape& whole) {
-  const gpu::StepShape shape = shortened(whole, step.batch);
+void VulkanRunner::launch(const Step& step, const gpu::StepShape& shape) {
   Slot& slot = slots_[step.slot];
   slot.compiled = compile(shape);
   Compiled& compiled = *slot.compiled;

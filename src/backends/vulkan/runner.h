@@ -5,7 +5,6 @@
 #include "backends/gpu/queue.h"
 #include "backends/vulkan/lowering.h"
 #include "backends/vulkan/recording.h"
-#include "plan/early_select.h"
 
 namespace plancha::vulkan {
 
@@ -36,7 +35,6 @@ class VulkanRunner : public gpu::QueuedRunner {
   void retarget(const std::function<void(Target&)>& change);
   /// Starts compiling the kernels that a step like this one needs.
   void prepare(const Batch& batch);
-  int plans() const { return int(shortcuts_.size()); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -58,7 +56,6 @@ class VulkanRunner : public gpu::QueuedRunner {
     std::chrono::duration<double> waited{};
   };
 
-  gpu::StepShape shortened(gpu::StepShape shape, const Batch& batch) const;
   void use_tuning(Tuning tuning);
   bool overlaps(const gpu::StepShape& shape) const;
   double submission_seconds() const;
@@ -76,9 +73,8 @@ class VulkanRunner : public gpu::QueuedRunner {
 
   std::shared_ptr<Context> context_;
   Gpu& gpu_;
-  Program program_;                                    // without its weights
-  std::vector<std::optional<EarlySelect>> shortcuts_;  // a plan each; `program_` has theirs after its own
-  std::vector<std::unique_ptr<Buffer>> blocks_;        // of weights and of cache pages
+
+  std::vector<std::unique_ptr<Buffer>> blocks_;  // of weights and of cache pages
   gpu::Weights weights_;
   Target target_;
   int64_t page_bytes_;

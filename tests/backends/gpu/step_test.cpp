@@ -92,6 +92,8 @@ TEST(StepShapes, ALongGenerationHasFew) {
 // Chooses its input token plus one, or nonsense from a fault on.
 class Counter : public QueuedRunner {
  public:
+  Counter() : QueuedRunner({.plans = {Plan()}}) {}
+
   uint32_t faulty_serial = 0;
   int copies = 0;
   bool lost = false;

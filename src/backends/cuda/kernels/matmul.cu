@@ -72,7 +72,9 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
   admit_next();
   await_copies(0);
 
-  store_sums(in, matrix, first_group, first_token, sums);
+  static_assert(sizeof staged >= kThreads / 32 * kTokens * sizeof(TokenSums));
+  __syncthreads();
+  store_sums(in, matrix, first_group, first_token, sums, reinterpret_cast<TokenSums*>(staged));
 }
 
 }  // namespace

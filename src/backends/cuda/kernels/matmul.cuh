@@ -23,36 +23,43 @@ inline int assign_blocks(Matrices& matrices, int threads) {
   return blocks;
 }
 
-/// `sums` are by pair of groups, then by eight tokens, each four laid out as multiply_add() has them.
+/// A token's sums in a warp's shared memory, padded to spread them over the banks.
+using TokenSums = float[8 * kWarpGroups + 4];
+
+/// `sums` are by pair of groups, then by eight tokens, each four laid out as multiply_add() has them. They
+/// pass through `turned`, which all warps are done with, so that they are stored in whole lines.
 template <int kEights>
 INLINE void store_sums(const MatmulKernel& in, const Matrix& matrix, int first_group, int first_token,
-                       const float4 (&sums)[kWarpGroups / 2][kEights]) {
-  const int lane = threadIdx.x % 32;
-  const auto row_of = [&](int g) { return (first_group + g) * 8 + lane / 4; };
-  float biases[kWarpGroups], peak = 0;
-  UNROLLED (g, kWarpGroups)
-    biases[g] = matrix.bias && blockIdx.z == 0 && row_of(g) < matrix.columns ? matrix.bias[row_of(g)] : 0;
-  UNROLLED (i, 2 * kEights) {
-    const int token = first_token + i / 2 * 8 + lane % 4 * 2 + i % 2;
-    if (token >= in.tokens) break;
-    const float scale = in.row_scales ? in.row_scales[token] : 1;
-    const auto sum = [&](int g) {
-      return element(sums[g / 2][i / 2], g % 2 * 2 + i % 2) * scale + biases[g];
-    };
-    const size_t start = (size_t(blockIdx.z) * in.tokens + token) * in.stride + matrix.first_column;
-    if (in.gates) {
-      UNROLLED (r, kWarpGroups / 2) {
-        if (row_of(2 * r) >= matrix.columns) continue;
-        const float x = activate(Activation::kSilu, sum(2 * r)) * sum(2 * r + 1);
-        peak = fmaxf(peak, fabsf(x));
-        at<half>(in.result, start + (first_group / 2 + r) * 8 + lane / 4) = half(x);
-      }
-    } else {
-      UNROLLED (g, kWarpGroups)
-        if (row_of(g) < matrix.columns) at<float>(in.result, start + row_of(g)) = sum(g);
+                       const float4 (&sums)[kWarpGroups / 2][kEights], TokenSums* turned) {
+  const int lane = threadIdx.x % 32, tokens = min(8 * kEights, in.tokens - first_token);
+  turned += threadIdx.x / 32 * 8 * kEights;
+  UNROLLED (i, 2 * kEights)
+    UNROLLED (g, kWarpGroups)
+      turned[i / 2 * 8 + lane % 4 * 2 + i % 2][g * 8 + lane / 4] =
+          element(sums[g / 2][i / 2], g % 2 * 2 + i % 2);
+  __syncwarp();
+  const int own = in.gates ? lane & ~8 : lane, row = first_group * 8 + own;
+  if (row >= matrix.columns) return;
+  const float bias = matrix.bias && blockIdx.z == 0 ? matrix.bias[row] : 0;
+  const size_t start = (size_t(blockIdx.z) * in.tokens + first_token) * in.stride + matrix.first_column;
+  if (in.gates) {  // there are no row scales, and half the lanes take the odd tokens
+    const float up_bias = matrix.bias ? matrix.bias[row + 8] : 0;
+    half* result = static_cast<half*>(in.result) + start + row / 16 * 8 + lane % 8;
+    float peak = 0;
+#pragma unroll 4
+    for (int token = lane / 8 % 2; token < tokens; token += 2) {
+      const float x =
+          activate(Activation::kSilu, turned[token][own] + bias) * (turned[token][own + 8] + up_bias);
+      peak = fmaxf(peak, fabsf(x));
+      result[token * in.stride] = half(x);
     }
+    return check_range(in.control, peak);
   }
-  check_range(in.control, peak);
+  float* result = static_cast<float*>(in.result) + start + row;
+#pragma unroll 8
+  for (int token = 0; token < tokens; ++token)
+    result[token * in.stride] =
+        turned[token][own] * (in.row_scales ? in.row_scales[first_token + token] : 1) + bias;
 }
 
 /// team_matmul.cu. False if the matrices or their rows do not suit it.

@@ -11,6 +11,10 @@ namespace {
 constexpr int kThreads = 2 * kTeamThreads, kBlockGroups = kThreads / 32 * kWarpGroups, kStages = 4;
 constexpr int kFewestTokens = 17, kMostTileTokens = 128, kArrangeThreads = 128;
 
+// The sums take more shared memory than the ring that they replace.
+static_assert(32 * kThreads / 32 * sizeof(TokenSums) >=
+              kOperandAlignment + 32 * kStages * 2 * kOperandWidth * sizeof(half));
+
 constexpr int tile_tokens(int tokens) {
   return round_up(ceil_div(tokens, ceil_div(tokens, kMostTileTokens)), 32);
 }
@@ -158,11 +162,10 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
     pin(sums);
   });
   admit_next();
-  store_sums(in, matrix, first_group, blockIdx.x * kTokens, sums);
+  __syncthreads();
+  store_sums(in, matrix, first_group, blockIdx.x * kTokens, sums, reinterpret_cast<TokenSums*>(shared));
 #endif
 }
-
-int knob(const char* name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
 
 }  // namespace
 
@@ -200,7 +203,7 @@ void launch_teams(Stream& stream, const MatmulKernel& kernel) {
   const std::array kernels = {team_matmul<32>, team_matmul<64>, team_matmul<96>, team_matmul<128>};
   run(stream, arrange, ceil_div(kernel.arranged_bytes / 64, kArrangeThreads), kArrangeThreads, 0, kernel);
   run(stream, kernels[tile / 32 - 1], dim3(ceil_div(kernel.tokens, tile), kernel.blocks, kernel.parts),
-      kThreads, kOperandAlignment + kStages * 2 * tile * kOperandWidth * sizeof(half), kernel);
+      kThreads, tile * kThreads / 32 * sizeof(TokenSums), kernel);
 }
 
 }  // namespace plancha::cuda
