@@ -38,9 +38,27 @@ TEST_P(Linears, EveryRowCount) {
                                      .segments = {biased(format, 139, 256)},
                                      .residual = sketch.input(139)});
     check_rows({1, 2, 3, 7, 20, 37, 130, 300}, {out}, noise(format));
-    if (device().description().kind != DeviceKind::kSoftwareGpu)
-      check_rows({120, 1100}, {out}, noise(format));
   }
+}
+
+TEST_P(Linears, EveryFormatInALargeMatrix) {
+  if (device().description().kind != DeviceKind::kDiscreteGpu)
+    GTEST_SKIP() << "only GPUs have kernels for these";
+  constexpr int kWidth = 1280, kOutputs = 3296;
+  for (int index = 0; index < kFormatCount; ++index) {
+    const auto format = Format(index);
+    SCOPED_TRACE(info(format).name);
+    sketch = {};
+    const Linear op{.in = sketch.input(kWidth),
+                    .segments = {biased(format, kOutputs, kWidth), biased(format, 32, kWidth)}};
+    check_rows({std::array{20, 37, 130, 121}[index % 4]}, {sketch.linear(op)}, noise(format));
+  }
+  sketch = {};
+  const Value gated = sketch.linear({.in = sketch.input(128),
+                                     .segments = {biased(kQ4_0, 16400, 128), biased(kQ4_0, 16400, 128)},
+                                     .activation = Activation::kSilu,
+                                     .gated = true});
+  check_rows({21, 130}, {sketch.linear(gated, kF16, 8)}, 3 * noise(kQ4_0));
 }
 
 TEST_P(Linears, OddWidths) {

@@ -152,9 +152,10 @@ struct MatmulKernel {
   // Set by fit().
   int blocks, parts;
   int64_t arranged_bytes;
-  int tune[2];
 };
 void fit(const Card& card, MatmulKernel& kernel);
+/// Whether it has a kernel for hundreds of rows of these.
+bool suits_teams(const Card& card, const Matrices& matrices);
 
 /// activation(source * weights^T + bias) for many rows, all in f16 with no padding.
 struct ActivatedKernel {

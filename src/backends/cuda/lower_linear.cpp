@@ -120,10 +120,11 @@ bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
   return true;
 }
 
-bool Lowering::is_large(const Linear& op) const {
-  return target_.precision == Precision::kFloat32 || rows(op.in) > (getenv("MOST") ? atoi(getenv("MOST"))
-                                                                    : target_.card.teams ? kMostTeamRows
-                                                                                         : kMostMatmulRows);
+bool Lowering::is_large(const Linear& op, const Matrices& matrices) const {
+  return target_.precision == Precision::kFloat32 ||
+         rows(op.in) > (suits_teams(target_.card, matrices)
+                            ? (getenv("MOST") ? atoi(getenv("MOST")) : kMostTeamRows)
+                            : kMostMatmulRows);
 }
 
 std::optional<Lowering::Operand> Lowering::matmul(const Linear& op, const Matrices& matrices, int columns) {
@@ -197,7 +198,7 @@ Lowering::Operand Lowering::large_matmul(const Linear& op, const Matrices& matri
 bool Lowering::activated_matmul(const Linear& op, const Matrices& matrices) {
   const int columns = width(op.out);
   const int64_t bytes = int64_t(2) * columns * matrices.width;
-  if (!target_.card.teams || !narrows() || !is_large(op) || op.segments.size() > 1 || op.residual ||
+  if (!target_.card.teams || !narrows() || !is_large(op, matrices) || op.segments.size() > 1 || op.residual ||
       matrices.width % 8 != 0 || columns % 8 != 0 || bytes > kMostActivatedBytes ||
       !only_feeds_products(op.out) || !fuses(op.activation))
     return false;
@@ -230,7 +231,7 @@ void Lowering::lower(const Linear& op) {
   const int columns = last.first_column + last.columns;
   if (op.residual) plain(*op.residual);  // or unfinished values would pile up along the layers
   const std::optional<Operand> unfinished =
-      is_large(op) ? large_matmul(op, matrices, columns) : matmul(op, matrices, columns);
+      is_large(op, matrices) ? large_matmul(op, matrices, columns) : matmul(op, matrices, columns);
   if (!unfinished) return;
   const Operand& operand = sums.operand = *unfinished;
 

@@ -77,7 +77,7 @@ class Lowering : gpu::Planner {
   void normalise(Value value, bool as_halves);
   bool matvec(const Linear& op, const Matrices& matrices);
   bool activated_matmul(const Linear& op, const Matrices& matrices);
-  bool is_large(const Linear& op) const;
+  bool is_large(const Linear& op, const Matrices& matrices) const;
   /// Returns nothing if it has finished the value.
   std::optional<Operand> matmul(const Linear& op, const Matrices& matrices, int columns);
   Operand large_matmul(const Linear& op, const Matrices& matrices, int columns);

@@ -30,18 +30,18 @@ struct Arguments {
 INLINE void meet_pair() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 /// Copies a box of a matrix, with zeros past its edges, to the blocks in `mask`.
-INLINE void fetch(const CUtensorMap& map, int row, int column, void* target, Barrier& done, uint16_t mask) {
+INLINE void fetch(const CUtensorMap& map, int row, int column, void* target, Barrier done, uint16_t mask) {
   if (mask == 0)
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], "
         "[%4];" ::"r"(shared_address(target)),
-        "l"(&map), "r"(column), "r"(row), "r"(shared_address(&done))
+        "l"(&map), "r"(column), "r"(row), "r"(done.address)
         : "memory");
   else
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
         "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(target)),
-        "l"(&map), "r"(column), "r"(row), "r"(shared_address(&done)), "h"(mask)
+        "l"(&map), "r"(column), "r"(row), "r"(done.address), "h"(mask)
         : "memory");
 }
 
@@ -50,7 +50,7 @@ INLINE void start_product(const half* input, const half* weights, float4 (&sums)
   asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {" TEN() TEN(1) TEN(2) TEN(3) TEN(4)
                    TEN(5) TEN(6) TEN(7) TEN(8) "%90,%91,%92,%93,%94,%95}, %96, %97, 1, 1, 1, 0, 0;"
                : SIXTEEN(0), SIXTEEN(4), SIXTEEN(8), SIXTEEN(12), SIXTEEN(16), SIXTEEN(20)
-               : "l"(operand_at(input)), "l"(operand_at(weights)));
+               : "l"(operand_at(shared_address(input))), "l"(operand_at(shared_address(weights))));
 }
 
 /// A warp's 16 rows pass through `turned`, 64 columns at a time, so that they are stored in whole lines.
@@ -90,7 +90,8 @@ __global__ void __launch_bounds__(3 * kTeamThreads, 1)
         activated(const __grid_constant__ Arguments in) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char shared[];
-  __shared__ Barrier filled[kStages], emptied[kStages];
+  __shared__ uint64_t states[2][kStages];
+  const Barriers filled(states[0]), emptied(states[1]);
   Stage* ring = aligned_for_operands<Stage>(shared);
   auto* turned = reinterpret_cast<Turned*>(ring + kStages);
   const ActivatedKernel& op = in.op;

@@ -52,6 +52,11 @@ INLINE void admit_next() {
 #endif
 }
 
+/// Has a value worked out here and kept, where the compiler would work it out again later.
+INLINE void keep(int& value) { asm volatile("" : "+r"(value)); }
+
+INLINE void keep(const char*& value) { asm volatile("" : "+l"(value)); }
+
 INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /// After a fault, this step and the next are void, and the host runs them again.

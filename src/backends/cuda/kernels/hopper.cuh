@@ -14,20 +14,17 @@ constexpr int kOperandWidth = 64, kOperandAlignment = 1024;
 
 struct Barrier {
   INLINE void expect_arrivals(int count) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(count));
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(count));
   }
   INLINE void arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
-                 : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
-  INLINE void arrive() {
-    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-  }
+  INLINE void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory"); }
   /// At this barrier's place in a block of the cluster.
   INLINE void arrive_in(int block) {
     asm volatile(
         "{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-        "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(shared_address(this)),
+        "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(address),
         "r"(block)
         : "memory");
   }
@@ -35,11 +32,18 @@ struct Barrier {
     for (uint32_t passed = 0; !passed;) {
       asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
                    : "=r"(passed)
-                   : "r"(shared_address(this)), "r"(round & 1)
+                   : "r"(address), "r"(round & 1)
                    : "memory");
     }
   }
-  uint64_t state;
+  uint32_t address;  // in shared memory
+};
+
+struct Barriers {
+  // The shuffle keeps the compiler from working the address out again at each use.
+  INLINE explicit Barriers(uint64_t* states) : first(__shfl_sync(kWarp, shared_address(states), 0)) {}
+  INLINE Barrier operator[](unsigned index) const { return {first + 8 * index}; }
+  uint32_t first;
 };
 
 template <class T>
@@ -48,8 +52,8 @@ INLINE T* aligned_for_operands(char* shared) {
 }
 
 /// The address, the bytes from eight rows to the next, and the shuffling of pieces.
-INLINE uint64_t operand_at(const half* first) {
-  return (shared_address(first) & 0x3ffff) >> 4 | uint64_t(1) << 16 | uint64_t(64) << 32 | uint64_t(1) << 62;
+INLINE uint64_t operand_at(uint32_t address, uint32_t offset = 0) {
+  return as<uint64_t>(uint2{((address & 0x3ffff) >> 4 | 1 << 16) + offset / 16, 64 | 1 << 30});
 }
 
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

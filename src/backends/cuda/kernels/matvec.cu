@@ -22,10 +22,6 @@ constexpr int stages(Codec codec) {
   return stage_bytes(codec) <= 1280 ? 4 : stage_bytes(codec) <= 1700 ? 3 : 2;
 }
 
-// Has a value worked out here and kept, where the compiler would work it out again later.
-INLINE void keep(int& value) { asm volatile("" : "+r"(value)); }
-INLINE void keep(const char*& value) { asm volatile("" : "+l"(value)); }
-
 // Such codes are multiplied where they lie, so the second half of an item counts 16 times.
 constexpr bool is_in_place(Codec codec) { return codec.bits == 4 && !codec.codebook; }
 

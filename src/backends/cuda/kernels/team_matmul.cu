@@ -9,7 +9,8 @@ namespace plancha::cuda {
 namespace {
 
 constexpr int kThreads = 2 * kTeamThreads, kBlockGroups = kThreads / 32 * kWarpGroups, kStages = 4;
-constexpr int kFewestTokens = 17, kMostTileTokens = 128, kArrangeThreads = 128;
+constexpr int kFewestTokens = 17, kMostTileTokens = 128, kArrangeThreads = 128, kStepsAhead = 3;
+constexpr int64_t kFewestWeights = 4 << 20;  // or its longer start and end do not pay
 
 // The sums take more shared memory than the ring that they replace.
 static_assert(32 * kThreads / 32 * sizeof(TokenSums) >=
@@ -18,22 +19,21 @@ static_assert(32 * kThreads / 32 * sizeof(TokenSums) >=
 constexpr int tile_tokens(int tokens) {
   return round_up(ceil_div(tokens, ceil_div(tokens, kMostTileTokens)), 32);
 }
-constexpr int blocks_in_core(int tile) { return tile == 32 ? 2 : 1; }
+constexpr int blocks_in_core(int tile) { return tile <= 64 ? 2 : 1; }
 constexpr int step_of(const MatmulKernel& in) { return step_columns(codec_of(in.matrices.each[0].format)); }
-constexpr int padded_width(const MatmulKernel& in) { return round_up(in.matrices.width, step_of(in)); }
 
 // A thread for a slab of a token. The result is [tile][operand][token][piece].
 __global__ void arrange(const __grid_constant__ MatmulKernel in) {
   admit_next();
-  const int tile = tile_tokens(in.tokens), slabs = padded_width(in) / 32;
+  const int tile = tile_tokens(in.tokens), slabs = in.matrices.width / 32;
   const int index = blockIdx.x * blockDim.x + threadIdx.x, token = index / slabs, slab = index % slabs;
   await_inputs();
   if (token >= round_up(in.tokens, tile)) return;
   uint4 x[4];
   UNROLLED (lane, 4) {
     const int column = step_of(in) == 128 ? slab / 4 * 128 + lane * 32 + slab % 4 * 8 : slab * 32 + lane * 8;
-    const bool exists = token < in.tokens && column < in.source_stride;
-    x[lane] = exists ? at<uint4>(in.source, (size_t(token) * in.source_stride + column) / 8) : uint4{};
+    x[lane] =
+        token < in.tokens ? at<uint4>(in.source, (size_t(token) * in.source_stride + column) / 8) : uint4{};
   }
   const size_t row = (size_t(token / tile) * (slabs / 2) + slab / 2) * tile + token % tile;
   UNROLLED (i, 4)
@@ -43,12 +43,12 @@ __global__ void arrange(const __grid_constant__ MatmulKernel in) {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-INLINE void fetch(void* target, const void* source, int bytes, Barrier& done) {
+INLINE void fetch(void* target, const void* source, int bytes, Barrier done) {
   done.arrive_expecting(bytes);
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
           shared_address(target)),
-      "l"(source), "r"(bytes), "r"(shared_address(&done))
+      "l"(source), "r"(bytes), "r"(done.address)
       : "memory");
 }
 
@@ -71,43 +71,70 @@ INLINE void start_product(uint4 weights, uint64_t input, float4 (&sums)[kEights]
             SIXTEEN(0), SIXTEEN(4), SIXTEEN(8), SIXTEEN(12));
 }
 
-/// Brings a step of a warp's weights into the second-level cache: eight lanes for each group.
-INLINE void prefetch_step(Codec codec, const Matrix& matrix, int first_group, int step) {
-  const int lane = threadIdx.x % 8, items = step_columns(codec) / codec.item_weights();
-  const uint32_t group = min(first_group + int(threadIdx.x) % 32 / 8, matrix.groups - 1);
-  const uint32_t item = group * matrix.row_items + min(step * items, matrix.row_items - 1);
-  UNROLLED (plane, gpu::kPlanes) {
-    const int bytes = codec.bytes(plane) * (plane == gpu::kSupers ? 1 : 8);  // of an item in eight rows
-    if (lane * 128 < items * bytes) prefetch(matrix.planes[plane] + size_t(item) * bytes + lane * 128);
+/// A warp's weights, a step at a time. Its groups all exist, and their rows are whole steps.
+template <Format kFormat>
+struct Feed {
+  static constexpr int kTiles = codec_of(kFormat).quantised() ? 1 : 2, kItems = 4 * kTiles;
+  static constexpr int group_bytes(int plane) {
+    return kItems * codec_of(kFormat).bytes(plane) * (plane == gpu::kSupers ? 1 : 8);
   }
-}
+
+  INLINE Feed(const Matrix& matrix, int first_group)
+      : row_items(__shfl_sync(kWarp, matrix.row_items, 0)), start(first_group * row_items) {
+    UNROLLED (plane, gpu::kPlanes) {
+      keep(planes[plane] = matrix.planes[plane]);
+      __builtin_assume(__isGlobal(planes[plane]));
+    }
+
+    // Eight lanes share the lines that a group has in a step.
+    const uint32_t lane = threadIdx.x % 32, own_step = (start + lane / 8 * row_items) / kItems;
+    int line = lane % 8;
+    UNROLLED (plane, gpu::kPlanes) {
+      if (line >= 0 && group_bytes(plane) != 0)
+        line_step = group_bytes(plane),
+        own_line = planes[plane] + size_t(own_step) * line_step + min(128 * line, line_step - 1);
+      line -= ceil_div(group_bytes(plane), 128);
+    }
+  }
+
+  INLINE Item load(int group, uint32_t step, int tile) const {
+    const uint32_t lane = threadIdx.x % 32, first = start + group * row_items;
+    return load_item(codec_of(kFormat), planes, (first + step * kItems) * 8 + tile * 32 + lane,
+                     first + step / 2 * 8 + lane / 4);
+  }
+  INLINE void prefetch_step(uint32_t step) const { prefetch(own_line + step * line_step); }
+
+  uint32_t row_items, start;
+  const char *planes[gpu::kPlanes], *own_line;
+  int line_step;
+};
 
 #endif
 
-template <int kTokens>
+template <int kTokens, int kPending = 1>
 __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
     team_matmul(const __grid_constant__ MatmulKernel in) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   using Operand = half[kTokens][kOperandWidth];
   extern __shared__ char shared[];
-  __shared__ Barrier filled[kStages], emptied[kStages];
+  __shared__ uint64_t states[2][kStages];
+  const Barriers filled(states[0]), emptied(states[1]);
   auto* ring = aligned_for_operands<Operand[2]>(shared);
   const Matrix& matrix = matrix_of(in.matrices, blockIdx.y);
   const int warp = __shfl_sync(kWarp, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
   const int first_group = (blockIdx.y - matrix.first_block) * kBlockGroups + warp * kWarpGroups;
-  const int steps = ceil_div(in.matrices.width, step_of(in)), step_operands = step_of(in) / kOperandWidth;
-  const int begin = steps * blockIdx.z / gridDim.z, count = steps * (blockIdx.z + 1) / gridDim.z - begin;
-  const Operand* input =
-      static_cast<const Operand*>(in.arranged) + (blockIdx.x * steps + begin) * step_operands;
-  const auto fill = [&](int turn) {
-    if (threadIdx.x == 0 && turn < count) {
-      const int slot = turn % kStages;
-      emptied[slot].await(turn / kStages + 1);  // the round before the first counts as past
-      fetch(ring[slot], input + turn * step_operands, step_operands * sizeof(Operand), filled[slot]);
+  const uint32_t steps = in.matrices.width / step_of(in), step_bytes = 2 * kTokens * step_of(in);
+  const uint32_t begin = steps * blockIdx.z / gridDim.z, count = steps * (blockIdx.z + 1) / gridDim.z - begin;
+  const uint32_t ring_address = __shfl_sync(kWarp, shared_address(ring), 0);
+  const char* input = static_cast<const char*>(in.arranged) + size_t(blockIdx.x * steps + begin) * step_bytes;
+  const auto fill = [&](uint32_t turn) {
+    if (threadIdx.x == turn * 32 % kThreads && turn < count) {
+      emptied[turn % kStages].await(turn / kStages + 1);  // the round before the first counts as past
+      fetch(ring[turn % kStages], input + turn * step_bytes, step_bytes, filled[turn % kStages]);
     }
     __syncwarp();
   };
-  if (in.tune[1]) admit_next();
+
   if (threadIdx.x < kStages)
     filled[threadIdx.x].expect_arrivals(1), emptied[threadIdx.x].expect_arrivals(kThreads / 32);
   asm volatile("fence.mbarrier_init.release.cluster;");
@@ -115,47 +142,51 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
 
   float4 sums[kWarpGroups / 2][kTokens / 8] = {};
   with_format(matrix.format, [&](auto format) {
+    const Feed<format.value> feed(matrix, min(first_group, matrix.groups - kWarpGroups));
     constexpr Codec kCodec = codec_of(format.value);
-    constexpr int kTiles = kCodec.quantised() ? 1 : 2, kSlabs = step_columns(kCodec) / 32;
+    constexpr int kTiles = feed.kTiles, kSlabs = step_columns(kCodec) / 32;
     struct Pair {
       Item upper[kTiles], lower[kTiles];
-    } next[kWarpGroups / 2];
-    const auto load_pair = [&](int r, int turn) {
-      UNROLLED (t, kTiles) {
-        const auto load = [&](int g) {
-          const int item = ((begin + turn) * kTiles + t) * 4 + lane % 4;
-          return load_item(kCodec, matrix, min(first_group + g, matrix.groups - 1), lane / 4, item);
-        };
-        next[r].upper[t] = load(2 * r), next[r].lower[t] = load(2 * r + 1);
-      }
+    } pairs[kWarpGroups / 2];
+    const auto load_pair = [&](int r, uint32_t step) {
+      UNROLLED (t, kTiles)
+        pairs[r].upper[t] = feed.load(2 * r, step, t), pairs[r].lower[t] = feed.load(2 * r + 1, step, t);
     };
-    UNROLLED (r, kWarpGroups / 2) load_pair(r, 0);
-    for (int turn = 1; turn < min(in.tune[0], count); ++turn)
-      prefetch_step(kCodec, matrix, first_group, begin + turn);
+    UNROLLED (r, kWarpGroups / 2) load_pair(r, begin);
+    UNROLLED (turn, kStepsAhead) feed.prefetch_step(begin + min(turn, count - 1));
     await_inputs();
     UNROLLED (turn, kStages - 2) fill(turn);
     pin(sums);
 #pragma unroll 1
-    for (int turn = 0; turn < count; ++turn) {
-      fill(turn + kStages - 2);
-      if (in.tune[0] && turn + in.tune[0] < count)
-        prefetch_step(kCodec, matrix, first_group, begin + turn + in.tune[0]);
-      const uint64_t first = operand_at(ring[turn % kStages][0][0]);
+    for (uint32_t turn = 0; turn < count; ++turn) {
       filled[turn % kStages].await(turn / kStages);
+      const uint32_t stage = __shfl_sync(kWarp, ring_address + turn % kStages * uint32_t(sizeof *ring), 0);
+
       UNROLLED (r, kWarpGroups / 2) {
-        const Pair pair = next[r];
-        load_pair(r, min(turn + 1, count - 1));
         UNROLLED (slab, kSlabs) {
-          const uint4 upper = item_halves(kCodec, pair.upper[slab % kTiles], slab),
-                      lower = item_halves(kCodec, pair.lower[slab % kTiles], slab);
-          const uint64_t operand = first + slab / 2 * sizeof(Operand) / 16 + slab % 2 * 4;
+          const auto decode = [&](const Item(&items)[kTiles]) {
+            uint4 x = item_halves(kCodec, items[slab % kTiles], slab);
+            // If a load went straight to a product's registers, the compiler would run products one at a
+            // time.
+            const uint32_t zero = format.value == Format::kF16 ? stage % 2 : 0;
+            x = {x.x ^ zero, x.y ^ zero, x.z ^ zero, x.w ^ zero};
+            asm volatile("" : "+r"(x.x), "+r"(x.y), "+r"(x.z), "+r"(x.w)::"memory");
+            return x;
+          };
+          const uint4 upper = decode(pairs[r].upper), lower = decode(pairs[r].lower);
+          if (slab == kSlabs - 1) load_pair(r, begin + min(turn + 1, count - 1));
+          const uint32_t offset = slab / 2 * sizeof(Operand) + slab % 2 * 64;
           begin_products();
-          start_product({upper.x, lower.x, upper.y, lower.y}, operand, sums[r]);
-          start_product({upper.z, lower.z, upper.w, lower.w}, operand + 2, sums[r]);
+          start_product({upper.x, lower.x, upper.y, lower.y}, operand_at(stage, offset), sums[r]);
+          start_product({upper.z, lower.z, upper.w, lower.w}, operand_at(stage, offset + 32), sums[r]);
           end_products();
-          await_products<1>();
-          if (r == 0 && slab == 0 && turn > 0 && lane == 0) emptied[(turn - 1) % kStages].arrive();
+          await_products<kPending>();
         }
+        if (r > 0) continue;
+        // The step before is done. These branches also keep the loads above from sinking to the loop's end.
+        if (turn > 0 && lane == 0) emptied[(turn - 1) % kStages].arrive();
+        fill(turn + kStages - 2);
+        feed.prefetch_step(begin + min(turn + kStepsAhead, count - 1));
       }
     }
     await_products<0>();
@@ -175,35 +206,44 @@ bool has_teams() {
   return attributes.sharedSizeBytes != 0;  // it is empty for other cards
 }
 
+bool suits_teams(const Card& card, const Matrices& matrices) {
+  const int step = step_columns(codec_of(matrices.each[0].format));
+  int64_t weights = 0;
+  for (const Matrix& matrix : std::span(matrices.each, matrices.count)) {
+    if (step_columns(codec_of(matrix.format)) != step || matrix.groups % kWarpGroups != 0) return false;
+    weights += int64_t(8) * matrix.groups * matrices.width;
+  }
+  return card.teams && matrices.width % step == 0 && weights >= knob("WEIGHTS", kFewestWeights);
+}
+
 bool fit_teams(const Card& card, MatmulKernel& kernel) {
-  const auto differs = [&](const Matrix& it) { return step_columns(codec_of(it.format)) != step_of(kernel); };
-  if (kernel.tokens < knob("FEWEST", kFewestTokens) || !card.teams ||
-      std::any_of(kernel.matrices.each, kernel.matrices.each + kernel.matrices.count, differs))
-    return false;
-  kernel.tune[0] = knob("AHEAD", 3), kernel.tune[1] = knob("EARLY", 0);
-  const int tile = tile_tokens(kernel.tokens), tiles = ceil_div(kernel.tokens, tile),
-            steps = padded_width(kernel) / step_of(kernel);
+  if (kernel.tokens < knob("FEWEST", kFewestTokens) || !suits_teams(card, kernel.matrices)) return false;
+  const int tile = tile_tokens(kernel.tokens), tiles = ceil_div(kernel.tokens, tile);
+  const int steps = kernel.matrices.width / step_of(kernel),
+            places = card.cores * (knob("SINGLE", 0) ? 1 : blocks_in_core(tile));
   kernel.blocks = assign_blocks(kernel.matrices, kThreads);
-  kernel.arranged_bytes = int64_t(2) * tiles * tile * padded_width(kernel);
-  // In steps of one block. Writing a block's sums and reading them again takes about kSumSteps.
-  const float sum_steps = knob("SUMS", 3) * (tile == 32 ? 0.5F : 1);
+  kernel.arranged_bytes = int64_t(2) * tiles * tile * kernel.matrices.width;
+  // In steps of one block, of which starting takes about two. Sums in parts are written and read again.
   const auto cost = [&](int parts) {
     const int blocks = kernel.blocks * tiles * parts;
-    return ceil_div(blocks, card.cores) * (ceil_div(steps, parts) + 1) + sum_steps * blocks / card.cores;
+    const float sums = parts == 1 ? 0 : knob("SUMS", 4) * tile / 128.0F * blocks / card.cores;
+    return ceil_div(blocks, places) * (ceil_div(steps, parts) + 2) + sums;
   };
   kernel.parts = 1;
-  for (int parts = 2; parts <= std::min(steps, kMostParts); ++parts)
+  for (int parts = 2; parts <= std::min(steps, knob("PARTS", kMostParts)); ++parts)
     if (cost(parts) < cost(kernel.parts)) kernel.parts = parts;
-  if (tile == 32 && knob("DOUBLE", 0)) kernel.parts = std::min(2 * kernel.parts, steps);
   return true;
 }
 
 void launch_teams(Stream& stream, const MatmulKernel& kernel) {
   const int tile = tile_tokens(kernel.tokens);
-  const std::array kernels = {team_matmul<32>, team_matmul<64>, team_matmul<96>, team_matmul<128>};
+  const std::array kernels = {team_matmul<32>,    team_matmul<64>,    team_matmul<96>,
+                              team_matmul<128>,   team_matmul<32, 2>, team_matmul<64, 2>,
+                              team_matmul<96, 2>, team_matmul<128, 2>};
   run(stream, arrange, ceil_div(kernel.arranged_bytes / 64, kArrangeThreads), kArrangeThreads, 0, kernel);
-  run(stream, kernels[tile / 32 - 1], dim3(ceil_div(kernel.tokens, tile), kernel.blocks, kernel.parts),
-      kThreads, tile * kThreads / 32 * sizeof(TokenSums), kernel);
+  run(stream, kernels[tile / 32 - 1 + 4 * knob("PENDING", 0)],
+      dim3(ceil_div(kernel.tokens, tile), kernel.blocks, kernel.parts), kThreads,
+      tile * kThreads / 32 * sizeof(TokenSums), kernel);
 }
 
 }  // namespace plancha::cuda

@@ -78,7 +78,10 @@ INLINE uint4 load_bytes(const char* plane, int bytes, uint32_t index) {
     return {words.x, words.y};
   }
   if (bytes == 4) return {at<uint32_t>(plane, index)};
-  return {bytes == 2 ? at<uint16_t>(plane, index) : bytes == 1 ? at<uint8_t>(plane, index) : 0U};
+  if (bytes == 0) return {};
+  uint32_t word = bytes == 2 ? at<uint16_t>(plane, index) : at<uint8_t>(plane, index);
+  asm("" : "+r"(word));  // or two are packed into one register, which waits for both loads at once
+  return {word};
 }
 
 INLINE Item load_item(Codec codec, const char* const (&planes)[gpu::kPlanes], uint32_t index,
@@ -153,11 +156,21 @@ INLINE uint4 item_halves(Codec codec, const Item& item, int i) {
   if (!codec.quantised()) return to_halves(item_floats(codec, item, 0), item_floats(codec, item, 1));
   const float2 scale = item_scale(codec, item, i / 2);
   const half2 factor = __float2half2_rn(scale.x), offset = __float2half2_rn(scale.y);
-  const half2 zero = as<half2>(0x64006400 + 0x10001 * (codec.is_signed() ? 128 : codec.zero));
+  // A code in the last places of 1024 is that number plus the code; so is one four places up in 64.
+  const bool is_nibble = codec.bits == 4 && !codec.codebook, is_up = is_nibble && i >= 2;
+  const uint32_t base = is_up ? 0x54005400 : 0x64006400;
+  const half2 zero = as<half2>(base + (is_up ? 0x100010 : 0x10001) * (codec.is_signed() ? 128 : codec.zero));
   const auto pair = [&](int j) {
-    // A byte in the last places of 1024 is that number plus the byte.
-    const uint32_t bytes = item_bytes(codec, item, 2 * i + j / 2) ^ (codec.is_signed() ? 0x80808080 : 0);
-    const half2 levels = as<half2>(__byte_perm(bytes, 0x64, j % 2 ? 0x4341 : 0x4240)) - zero;
+    uint32_t codes;
+    if (is_nibble)
+      asm("lop3.b32 %0, %1, %2, %3, 0xea;"  // a & b | c
+          : "=r"(codes)
+          : "r"(element(item.low, i % 2 * 2 + j / 2) >> j % 2 * 8), "r"(is_up ? 0xf000f0 : 0xf000f),
+            "r"(base));
+    else
+      codes = __byte_perm(item_bytes(codec, item, 2 * i + j / 2) ^ (codec.is_signed() ? 0x80808080 : 0), 0x64,
+                          j % 2 ? 0x4341 : 0x4240);
+    const half2 levels = as<half2>(codes) - zero;
     return as<uint32_t>(codec.offset ? __hfma2(levels, factor, offset) : levels * factor);
   };
   return {pair(0), pair(1), pair(2), pair(3)};
