@@ -52,6 +52,11 @@ class Shape(NamedTuple):
         work = f"prefill {self.prompt}" if self.prompt else "decode"
         return ", ".join([f"{self.model} {self.format}", work, *details, *["AVX2"] * self.avx2])
 
+    @property
+    def repeats(self) -> int:
+        """Decode follows the memory's bandwidth, which a virtual machine's neighbours move by the second."""
+        return 1 if self.prompt > 7 or self.batch > 1 or self.depth else 7
+
     def arguments(self, *flags: str) -> list[str]:
         """The file, prompt, new tokens, sequences and depth, under a program's flags for them."""
         new_tokens = 0 if self.prompt else NEW_TOKENS
@@ -89,7 +94,7 @@ def time_plancha(shape: Shape, threads: int) -> float:
     arguments += [
         "--device=cpu",
         f"--threads={threads}",
-        "--repeats=1",
+        f"--repeats={shape.repeats}",
         "--json",
         *["--tier=avx2"] * shape.avx2,
     ]
@@ -110,10 +115,12 @@ def time_llama_cpp(shape: Shape, threads: int) -> float:
             "jsonl",
         ]
         return last_json(programs / "llama-batched-bench", *common, *arguments)["speed_tg"]
-    arguments = [*shape.arguments("-m", "-p", "-n", "", "-d"), "-r", 1, "-o", "jsonl"]
+    arguments = [*shape.arguments("-m", "-p", "-n", "", "-d"), "-r", shape.repeats, "-o", "jsonl"]
     arguments += ["--no-warmup"] * (shape.prompt > 512)  # which would repeat the whole prompt
     kernels = {"LD_LIBRARY_PATH": str(LLAMA_CPP / "avx2/bin")} if shape.avx2 else {}
-    return last_json(programs / "llama-bench", *common, *arguments, **kernels)["avg_ts"]
+    return float(
+        statistics.median(last_json(programs / "llama-bench", *common, *arguments, **kernels)["samples_ts"])
+    )
 
 
 def llama_cpp_rows(part: str, threads: int) -> Iterator[Row]:

@@ -44,18 +44,18 @@ TEST_P(Linears, EveryRowCount) {
 TEST_P(Linears, EveryFormatInALargeMatrix) {
   if (device().description().kind != DeviceKind::kDiscreteGpu)
     GTEST_SKIP() << "only GPUs have kernels for these";
-  constexpr int kWidth = 1280, kOutputs = 3296;
+  constexpr int kWidth = 1280, kOutputs = 6560;
   for (int index = 0; index < kFormatCount; ++index) {
     const auto format = Format(index);
     SCOPED_TRACE(info(format).name);
     sketch = {};
     const Linear op{.in = sketch.input(kWidth),
                     .segments = {biased(format, kOutputs, kWidth), biased(format, 32, kWidth)}};
-    check_rows({std::array{20, 37, 130, 121}[index % 4]}, {sketch.linear(op)}, noise(format));
+    check_rows({std::array{121, 130, 70, 20, 37}[index % 5]}, {sketch.linear(op)}, noise(format));
   }
   sketch = {};
   const Value gated = sketch.linear({.in = sketch.input(128),
-                                     .segments = {biased(kQ4_0, 16400, 128), biased(kQ4_0, 16400, 128)},
+                                     .segments = {biased(kQ4_0, 32784, 128), biased(kQ4_0, 32784, 128)},
                                      .activation = Activation::kSilu,
                                      .gated = true});
   check_rows({21, 130}, {sketch.linear(gated, kF16, 8)}, 3 * noise(kQ4_0));

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMostFloatMatvecRows = 8;
 // Past these, unpacking the weights for cuBLASLt pays.
-constexpr int kMostMatmulRows = 128, kMostTeamRows = 1024;
+constexpr int kMostMatmulRows = 128, kMostTeamRows = 512;
 constexpr int64_t kMostUnpackedBytes = 128 << 20;
 constexpr int64_t kMostActivatedBytes = 16 << 20;  // that kernel counts on finding the weights in the cache
 
@@ -122,9 +122,7 @@ bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
 
 bool Lowering::is_large(const Linear& op, const Matrices& matrices) const {
   return target_.precision == Precision::kFloat32 ||
-         rows(op.in) > (suits_teams(target_.card, matrices)
-                            ? (getenv("MOST") ? atoi(getenv("MOST")) : kMostTeamRows)
-                            : kMostMatmulRows);
+         rows(op.in) > (suits_teams(target_.card, matrices) ? kMostTeamRows : kMostMatmulRows);
 }
 
 std::optional<Lowering::Operand> Lowering::matmul(const Linear& op, const Matrices& matrices, int columns) {

@@ -300,18 +300,16 @@ void fit(const Card& card, AttentionKernel& kernel) {
   // Merging parts costs about as much as three steps on tensor cores.
   const int most_splits = kernel.wide ? 1 : tensor_cores ? steps / 4 : steps;
   kernel.splits = std::clamp(std::min(card.cores / blocks, most_splits), 1, 32);
-  if (!kernel.wide && steps / kernel.splits >= 8)
-    kernel.splits = std::clamp(knob("SPLITS", 1) * card.cores / blocks, 1, 64);
   kernel.part_vectors = kBlockHeads * ((tensor_cores ? tile_dim(cache) : padded_dim(cache)) / 4 + 1);
   // With a block a core, a deep ring has most keys ready when the queries come.
   const bool is_deep = !kernel.wide && blocks * kernel.splits <= card.cores;
   const int deepest =
       std::clamp((card.core_shared_bytes / 2 - 2048 - own_bytes(kernel)) / stage_bytes(cache), 2, 4);
-  kernel.stages = std::min(is_deep ? knob("DEEP", deepest) : knob("SHALLOW", 2),
+  kernel.stages = std::min(is_deep ? knob("DEEP", deepest) : 2,
                            (card.shared_bytes - own_bytes(kernel)) / stage_bytes(cache));
   kernel.shared_bytes = kernel.stages * stage_bytes(cache) + own_bytes(kernel);
   // Idle blocks hold the other cores' places, so that the next kernel's blocks fall one to a core.
-  kernel.blocks = is_deep && card.overlaps ? card.cores / kernel.splits : blocks;
+  kernel.blocks = is_deep && card.overlaps ? card.cores : blocks * kernel.splits;
   if (is_deep) kernel.shared_bytes = in_halves(card, kernel.shared_bytes);
 }
 
@@ -319,7 +317,7 @@ void launch(Stream& stream, const AttentionKernel& kernel) {
   const Cache& cache = kernel.heads.cache;
   if (!attends_on_tensor_cores(cache)) return launch_floats(stream, kernel);
   run(stream, kernel.wide ? kernel_for<true>(tile_dim(cache)) : kernel_for<false>(tile_dim(cache)),
-      dim3(kernel.blocks, kernel.splits), kAttentionThreads, kernel.shared_bytes, kernel);
+      kernel.blocks, kAttentionThreads, kernel.shared_bytes, kernel);
 }
 
 }  // namespace plancha::cuda

@@ -3,7 +3,8 @@
 #include "backends/cuda/kernels/cache.cuh"
 
 // What the two attention kernels share. A block has either the heads of one token that share their keys, or
-// some tokens of one head. Blocks along y divide the keys, and the last to finish merges their parts.
+// some tokens of one head. Neighbouring blocks may divide the keys, and the last to finish merges their
+// parts.
 namespace plancha::cuda {
 
 constexpr int kAttentionThreads = 128;
@@ -15,8 +16,12 @@ constexpr int padded_dim(const Cache& cache) { return round_up(cache.head_dim, 8
 
 struct Work {
   INLINE Work(const AttentionKernel& in, bool wide, int block_tokens)
-      : in(in), wide(wide), tile(in.tiles[min(int(blockIdx.x) / in.tile_blocks, in.tile_count - 1)]) {
-    const int own = blockIdx.x % in.tile_blocks, group = in.group;
+      : in(in),
+        wide(wide),
+        block(blockIdx.x / in.splits),
+        split(blockIdx.x % in.splits),
+        tile(in.tiles[min(block / in.tile_blocks, in.tile_count - 1)]) {
+    const int own = block % in.tile_blocks, group = in.group;
     if (wide) {
       const int pieces = gpu::kWideTileTokens / block_tokens, first = own % pieces * block_tokens;
       tile.first_row += first, tile.first_index += first;
@@ -35,15 +40,15 @@ struct Work {
     lowest_key = causal && in.window != 0 ? max(tile.first_index + 1 - in.window, 0) : 0;
     first_key = lowest_key / kPageTokens * kPageTokens;
     parts = 1;
-    if (gridDim.y == 1) return;
-    const int share = ceil_div(end_key - first_key, gridDim.y * kStepKeys) * kStepKeys;
+    if (in.splits == 1) return;
+    const int share = ceil_div(end_key - first_key, in.splits * kStepKeys) * kStepKeys;
     parts = ceil_div(end_key - first_key, max(share, 1));
-    first_key += blockIdx.y * share;
+    first_key += split * share;
     end_key = min(end_key, first_key + share);
   }
 
   INLINE bool is_idle() const {
-    return blockIdx.x >= in.tile_count * in.tile_blocks || queries <= 0 || first_key >= end_key;
+    return block >= in.tile_count * in.tile_blocks || queries <= 0 || first_key >= end_key;
   }
   INLINE int token(int query) const { return wide ? min(query, queries - 1) : 0; }
   INLINE int head(int query) const { return first_head + (wide ? 0 : min(query, queries - 1)); }
@@ -90,7 +95,7 @@ struct Work {
   /// Merges and stores what `teams` of the block have summed. Each has `rows` of `vectors` sums, followed by
   /// one with the score that was taken off and the total weight.
   INLINE void merge(const float4* sums, int teams, int rows, int vectors, bool ragged) const {
-    float4* all_parts = in.parts + size_t(blockIdx.x) * gridDim.y * in.part_vectors;
+    float4* all_parts = in.parts + size_t(block) * in.splits * in.part_vectors;
     for (bool own = true;; own = false) {
       for (int i = threadIdx.x; i < queries * vectors; i += kAttentionThreads) {
         const int query = i / vectors, vector = i % vectors;
@@ -114,7 +119,7 @@ struct Work {
           }
         }
         if (own && parts > 1) {
-          float4* row = all_parts + blockIdx.y * in.part_vectors + query * (vectors + 1);
+          float4* row = all_parts + split * in.part_vectors + query * (vectors + 1);
           row[vector] = merged;
           if (vector == 0) row[vectors] = {peak, total};
         } else {
@@ -123,12 +128,13 @@ struct Work {
           store(in.result, place(query, 4 * vector), ragged, merged);
         }
       }
-      if (!own || parts == 1 || !arrives_last(in.control, blockIdx.x, parts)) return;
+      if (!own || parts == 1 || !arrives_last(in.control, block, parts)) return;
     }
   }
 
   const AttentionKernel& in;
   const bool wide;
+  const int block, split;
   gpu::TileEntry tile;
   const gpu::Address* pages;
   int queries, first_head, kv_head, parts;

@@ -108,7 +108,7 @@ void launch(Stream& stream, const RopeStoreKernel& kernel) {
 }
 
 void launch_floats(Stream& stream, const AttentionKernel& kernel) {
-  run(stream, attend, dim3(kernel.tile_count * kernel.tile_blocks, kernel.splits), kAttentionThreads,
+  run(stream, attend, kernel.tile_count * kernel.tile_blocks * kernel.splits, kAttentionThreads,
       (kFloatQueries + kPageTokens) * (padded_dim(kernel.heads.cache) * 4 + 16), kernel);
 }
 

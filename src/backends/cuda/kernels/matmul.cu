@@ -4,7 +4,7 @@
 namespace plancha::cuda {
 namespace {
 
-constexpr int kThreads = 128, kBlockGroups = kThreads / 32 * kWarpGroups;
+constexpr int kThreads = 128, kMostParts = 8, kBlockGroups = kThreads / 32 * kWarpGroups;
 constexpr int kPitch = 20;  // pieces of eight numbers from token to token, which spreads them over the banks
 
 constexpr int tile_tokens(int tokens) { return tokens <= 16 ? 16 : tokens <= 32 ? 32 : 64; }

@@ -9,7 +9,7 @@
 // row decode at one time. Blocks along z divide the width.
 namespace plancha::cuda {
 
-constexpr int kWarpGroups = 4, kMostParts = 8;
+constexpr int kWarpGroups = 4;
 
 constexpr int step_columns(Codec codec) { return codec.quantised() ? 128 : 64; }
 

@@ -9,8 +9,8 @@ namespace plancha::cuda {
 namespace {
 
 constexpr int kThreads = 2 * kTeamThreads, kBlockGroups = kThreads / 32 * kWarpGroups, kStages = 4;
-constexpr int kFewestTokens = 17, kMostTileTokens = 128, kArrangeThreads = 128, kStepsAhead = 3;
-constexpr int64_t kFewestWeights = 4 << 20;  // or its longer start and end do not pay
+constexpr int kMostParts = 16, kMostTileTokens = 128, kArrangeThreads = 128, kStepsAhead = 3;
+constexpr int64_t kFewestWeights = 8 << 20;  // or its longer start and end do not pay
 
 // The sums take more shared memory than the ring that they replace.
 static_assert(32 * kThreads / 32 * sizeof(TokenSums) >=
@@ -111,7 +111,7 @@ struct Feed {
 
 #endif
 
-template <int kTokens, int kPending = 1>
+template <int kTokens>
 __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
     team_matmul(const __grid_constant__ MatmulKernel in) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -180,7 +180,7 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
           start_product({upper.x, lower.x, upper.y, lower.y}, operand_at(stage, offset), sums[r]);
           start_product({upper.z, lower.z, upper.w, lower.w}, operand_at(stage, offset + 32), sums[r]);
           end_products();
-          await_products<kPending>();
+          await_products<1>();
         }
         if (r > 0) continue;
         // The step before is done. These branches also keep the loads above from sinking to the loop's end.
@@ -213,37 +213,34 @@ bool suits_teams(const Card& card, const Matrices& matrices) {
     if (step_columns(codec_of(matrix.format)) != step || matrix.groups % kWarpGroups != 0) return false;
     weights += int64_t(8) * matrix.groups * matrices.width;
   }
-  return card.teams && matrices.width % step == 0 && weights >= knob("WEIGHTS", kFewestWeights);
+  return card.teams && matrices.width % step == 0 && weights >= kFewestWeights;
 }
 
 bool fit_teams(const Card& card, MatmulKernel& kernel) {
-  if (kernel.tokens < knob("FEWEST", kFewestTokens) || !suits_teams(card, kernel.matrices)) return false;
+  const bool decodes = codec_of(kernel.matrices.each[0].format).quantised();
+  if (kernel.tokens <= (decodes ? 16 : 64) || !suits_teams(card, kernel.matrices)) return false;
   const int tile = tile_tokens(kernel.tokens), tiles = ceil_div(kernel.tokens, tile);
-  const int steps = kernel.matrices.width / step_of(kernel),
-            places = card.cores * (knob("SINGLE", 0) ? 1 : blocks_in_core(tile));
+  const int steps = kernel.matrices.width / step_of(kernel), places = card.cores * blocks_in_core(tile);
   kernel.blocks = assign_blocks(kernel.matrices, kThreads);
   kernel.arranged_bytes = int64_t(2) * tiles * tile * kernel.matrices.width;
   // In steps of one block, of which starting takes about two. Sums in parts are written and read again.
   const auto cost = [&](int parts) {
     const int blocks = kernel.blocks * tiles * parts;
-    const float sums = parts == 1 ? 0 : knob("SUMS", 4) * tile / 128.0F * blocks / card.cores;
+    const float sums = parts == 1 ? 0 : tile / 32.0F * blocks / card.cores;
     return ceil_div(blocks, places) * (ceil_div(steps, parts) + 2) + sums;
   };
   kernel.parts = 1;
-  for (int parts = 2; parts <= std::min(steps, knob("PARTS", kMostParts)); ++parts)
+  for (int parts = 2; parts <= std::min(steps, kMostParts); ++parts)
     if (cost(parts) < cost(kernel.parts)) kernel.parts = parts;
   return true;
 }
 
 void launch_teams(Stream& stream, const MatmulKernel& kernel) {
   const int tile = tile_tokens(kernel.tokens);
-  const std::array kernels = {team_matmul<32>,    team_matmul<64>,    team_matmul<96>,
-                              team_matmul<128>,   team_matmul<32, 2>, team_matmul<64, 2>,
-                              team_matmul<96, 2>, team_matmul<128, 2>};
+  const std::array kernels = {team_matmul<32>, team_matmul<64>, team_matmul<96>, team_matmul<128>};
   run(stream, arrange, ceil_div(kernel.arranged_bytes / 64, kArrangeThreads), kArrangeThreads, 0, kernel);
-  run(stream, kernels[tile / 32 - 1 + 4 * knob("PENDING", 0)],
-      dim3(ceil_div(kernel.tokens, tile), kernel.blocks, kernel.parts), kThreads,
-      tile * kThreads / 32 * sizeof(TokenSums), kernel);
+  run(stream, kernels[tile / 32 - 1], dim3(ceil_div(kernel.tokens, tile), kernel.blocks, kernel.parts),
+      kThreads, tile * kThreads / 32 * sizeof(TokenSums), kernel);
 }
 
 }  // namespace plancha::cuda
