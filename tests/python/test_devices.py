@@ -92,6 +92,19 @@ def test_every_tier_passes_its_check(run, gpu, tmp_path):
     assert {check["name"] for check in checks if check["passed"]} >= set(gpu["tiers"])
 
 
+def test_an_old_nvidia_driver_is_named_and_passed_over(run, refusal, tiny, tmp_path):
+    driver = "int cuInit(int flags) { return 0; } int cuDriverGetVersion(int* v) { *v = 11040; return 0; }"
+    command = ["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(command, input=driver, text=True, check=True)
+    env = NO_DRIVER | {"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+    arguments = "generate", tiny("llama").folder, "a", "--max-new-tokens", 2
+    cause = refusal(*arguments, "--device", "cuda", env=env)
+    if "built without CUDA" in cause:
+        pytest.skip("this build has no CUDA")
+    assert "driver is too old: it has CUDA 11.4" in cause
+    assert "running on cpu" in run(*arguments, env=env).stderr
+
+
 def test_an_unknown_setting_is_refused(refusal):
     assert "no setting 'overlapp'" in refusal("devices", env={"PLANCHA_VULKAN": "overlapp=0"})
 

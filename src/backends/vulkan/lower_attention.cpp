@@ -9,6 +9,8 @@
 namespace plancha::vulkan {
 namespace {
 
+constexpr int fragment_keys(int dim) { return dim <= 64 ? 32 : 16; }
+
 int padded_dim(const CacheLayer& layer) { return round_up(layer.head_dim, 32); }
 
 int number_bytes(const CacheLayer& layer, Precision precision) {
@@ -96,10 +98,9 @@ void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
   const int dim = padded_dim(cache), group = op.heads / cache.kv_heads,
             lanes = fragments ? 4 : most_lanes(device_, dim);
   const int team_threads = fragments ? 32 : lanes, fewest_threads = std::max(device_.subgroup, 32);
-  int threads = std::min(device_.threads, target_.settings.get("attention_threads", 256));
+  int threads = std::min(device_.threads, 256);
   if (fragments && device_.emulates_fragments) threads = 32;
-  int heads = std::min(
-      {group, target_.settings.get("attention_heads", 8), fragments ? 8 : std::max(64 * lanes / dim, 1)});
+  int heads = std::min(group, fragments ? 8 : std::clamp(64 * lanes / dim, 1, 8));
   const auto fits = [&] {
     return (threads / team_threads * heads + heads + 2) * (4 * dim + 16) + 512 <= device_.shared_bytes;
   };
@@ -110,15 +111,12 @@ void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
       --heads;
   }
   const int teams = threads / team_threads;
-  const int step_keys = fragments ? target_.settings.get("attention_keys", dim <= 64 ? 32 : 16) : 4;
+  const int step_keys = fragments ? fragment_keys(dim) : 4;
 
   const int keys = most_keys(op, cache);
   const int workgroups = tiles * op.heads / heads;
-  const int most_splits =
-      device_.cores * target_.settings.get("attention_per_core", fragments ? 1 : 4) / workgroups;
-  const int splits = std::max(
-      std::min({most_splits, keys / (teams * step_keys * target_.settings.get("attention_steps", 2)), 64}),
-      1);
+  const int most_splits = device_.cores * (fragments ? 1 : 4) / workgroups;
+  const int splits = std::max(std::min({most_splits, keys / (teams * step_keys * 2), 64}), 1);
 
   dispatch.constants({{"THREADS", threads},
                       {"TILE_HEADS", heads},
@@ -170,7 +168,7 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
                 {"TILE_TOKENS", gpu::kWideTileTokens},
                 {"LANES", lanes},
                 {"QUERIES", 2},
-                {"STEP_KEYS", fragments ? target_.settings.get("prefill_keys", dim <= 64 ? 32 : 16) : 4}});
+                {"STEP_KEYS", fragments ? fragment_keys(dim) : 4}});
   it.workgroups = {op.heads, tiles, 1};
   return it;
 }

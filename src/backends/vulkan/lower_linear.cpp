@@ -47,7 +47,7 @@ Method Lowering::method_for(Value input) const {
                         : target_.has_fragments() ? Method::kFragments
                                                   : Method::kMatrix;
   const int most = method == Method::kFragments ? 2 : method == Method::kMatrix ? 4 : 8;
-  return rows(input) <= target_.settings.get("matvec_tokens", most) ? Method::kMatvec : method;
+  return rows(input) <= most ? Method::kMatvec : method;
 }
 
 // The item size that a value can be written for directly, as f16, sparing a pass over it; or 0.
@@ -163,11 +163,9 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
 
 // Has the matvecs before this one start on its weights as they end.
 void Lowering::link_upcoming(const gpu::Matrix& matrix) {
-  if (target_.settings.get("touch", device_.quirks.orderly) && !last_matvecs_.empty()) {
+  if (device_.quirks.orderly && !last_matvecs_.empty()) {
     Dispatch& it = schedule_.dispatches[last_matvecs_[0]].constants({{"TOUCH", true}});
-    it.set("upcoming", matrix.address)
-        .set("upcoming_bytes",
-             std::min(matrix.bytes(), target_.settings.get("touch_bytes", int64_t(1) << 30)));
+    it.set("upcoming", matrix.address).set("upcoming_bytes", std::min(matrix.bytes(), int64_t(1) << 30));
   }
   last_matvecs_.clear();
 }

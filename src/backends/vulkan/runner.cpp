@@ -21,6 +21,8 @@ constexpr int64_t kControlBytes = 1 << 20;
 constexpr int64_t kReportBytes = 8;  // a fault, and the serial number of its step
 constexpr double kSpinSeconds = 0.004;
 
+constexpr int kMostOverlappedTokens = 4;
+
 }  // namespace
 
 VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Program& program,
@@ -98,7 +100,7 @@ void VulkanRunner::grow_cache(int pages) {
 
 // Matrix products have many workgroups a core, whose fences cost more than a barrier does.
 bool VulkanRunner::overlaps(const gpu::StepShape& shape) const {
-  return context_->overlap && !profiles() && shape.tokens <= target_.settings.get("overlap_tokens", 4);
+  return context_->overlap && !profiles() && shape.tokens <= kMostOverlappedTokens;
 }
 
 // Drivers reset a GPU after about two seconds.

@@ -26,10 +26,6 @@ constexpr Known kKnown[] = {
     // For tests. `kind` is a DeviceKind, whose launch rules the device then follows.
     {"kind", 0, 2}, {"emulate_fragments"}, {"max_spins", 0, kAnyCount},
     {"tune_candidates", 1, kAnyCount}, {"tune_tokens", 0, kAnyCount},
-    // For trying out launches.
-    {"overlap_tokens", 0, kAnyCount}, {"matvec_tokens", 0, kAnyCount}, {"touch"}, {"touch_bytes", 0, kAnyBytes},
-    {"attention_threads", 32, 1024}, {"attention_heads", 1, 8}, {"attention_keys", 16, 32},
-    {"attention_per_core", 1, 64}, {"attention_steps", 1, 64}, {"prefill_keys", 16, 32},
 };
 // clang-format on
 
