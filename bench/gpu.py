@@ -189,14 +189,14 @@ class Bench:
     def memory(self) -> None:
         """Peaks while a long prompt runs, on an NVIDIA GPU that nothing else uses."""
         command = [str(PROGRAMS / "plancha"), "bench", str(self.model(Row())), "--device", self.device]
-        process = subprocess.Popen([*command, "--prompt=4096", "--repeats=6"], stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            [*command, "--prompt=4096", "--new=0", "--repeats=12"], stdout=subprocess.DEVNULL
+        )
         samples = []
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             samples.append(gpu_mebibytes())
         size = self.model(Row()).stat().st_size >> 20
-        # The median leaves out the buffer that the bandwidth is measured on.
-        loaded = statistics.median(it for it in samples if it > size)
-        print(f"file {size} MiB, GPU {loaded:.0f} MiB, host {ended[2].ru_maxrss >> 10} MiB")
+        print(f"file {size} MiB, GPU {max(samples)} MiB, host {ended[2].ru_maxrss >> 10} MiB")
 
     def short_steps(self) -> None:
         """What checking a few drafted tokens costs, beside a step of one."""

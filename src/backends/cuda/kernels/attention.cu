@@ -305,8 +305,8 @@ void fit(const Card& card, AttentionKernel& kernel) {
   const bool is_deep = !kernel.wide && blocks * kernel.splits <= card.cores;
   const int deepest =
       std::clamp((card.core_shared_bytes / 2 - 2048 - own_bytes(kernel)) / stage_bytes(cache), 2, 4);
-  kernel.stages = std::min(is_deep ? knob("DEEP", deepest) : 2,
-                           (card.shared_bytes - own_bytes(kernel)) / stage_bytes(cache));
+  kernel.stages =
+      std::min(is_deep ? deepest : 2, (card.shared_bytes - own_bytes(kernel)) / stage_bytes(cache));
   kernel.shared_bytes = kernel.stages * stage_bytes(cache) + own_bytes(kernel);
   // Idle blocks hold the other cores' places, so that the next kernel's blocks fall one to a core.
   kernel.blocks = is_deep && card.overlaps ? card.cores : blocks * kernel.splits;

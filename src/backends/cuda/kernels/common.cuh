@@ -14,7 +14,6 @@ namespace plancha::cuda {
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
 constexpr unsigned kWarp = 0xffffffff;
-inline int knob(const char* name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
 
 template <class Arguments>
 void run(Stream& stream, void (*kernel)(Arguments), dim3 grid, dim3 block, int shared_bytes,

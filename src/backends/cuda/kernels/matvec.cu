@@ -6,7 +6,7 @@
 namespace plancha::cuda {
 namespace {
 
-constexpr int kMostWarps = 16;
+constexpr int kMostWarps = 16, kFewestSharingWarps = 10;
 constexpr int kChunkItems = 64;
 constexpr int kByteItem = 48;  // an item's input: 32 bytes, then both halves' scales and sums
 
@@ -322,7 +322,7 @@ bool fit(const Card& card, MatvecKernel& kernel) {
   }
 
   const int all_chunks = block_groups * chunks;
-  for (kernel.warps = std::clamp(all_chunks, 4, kMostWarps); kernel.warps >= 4; kernel.warps /= 2) {
+  for (kernel.warps = std::clamp(all_chunks, 4, kMostWarps); kernel.warps >= 4; --kernel.warps) {
     kernel.ring_bytes = 0;
     for (const Matrix& matrix : matrices) {
       const Codec codec = codec_of(matrix.format);
@@ -330,7 +330,11 @@ bool fit(const Card& card, MatvecKernel& kernel) {
       kernel.ring_bytes = std::max(kernel.ring_bytes, used * stage_bytes(codec));
     }
     kernel.shared_bytes = kernel.input_bytes + kernel.warps * (kernel.ring_bytes + 32) + block_groups * 32;
-    if (kernel.shared_bytes <= card.shared_bytes) return true;
+    // A few warps are worth giving up, to leave the next kernel its half of the core.
+    const bool shares =
+        card.overlaps &&
+        kernel.shared_bytes - (kernel.warps - kFewestSharingWarps) * kernel.ring_bytes <= in_halves(card, 0);
+    if (kernel.shared_bytes <= (shares ? in_halves(card, 0) : card.shared_bytes)) return true;
   }
   return false;
 }
