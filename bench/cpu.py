@@ -89,12 +89,12 @@ def last_json(*command: object, **environment: str) -> Any:
     return json.loads([line for line in result.stdout.splitlines() if line.startswith("{")][-1])
 
 
-def time_plancha(shape: Shape, threads: int) -> float:
+def time_plancha(shape: Shape, threads: int, most_repeats: int = 7) -> float:
     _, *arguments = shape.arguments("MODEL", "--prompt", "--new", "--batch", "--depth")
     arguments += [
         "--device=cpu",
         f"--threads={threads}",
-        f"--repeats={shape.repeats}",
+        f"--repeats={min(shape.repeats, most_repeats)}",
         "--json",
         *["--tier=avx2"] * shape.avx2,
     ]
@@ -233,20 +233,14 @@ def compare(row: Row, rounds: int) -> None:
 
 
 def print_scaling(most: int) -> None:
-    shapes = [
-        Shape("q4_k_m", 512),
-        Shape("q4_k_m"),
-        Shape("q4_k_m", batch=8),
-        Shape("bf16", 512),
-        Shape("bf16"),
-    ]
+    shapes = [Shape("q4_k_m", 512), Shape("q4_k_m"), Shape("q4_k_m", batch=8)]
     print("| Threads |", " | ".join(map(str, shapes)), "|\n|" + "---|" * (1 + len(shapes)))
     for threads in sorted({min(2**power, most) for power in range(10)}):
         cells = []
         for shape in shapes:
             shares.clear()
             cells.append(
-                f"{time_plancha(shape, threads):,.1f}" + "".join(f" ({share:.0%})" for share in shares)
+                f"{time_plancha(shape, threads, 3):,.1f}" + "".join(f" ({share:.0%})" for share in shares)
             )
         print(f"| {threads} |", " | ".join(cells), "|", flush=True)
 
