@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -49,15 +50,18 @@ def greedy(run, model, gpu, settings, prompt="a", tokens=24):
     return result.stderr
 
 
-def op_tests(gpu, pattern, env):
-    """Runs a part of test_backends under the validation layers."""
-    result = subprocess.run(
-        [BUILD / "bin/test_backends", "--gtest_brief=1", f"--gtest_filter={pattern}"],
-        env=os.environ | VALIDATION | {"PLANCHA_TEST_DEVICE": gpu["id"]} | env,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+def op_tests(gpu, pattern, env, attempts=1):
+    """Runs a part of test_backends under the validation layers, again if it crashes."""
+    for _ in range(attempts):
+        result = subprocess.run(
+            [BUILD / "bin/test_backends", "--gtest_brief=1", f"--gtest_filter={pattern}"],
+            env=os.environ | VALIDATION | {"PLANCHA_TEST_DEVICE": gpu["id"]} | env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        if result.returncode != -signal.SIGSEGV:
+            break
     assert result.returncode == 0, re.sub(r".*LAYER:.*\n", "", result.stdout)
     assert re.search(r"PASSED  \] [1-9]", result.stdout)
     assert not re.findall(r".*(?:Validation Error|VUID-).*", result.stdout)
@@ -176,4 +180,5 @@ def test_profile(run, tiny, gpu, profile, monkeypatch):
 @pytest.mark.slow
 def test_kernels_stay_within_their_buffers(gpu):
     env = {"VK_KHRONOS_VALIDATION_GPUAV_ENABLE": "1", "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "1"}
-    op_tests(gpu, "Decoders.Floats/*_portable_auto:Decoders.Quantised/*_int8_auto", env)
+    # Version 1.4.341 of the layer now and then crashes in its own gpuav::CommandBufferSubState::PostSubmit.
+    op_tests(gpu, "Decoders.Floats/*_portable_auto:Decoders.Quantised/*_int8_auto", env, attempts=4)

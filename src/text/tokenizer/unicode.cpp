@@ -101,6 +101,7 @@ bool is_punctuation(char32_t character) {
 }
 
 bool is_mark(char32_t character) {
+  if (character == 0x1885 || character == 0x1886) return true;  // this one table of theirs is Unicode 9's
   return in_categories(character, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
 }
 bool is_accent(char32_t character) { return category_of(character) == UTF8PROC_CATEGORY_MN; }
