@@ -8,8 +8,8 @@
 namespace plancha::cuda {
 namespace {
 
-constexpr int kThreads = 2 * kTeamThreads, kBlockGroups = kThreads / 32 * kWarpGroups, kStages = 4;
-constexpr int kMostParts = 16, kMostTileTokens = 128, kArrangeThreads = 128, kStepsAhead = 3;
+constexpr int kThreads = 2 * kTeamThreads, kStages = 4;
+constexpr int kMostParts = 16, kMostTileTokens = 128, kArrangeThreads = 128;
 constexpr int64_t kFewestWeights = 8 << 20;  // or its longer start and end do not pay
 
 // The sums take more shared memory than the ring that they replace.
@@ -42,6 +42,8 @@ __global__ void arrange(const __grid_constant__ MatmulKernel in) {
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr int kBlockGroups = kThreads / 32 * kWarpGroups, kStepsAhead = 3;
 
 INLINE void fetch(void* target, const void* source, int bytes, Barrier done) {
   done.arrive_expecting(bytes);
