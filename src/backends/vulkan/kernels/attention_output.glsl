@@ -60,8 +60,9 @@ void merge_and_store() {
     if (THREAD % LANES == 0) team_totals[key_team()][query_of(q)] = vec2(reference[q], total[q]);
   }
   barrier();
-  for (uint vector = THREAD; vector < TILE_VECTORS; vector += THREADS) {
-    const uint head = vector / HEAD_VECTORS;
+  // After a loop from THREAD on, Mesa 22.3's lavapipe skips the rest of this function.
+  UNROLLED(i, CEIL_DIV(TILE_VECTORS, THREADS)) if (i * THREADS + THREAD < TILE_VECTORS) {
+    const uint vector = i * THREADS + THREAD, head = vector / HEAD_VECTORS;
     vec4 merged = vec4(0);
     float peak = -1e30, sum = 0;
     UNROLLED(team, MERGED_TEAMS) peak = max(peak, team_totals[team][head].x);
