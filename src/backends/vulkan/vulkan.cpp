@@ -32,7 +32,8 @@ class VulkanDevice : public Device {
     const int64_t unit = int64_t(64) * kThreads;  // a workgroup's
     const int64_t room = std::min({wanted, free_memory() / 2, gpu.capabilities().largest_allocation});
     const int64_t workgroups = std::clamp<int64_t>(room / unit, 1, gpu.capabilities().workgroups[0]);
-    const auto buffer = std::make_shared<Buffer>(gpu, std::max(room / (unit * workgroups), int64_t(1)) * unit * workgroups, Buffer::Place::kDevice);
+    const auto buffer = std::make_shared<Buffer>(
+        gpu, std::max(room / (unit * workgroups), int64_t(1)) * unit * workgroups, Buffer::Place::kDevice);
     gpu::Dispatch stream{"stream", {"stream", {{"THREADS", kThreads}}}, {int(workgroups), 1, 1}};
     stream.set("source", buffer->address()).set("vectors", buffer->bytes() / 16);
     // The pair frees its buffer before the context that the buffer is from.
