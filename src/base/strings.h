@@ -12,4 +12,8 @@ inline std::string lower_case(std::string_view text) {
   return lower;
 }
 
+inline std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\uFEFF") ? 3 : 0);
+}
+
 }  // namespace plancha

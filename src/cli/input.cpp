@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "text/tokenizer/unicode.h"
 
 namespace plancha::cli {
@@ -47,7 +48,7 @@ std::optional<std::string> TextFile::line() {
   if (line->find('\0') != std::string::npos)
     fail(ErrorKind::kInvalidArgument, "line {} of {} has a zero byte: save it as UTF-8 text", lines_read_,
          name_);
-  if (line->starts_with("\xEF\xBB\xBF")) line->erase(0, 3);
+  line->erase(0, line->size() - without_byte_order_mark(*line).size());
   if (line->ends_with("\r\n")) line->pop_back();
   if (line->ends_with('\r')) line->back() = '\n';
   return line;

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace plancha {
 namespace {
@@ -23,6 +24,7 @@ Registry& registry() {
 }  // namespace
 
 void register_kernel(CustomKernel kernel) {
+  for (std::string* source : {&kernel.glsl, &kernel.cuda}) *source = without_byte_order_mark(*source);
   if (kernel.name.empty()) fail(ErrorKind::kInvalidArgument, "a kernel needs a name");
   if (kernel.glsl.empty() && kernel.spirv.empty() && kernel.cuda.empty() && !kernel.cpu)
     fail(ErrorKind::kInvalidArgument, "kernel '{}' has no code", kernel.name);

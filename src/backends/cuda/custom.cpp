@@ -34,8 +34,7 @@ Function* find(const std::string& library, const char* name) {
 #define DRIVER(name) find<decltype(name)>("libcuda.so.1", #name)
 
 std::string compile(const CustomKernel& kernel, int architecture) {
-  const std::string source =
-      std::string(kPreamble) + kernel.cuda.substr(kernel.cuda.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  const std::string source = std::string(kPreamble) + kernel.cuda;
   nvrtcProgram program = nullptr;
   if (NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel", 0, nullptr, nullptr) != NVRTC_SUCCESS)
     fail(ErrorKind::kOutOfMemory, "NVRTC cannot take kernel '{}'", kernel.name);

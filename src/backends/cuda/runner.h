@@ -49,7 +49,6 @@ class CudaRunner : public gpu::QueuedRunner {
   void forget_shapes() override { compiled_.clear(); }
 
   OwnedStream stream_ = make_stream();
-
   std::vector<Buffer> blocks_;  // of weights and of cache pages
   gpu::Weights weights_;
   Buffer control_, report_, arena_, tables_;

@@ -9,7 +9,7 @@
 namespace plancha::vulkan {
 namespace {
 
-constexpr int fragment_keys(int dim) { return dim <= 64 ? 32 : 16; }
+constexpr int keys_in_step(bool fragments, int dim) { return !fragments ? 4 : dim <= 64 ? 32 : 16; }
 
 int padded_dim(const CacheLayer& layer) { return round_up(layer.head_dim, 32); }
 
@@ -111,7 +111,7 @@ void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
       --heads;
   }
   const int teams = threads / team_threads;
-  const int step_keys = fragments ? fragment_keys(dim) : 4;
+  const int step_keys = keys_in_step(fragments, dim);
 
   const int keys = most_keys(op, cache);
   const int workgroups = tiles * op.heads / heads;
@@ -168,7 +168,7 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
                 {"TILE_TOKENS", gpu::kWideTileTokens},
                 {"LANES", lanes},
                 {"QUERIES", 2},
-                {"STEP_KEYS", fragments ? fragment_keys(dim) : 4}});
+                {"STEP_KEYS", keys_in_step(fragments, dim)}});
   it.workgroups = {op.heads, tiles, 1};
   return it;
 }

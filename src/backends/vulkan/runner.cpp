@@ -20,7 +20,6 @@ constexpr double kLeastSpeed = 0.002;  // no GPU is as slow, whatever held a ste
 constexpr int64_t kControlBytes = 1 << 20;
 constexpr int64_t kReportBytes = 8;  // a fault, and the serial number of its step
 constexpr double kSpinSeconds = 0.004;
-
 constexpr int kMostOverlappedTokens = 4;
 
 }  // namespace

@@ -73,7 +73,6 @@ class VulkanRunner : public gpu::QueuedRunner {
 
   std::shared_ptr<Context> context_;
   Gpu& gpu_;
-
   std::vector<std::unique_ptr<Buffer>> blocks_;  // of weights and of cache pages
   gpu::Weights weights_;
   Target target_;

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <set>
 
+#include "base/strings.h"
 #include "text/grammar/characters.h"
 #include "text/tokenizer/unicode.h"
 

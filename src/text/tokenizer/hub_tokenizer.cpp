@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "text/tokenizer/tokenizer_json.h"
 #include "text/tokenizer/unicode.h"
 

@@ -3,6 +3,7 @@
 #include <simdjson.h>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "text/tokenizer/steps.h"
 #include "text/tokenizer/unicode.h"
 

@@ -21,10 +21,6 @@ inline size_t character_size(char lead) {
 
 size_t count_characters(std::string_view text);
 
-inline std::string_view without_byte_order_mark(std::string_view text) {
-  return text.substr(text.starts_with("\uFEFF") ? 3 : 0);
-}
-
 /// Reads the character at `at`, and moves past it.
 inline char32_t next_character(std::string_view text, size_t& at) {
   const size_t size = character_size(text[at]);
