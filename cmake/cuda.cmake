@@ -38,10 +38,13 @@ endif()
 list(TRANSFORM cards REPLACE "^90-real$" 90a-real)  # with the instructions that only Hopper has
 set(CMAKE_CUDA_ARCHITECTURES ${cards} CACHE STRING "The cards to compile CUDA kernels for")
 set(CMAKE_CUDA_COMPILER ${PLANCHA_NVCC} CACHE FILEPATH "")
+# nvcc 13.0 stops at C++20 and at GCC 15. Only the kernels' launchers go through its host compiler.
+if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 16 AND NOT DEFINED ENV{CUDAHOSTCXX})
+  find_program(CMAKE_CUDA_HOST_COMPILER NAMES g++-15 g++-14 g++-13 g++-12 REQUIRED)
+endif()
+set(CMAKE_CUDA_STANDARD 20)
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
-string(APPEND CMAKE_CUDA_FLAGS " -std=c++20")  # CMake knows nvcc's C++20 only from 3.25.2 on
-set(CMAKE_CUDA_STANDARD_DEFAULT "")
 
 # Programs and libplancha look for the module in the folder of libraries.
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")

@@ -1,6 +1,6 @@
 # The libraries come from the system if it has them all, and else all from conda-forge: a mix could clash.
 set(missing)
-foreach(header CLI/CLI.hpp curl/curl.h fmt/core.h histedit.h httplib.h hwy/highway.h nlohmann/json.hpp
+foreach(header CLI/CLI.hpp curl/curl.h histedit.h httplib.h hwy/highway.h nlohmann/json.hpp
                openssl/evp.h pcre2.h simdjson.h utf8proc.h)
   unset(found)
   find_file(found ${header} NO_CACHE)
@@ -15,10 +15,8 @@ endif()
 
 if(missing)
   set(libraries ${PROJECT_BINARY_DIR}/libraries)
-  # Debian 13's versions, where the interfaces have since moved on.
-  # Later builds of Highway need a newer libgcc than Debian 12 has.
-  plancha_conda_install(${libraries} cli11=2.4 cpp-httplib=0.18 fmt=10 libcurl libedit libhwy=1.1 libutf8proc
-                        nlohmann_json openssl pcre2 pkg-config simdjson=3)
+  plancha_conda_install(${libraries} cli11 cpp-httplib libcurl libedit libhwy libutf8proc nlohmann_json openssl pcre2
+                        pkg-config simdjson)
   if(NOT EXISTS ${libraries})
     list(JOIN missing ", " missing)
     plancha_stop_for_packages("${missing}")
@@ -29,7 +27,6 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(CURL REQUIRED)

@@ -53,7 +53,7 @@ set_up_python() {
   cmp -s "$requirements" "$prefix/.requirements" && return
   if [[ -n $conda ]]; then
     # PyPI's torch would bring 4 GB of CUDA libraries.
-    conda_install "$prefix" python=3.12 pip pytorch-cpu
+    conda_install "$prefix" python=3.13 pip pytorch-cpu
   else
     python3 -m venv "$prefix"
   fi

@@ -143,8 +143,7 @@ Encoded Embedder::encode(std::span<const std::string> texts, const EncodeOptions
 }
 
 Encoded Embedder::encode(std::span<const Tokens> texts, const EncodeOptions& options) const {
-  return state_->encode(
-      texts.size(), [&](size_t i) { return text::Encoding{texts[i]}; }, 0, options);
+  return state_->encode(texts.size(), [&](size_t i) { return text::Encoding{texts[i]}; }, 0, options);
 }
 
 struct Reranker::State {

@@ -128,7 +128,7 @@ OpenedDevice place(const Program& program, Precision precision, const LoadOption
   auto device = split_device(std::move(shares));
   const DeviceDescription& description = device->description();
   return {std::move(device),
-          fmt::format("{} ({}){}{}", description.id, description.name, reason.empty() ? "" : ": ", reason)};
+          formatted("{} ({}){}{}", description.id, description.name, reason.empty() ? "" : ": ", reason)};
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ int index_in(const auto& survey, std::string_view number, std::string_view asked
   if (error != std::errc() || end != number.data() + number.size() || index >= survey.devices.size()) {
     const size_t count = survey.devices.size();
     fail(ErrorKind::kNotFound, "no device {}: {}", asked,
-         count == 0 ? survey.problem : fmt::format("the last is {}", survey.devices.back().id));
+         count == 0 ? survey.problem : formatted("the last is {}", survey.devices.back().id));
   }
   return int(index);
 }

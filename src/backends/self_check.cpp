@@ -76,7 +76,7 @@ std::string compare(const StepResult& ours, const StepResult& expected) {
   for (size_t i = 0; i < right.size(); ++i)
     error += std::pow(logits[i] - right[i], 2), size += std::pow(right[i], 2);
   if (!(std::sqrt(error / size) < kTolerance))
-    return fmt::format("its logits are off by {:.2g}", std::sqrt(error / size));
+    return formatted("its logits are off by {:.2g}", std::sqrt(error / size));
   for (size_t row = 0; row < ours.choices.size(); ++row) {
     const auto first = logits.begin() + int(row) * kVocabulary;
     if (ours.choices[row].chosen.token != std::max_element(first, first + kVocabulary) - first)

@@ -162,7 +162,7 @@ class SplitRunner : public Runner {
     std::vector<OpTime> times;
     for (const auto& [share, runner] : runners_)
       for (const OpTime& time : runner->profile(enabled))
-        times.push_back({fmt::format("part {}: {}", share + 1, time.name), time.calls, time.seconds});
+        times.push_back({formatted("part {}: {}", share + 1, time.name), time.calls, time.seconds});
     return times;
   }
 
@@ -186,9 +186,9 @@ class SplitDevice : public Device {
     description_ = {.kind = DeviceKind::kCpu, .step_rows = std::numeric_limits<int>::max()};
     for (const auto& [device, layers] : shares_) {
       const DeviceDescription& part = device->description();
-      description_.id += fmt::format("{}{}", layers_ > 0 ? "," : "", part.id);
-      description_.name += fmt::format("{}{} layer{} on {}", layers_ > 0 ? ", " : "", layers,
-                                       layers == 1 ? "" : "s", part.name);
+      description_.id += formatted("{}{}", layers_ > 0 ? "," : "", part.id);
+      description_.name +=
+          formatted("{}{} layer{} on {}", layers_ > 0 ? ", " : "", layers, layers == 1 ? "" : "s", part.name);
       description_.step_rows = std::min(description_.step_rows, part.step_rows);
       layers_ += layers;
     }

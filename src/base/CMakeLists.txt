@@ -1,1 +1,1 @@
-plancha_module(base fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+plancha_module(base Threads::Threads ${CMAKE_DL_LIBS})

@@ -17,6 +17,6 @@ std::atomic<bool>& verbose_flag() {
 
 void set_verbose(bool verbose) { verbose_flag() = verbose; }
 bool is_verbose() { return verbose_flag(); }
-void log_line(std::string_view line) { std::fputs(fmt::format("plancha: {}\n", line).c_str(), stderr); }
+void log_line(std::string_view line) { std::fputs(formatted("plancha: {}\n", line).c_str(), stderr); }
 
 }  // namespace plancha

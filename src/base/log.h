@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include "base/strings.h"
 
 // Lines on standard error. Prompts and replies never go here.
 namespace plancha {
@@ -11,13 +11,13 @@ bool is_verbose();
 void log_line(std::string_view line);
 
 template <class... Args>
-void log_info(fmt::format_string<Args...> message, Args&&... args) {
-  log_line(fmt::format(message, std::forward<Args>(args)...));
+void log_info(std::format_string<Args...> message, Args&&... args) {
+  log_line(formatted(message, std::forward<Args>(args)...));
 }
 
 template <class... Args>
-void log_debug(fmt::format_string<Args...> message, Args&&... args) {
-  if (is_verbose()) log_line(fmt::format(message, std::forward<Args>(args)...));
+void log_debug(std::format_string<Args...> message, Args&&... args) {
+  if (is_verbose()) log_line(formatted(message, std::forward<Args>(args)...));
 }
 
 }  // namespace plancha

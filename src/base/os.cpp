@@ -94,6 +94,13 @@ std::string processor_name() {
   return "CPU";
 }
 
+std::tm local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return local;
+}
+
 int process_id() { return getpid(); }
 
 bool has_arm_dot_product() {
@@ -123,7 +130,7 @@ void HostMemory::Unmap::operator()(std::byte* data) const { munmap(data, bytes);
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a FIFO must not hang
   if (descriptor < 0) fail_on(path, "open");
-  struct stat status {};
+  struct stat status{};
   const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   const size_t size = regular ? status.st_size : 0;
   void* address = size ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
@@ -146,7 +153,7 @@ void MappedFile::evict(std::span<const std::byte> part) const { advise(part, MAD
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   static std::atomic<int> serial = 0;
-  partial_ = fmt::format("{}.{}-{}.partial", path_.string(), getpid(), serial++);
+  partial_ = formatted("{}.{}-{}.partial", path_.string(), getpid(), serial++);
   descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail_on(path_, "create");
 }

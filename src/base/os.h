@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <ctime>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -39,6 +40,8 @@ ProgramResult run_program(std::vector<std::string> command, std::string_view inp
 
 /// Such as "AMD EPYC"; "CPU" if the system does not say.
 std::string processor_name();
+
+std::tm local_time();
 
 /// It changes in the child of a fork.
 int process_id();

@@ -29,8 +29,8 @@ Checkpoint open_folder(const std::string& name, const fs::path& folder, bool nee
   if (!need_weights) return checkpoint;
   if (const auto scheme = checkpoint.config.find("quantization_config"))
     scheme->refuse("",
-                   fmt::format("asks for {}, which is not supported: use the float model or a GGUF file",
-                               scheme->get<std::string>("quant_method", "quantised safetensors")),
+                   formatted("asks for {}, which is not supported: use the float model or a GGUF file",
+                             scheme->get<std::string>("quant_method", "quantised safetensors")),
                    ErrorKind::kUnsupported);
   checkpoint.tensors = checkpoint.read_tensors("");
   return checkpoint;

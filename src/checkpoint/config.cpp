@@ -99,7 +99,7 @@ T Config::as() const {
     }
     return items;
   } else {
-    if (const char* need = unmet<T>(*value_)) refuse("", fmt::format("must be {}, not {:.40}", need, dump()));
+    if (const char* need = unmet<T>(*value_)) refuse("", formatted("must be {}, not {:.40}", need, dump()));
     return value_->get<T>();
   }
 }
@@ -150,7 +150,7 @@ Config Config::part(const Json& value, std::string_view key) const {
 }
 
 std::string Config::path_to(std::string_view key) const {
-  return fmt::format("{}{}{}", path_, path_.empty() || key.empty() ? "" : ".", key);
+  return formatted("{}{}{}", path_, path_.empty() || key.empty() ? "" : ".", key);
 }
 
 }  // namespace plancha

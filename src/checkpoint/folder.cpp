@@ -28,7 +28,7 @@ constexpr std::array<std::string_view, 4> kSettingsFiles = {"generation_config.j
 }  // namespace
 
 bool stays_inside(std::string_view name) {
-  const std::string parts = fmt::format("/{}/", name);
+  const std::string parts = formatted("/{}/", name);
   return !name.starts_with('/') && parts.find("/../") == parts.npos &&
          name.find_first_of(std::string_view("\\:\0", 3)) == name.npos;
 }
@@ -62,7 +62,7 @@ std::vector<std::string> settings_files(const FileNames& files, const std::optio
     if (!stays_inside(path)) module.refuse("path", "leads out of the model's folder");
     if (path.empty()) continue;
     for (const std::string_view file : {kConfigFile, kWeightsFile})
-      wanted.push_back(fmt::format("{}/{}", path, file));
+      wanted.push_back(formatted("{}/{}", path, file));
   }
   std::erase_if(wanted, [&](const std::string& name) { return !files.contains(name); });
   return wanted;

@@ -28,7 +28,7 @@ std::string unsupported_type_name(uint32_t type) {
       {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
       {21, "IQ3_S"}, {22, "IQ2_S"}, {24, "I8"},      {25, "I16"},    {26, "I32"},     {27, "I64"},
       {28, "F64"},   {29, "IQ1_M"}, {34, "TQ1_0"},   {35, "TQ2_0"},  {39, "MXFP4"},   {40, "NVFP4"}};
-  return kNames.contains(type) ? kNames.at(type) : fmt::format("number {}", type);
+  return kNames.contains(type) ? kNames.at(type) : formatted("number {}", type);
 }
 
 class HeaderReader {
@@ -191,8 +191,7 @@ std::vector<std::string> gguf_parts(const std::string& path) {
   std::from_chars(&path[path.size() - 10], &path[path.size() - 5], count);
   std::vector<std::string> parts;
   for (int part = 1; part <= count; ++part)
-    parts.push_back(
-        fmt::format("{}-{:05}-of-{:05}.gguf", path.substr(0, path.size() - kEnding), part, count));
+    parts.push_back(formatted("{}-{:05}-of-{:05}.gguf", path.substr(0, path.size() - kEnding), part, count));
   return std::ranges::count(parts, path) > 0 ? parts : std::vector{path};
 }
 
@@ -215,7 +214,7 @@ GgufFile read_gguf(const std::filesystem::path& path) {
   }
   if (const int64_t found = std::ssize(whole.tensors);
       whole.metadata.get<int64_t>("split.tensors.count", found) != found)
-    whole.metadata.refuse("split.tensors.count", fmt::format("contradicts the {} tensors found", found));
+    whole.metadata.refuse("split.tensors.count", formatted("contradicts the {} tensors found", found));
   return whole;
 }
 

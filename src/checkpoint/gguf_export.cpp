@@ -85,12 +85,12 @@ class Exporter {
   }
 
  private:
-  Json& setting(std::string_view name) { return metadata_[fmt::format("{}.{}", family_.architecture, name)]; }
+  Json& setting(std::string_view name) { return metadata_[formatted("{}.{}", family_.architecture, name)]; }
 
   static void require(const Config& config, std::string_view key, std::initializer_list<Json> values,
                       const char* what = "which") {
     if (const auto value = config.find(key); value && std::ranges::count(values, value->json()) == 0)
-      config.refuse(key, fmt::format("is {:.40}, {} GGUF cannot record", value->dump(), what),
+      config.refuse(key, formatted("is {:.40}, {} GGUF cannot record", value->dump(), what),
                     ErrorKind::kUnsupported);
   }
 
@@ -221,7 +221,7 @@ class Exporter {
       fail(ErrorKind::kBadFile, "{} has {} tokens, but embeds only {}", checkpoint_.name,
            vocabulary.tokens.size(), size);
     while (std::ssize(vocabulary.tokens) < size)
-      vocabulary.tokens.push_back(fmt::format("[PAD{}]", vocabulary.tokens.size()));
+      vocabulary.tokens.push_back(formatted("[PAD{}]", vocabulary.tokens.size()));
     vocabulary.types.resize(size, GgufVocabulary::Type::kUnused);
     if (!vocabulary.scores.empty()) vocabulary.scores.resize(size, -1e4F);
     for (const int id : generation_.get<std::vector<int>>("eos_token_id", {}))

@@ -63,15 +63,14 @@ class Importer {
   }
 
  private:
-  std::string key(std::string_view name) const { return fmt::format("{}.{}", family_.architecture, name); }
+  std::string key(std::string_view name) const { return formatted("{}.{}", family_.architecture, name); }
   bool has(std::string_view tensor) const { return file_.tensors.contains(tensor); }
 
   void read_settings() {
     if (!has("token_embd.weight")) metadata_.refuse("tensor token_embd.weight", "is missing");
     const int64_t vocabulary_size = file_.tensors.at("token_embd.weight").rows();
     if (checkpoint_.vocabulary && std::ssize(checkpoint_.vocabulary->tokens) > vocabulary_size)
-      metadata_.refuse("tokenizer.ggml.tokens",
-                       fmt::format("has more than the {} embedded", vocabulary_size));
+      metadata_.refuse("tokenizer.ggml.tokens", formatted("has more than the {} embedded", vocabulary_size));
     if (metadata_.get<int>(key("expert_count"), 0) > 0)
       metadata_.refuse(key("expert_count"), "is set: mixtures of experts are not supported",
                        ErrorKind::kUnsupported);
@@ -98,7 +97,7 @@ class Importer {
     config_.emplace("num_key_value_heads", heads);
     for (const char* width : {"attention.value_length", "rope.dimension_count"})
       if (metadata_.get<int>(key(width), head_dim) != head_dim)
-        metadata_.refuse(key(width), fmt::format("differs from the heads' width, {}", head_dim),
+        metadata_.refuse(key(width), formatted("differs from the heads' width, {}", head_dim),
                          ErrorKind::kUnsupported);
     if (!metadata_.get<bool>(key("attention.causal"), true))
       metadata_.refuse(key("attention.causal"), "is false, which is not supported", ErrorKind::kUnsupported);

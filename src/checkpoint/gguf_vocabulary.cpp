@@ -38,7 +38,7 @@ template <class T>
 std::vector<T> per_token(const Config& metadata, const char* key, size_t tokens) {
   auto list = metadata.get<std::vector<T>>(key, {});
   if (!list.empty() && list.size() != tokens)
-    metadata.refuse(key, fmt::format("has {} entries for {} tokens", list.size(), tokens));
+    metadata.refuse(key, formatted("has {} entries for {} tokens", list.size(), tokens));
   return list;
 }
 
@@ -63,7 +63,7 @@ std::shared_ptr<const GgufVocabulary> read_gguf_vocabulary(const Config& metadat
   for (const auto& [key, member] : kIds) {
     const auto id = metadata.get<int64_t>(key, -1);
     if (id == -1 || id == UINT32_MAX) continue;  // older converters wrote these for "none"
-    if (uint64_t(id) >= size) metadata.refuse(key, fmt::format("is {}, but there are {} tokens", id, size));
+    if (uint64_t(id) >= size) metadata.refuse(key, formatted("is {}, but there are {} tokens", id, size));
     vocabulary.*member = int32_t(id);
   }
   for (const auto& [key, member] : kFlags) vocabulary.*member = metadata.find<bool>(key);
@@ -89,7 +89,7 @@ void write_gguf_vocabulary(const GgufVocabulary& vocabulary, nlohmann::json& met
   for (const auto& [key, member] : kFlags)
     if (vocabulary.*member) metadata[key] = *(vocabulary.*member);
   for (const auto& [name, text] : vocabulary.chat_templates) {
-    metadata[name == "default" ? std::string(kTemplateKey) : fmt::format("{}.{}", kTemplateKey, name)] = text;
+    metadata[name == "default" ? std::string(kTemplateKey) : formatted("{}.{}", kTemplateKey, name)] = text;
     if (name != "default") metadata["tokenizer.chat_templates"].push_back(name);
   }
 }

@@ -166,11 +166,11 @@ Config grilly_layer_map(const Config& grilly) {
                           "norm_type", "norm_eps", "activation", "has_bias"})
     block[key] = architecture[key];
   const int count = Config(architecture, grilly.file()).get<int>("num_hidden_layers");
-  if (count > kMaxLayers) grilly.refuse("num_hidden_layers", fmt::format("is over {}", kMaxLayers));
+  if (count > kMaxLayers) grilly.refuse("num_hidden_layers", formatted("is over {}", kMaxLayers));
 
   add("embedding", family.embedding, "embedding", {{"vocab_size", vocabulary}, {"hidden_size", hidden}});
   for (int i = 0; i < count; ++i)
-    add(fmt::format("layer.{}", i), family.layer + std::to_string(i), "transformer_block", block);
+    add(formatted("layer.{}", i), family.layer + std::to_string(i), "transformer_block", block);
   add("final_norm", family.final_norm, block["norm_type"],
       {{"hidden_size", hidden}, {"eps", block["norm_eps"]}});
   add("lm_head", family.head, "linear",

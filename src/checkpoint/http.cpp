@@ -91,7 +91,7 @@ HttpReply HttpClient::get(const HttpRequest& request) {
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
   HttpReply reply{.status = int(status), .cannot_resume = code == CURLE_RANGE_ERROR};
   if (status >= 400 || (code == CURLE_OK && status >= 300)) {
-    reply.failure = fmt::format("HTTP status {}", status);
+    reply.failure = formatted("HTTP status {}", status);
   } else if (code != CURLE_OK) {
     reply.failure = code == CURLE_PARTIAL_FILE ? "the connection was cut" : curl_easy_strerror(code);
   }

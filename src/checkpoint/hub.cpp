@@ -1,7 +1,5 @@
 #include "checkpoint/hub.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -20,7 +18,7 @@ constexpr std::chrono::milliseconds kPatienceIfCached(1500), kNoLimit(0);
 
 // NAME or OWNER/NAME, by the Hub's rules.
 bool is_hub_id(std::string_view id) {
-  const std::string parts = fmt::format("/{}/", lower_case(id));
+  const std::string parts = formatted("/{}/", lower_case(id));
   const auto holds = [&](const char* text) { return parts.find(text) != parts.npos; };
   return parts.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.-/") == parts.npos &&
          std::ranges::count(id, '/') <= 1 &&
@@ -62,7 +60,7 @@ fs::path fetch_gguf(Repository& repository, const std::string& quant) {
   if (repository.files().contains(quant)) matches = {quant};
   if (matches.size() != 1)
     fail(ErrorKind::kNotFound, "name one GGUF file as {}:QUANT or {}:FILE; there are {}", repository.id(),
-         repository.id(), fmt::join(matches.empty() ? all : matches, ", "));
+         repository.id(), join(matches.empty() ? all : matches, ", "));
   for (const std::string& part : gguf_parts(matches[0])) repository.fetch(part);
   return repository.snapshot() / matches[0];
 }

@@ -43,7 +43,7 @@ std::string hash_file(const fs::path& path, size_t digits, const std::function<v
   const MappedFile file(path);
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   EVP_DigestInit(context.get(), digits == kSha1Digits ? EVP_sha1() : EVP_sha256());
-  const std::string git_header = fmt::format("blob {}", file.bytes().size());
+  const std::string git_header = formatted("blob {}", file.bytes().size());
   if (digits == kSha1Digits) EVP_DigestUpdate(context.get(), git_header.c_str(), git_header.size() + 1);
   for (auto rest = file.bytes(); !rest.empty(); on_wait()) {
     const auto piece = rest.first(std::min(kPiece, rest.size()));
@@ -54,7 +54,7 @@ std::string hash_file(const fs::path& path, size_t digits, const std::function<v
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   EVP_DigestFinal(context.get(), digest.data(), nullptr);
   std::string text;
-  for (size_t i = 0; i < digits / 2; ++i) text += fmt::format("{:02x}", digest[i]);
+  for (size_t i = 0; i < digits / 2; ++i) text += formatted("{:02x}", digest[i]);
   return text;
 }
 
@@ -81,7 +81,7 @@ Repository::Repository(std::string id, std::string revision, FileProgress progre
 }
 
 void Repository::connect(std::chrono::milliseconds time_limit) {
-  std::string url = fmt::format("{}/api/models/{}/revision/{}", endpoint_, id_, url_escape(revision_));
+  std::string url = formatted("{}/api/models/{}/revision/{}", endpoint_, id_, url_escape(revision_));
   const Config model = get_page(url, time_limit);
   commit_ = model.get<std::string>("sha");
   if (!is_hash(commit_, kSha1Digits)) model.refuse("sha", "is not a commit");
@@ -150,7 +150,7 @@ void Repository::refuse(const HttpReply& reply, std::string_view what) const {
 
 Repository::Blob Repository::find_blob(const std::string& name) {
   if (listing_.empty()) {
-    std::string url = fmt::format("{}/api/models/{}/tree/{}?recursive=true", endpoint_, id_, commit_);
+    std::string url = formatted("{}/api/models/{}/tree/{}?recursive=true", endpoint_, id_, commit_);
     for (int page = 0; !url.empty() && page < kMaxPages; ++page)
       for (const Config& entry : get_page(url, {}).as<std::vector<Config>>())
         listing_.emplace(entry.get<std::string>("path"), entry);
@@ -177,7 +177,7 @@ void Repository::download(const std::string& name, const Blob& blob, const fs::p
 
   std::string escaped;
   for (const fs::path& part : fs::path(name)) escaped += "/" + url_escape(part.string());
-  HttpRequest request{fmt::format("{}/{}/resolve/{}{}", endpoint_, id_, commit_, escaped)};
+  HttpRequest request{formatted("{}/{}/resolve/{}{}", endpoint_, id_, commit_, escaped)};
   request.on_wait = [&] { progress_(name, done, blob.size); };
   request.on_data = [&](std::string_view data) {
     if (std::ssize(data) > blob.size - done) fail(ErrorKind::kIo, "{} is longer than the Hub said", what);

@@ -20,7 +20,7 @@ std::optional<Format> stored_format(const Config& entry, std::string_view name) 
     if (dtype == info(format).name) return format;
   const bool integral = dtype == "BOOL" || dtype.starts_with('I') || dtype.starts_with('U');
   if (integral && !name.ends_with("weight")) return std::nullopt;
-  entry.refuse("", fmt::format("is stored as {}; only F32, F16 and BF16 are supported", dtype),
+  entry.refuse("", formatted("is stored as {}; only F32, F16 and BF16 are supported", dtype),
                ErrorKind::kUnsupported);
 }
 

@@ -19,8 +19,7 @@ bool bar_drawn = false;
 
 std::string printable(std::string_view text) {
   std::string line(text);
-  std::ranges::replace_if(
-      line, [](unsigned char c) { return c < ' ' || c == 127; }, ' ');
+  std::ranges::replace_if(line, [](unsigned char c) { return c < ' ' || c == 127; }, ' ');
   return line;
 }
 
@@ -50,13 +49,12 @@ void show_progress(const Progress& progress) {
   if (progress.total <= 0 || Clock::now() - last < (terminal ? 100ms : 10000ms)) return;
   last = Clock::now();
   const double share = std::clamp(double(progress.done) / double(progress.total), 0.0, 1.0);
-  if (!terminal) return note(fmt::format("{}: {:.0f}%", progress.what, 100 * share));
+  if (!terminal) return note(formatted("{}: {:.0f}%", progress.what, 100 * share));
   constexpr int kWidth = 24;
   const std::string bar(size_t(share * kWidth), '=');
-  std::fputs(
-      fmt::format("\r\033[K[{:{}}] {:3.0f}% {:.46}", bar, kWidth, 100 * share, printable(progress.what))
-          .c_str(),
-      stderr);
+  std::fputs(formatted("\r\033[K[{:{}}] {:3.0f}% {:.46}", bar, kWidth, 100 * share, printable(progress.what))
+                 .c_str(),
+             stderr);
   bar_drawn = true;
 }
 
@@ -65,8 +63,8 @@ void clear_progress() {
 }
 
 std::string human_bytes(double bytes) {
-  if (bytes >= 1e9) return fmt::format("{:.2f} GB", bytes / 1e9);
-  return bytes >= 1e6 ? fmt::format("{:.1f} MB", bytes / 1e6) : fmt::format("{:.1f} kB", bytes / 1e3);
+  if (bytes >= 1e9) return formatted("{:.2f} GB", bytes / 1e9);
+  return bytes >= 1e6 ? formatted("{:.1f} MB", bytes / 1e6) : formatted("{:.1f} kB", bytes / 1e3);
 }
 
 InterruptScope::InterruptScope() {

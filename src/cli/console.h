@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 #include <string_view>
 
+#include "base/strings.h"
 #include "plancha/model.h"
 
 // Results go to standard output; everything else goes to standard error.
@@ -18,8 +17,8 @@ void write_result(std::string_view text);
 std::string json_line(const Json& value);
 
 template <class... Args>
-void print_line(fmt::format_string<Args...> line, Args&&... args) {
-  write_result(fmt::format(line, std::forward<Args>(args)...) + "\n");
+void print_line(std::format_string<Args...> line, Args&&... args) {
+  write_result(formatted(line, std::forward<Args>(args)...) + "\n");
 }
 
 /// One line on standard error, with any control characters of a stranger's names made harmless.

@@ -1,7 +1,6 @@
-#include <fmt/format.h>
-
 #include "base/error.h"
 #include "base/os.h"
+#include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 
@@ -16,7 +15,7 @@ Json json_of(const DeviceInfo& device) {
 void print(const DeviceInfo& device) {
   print_line("{:10}{} ({}, {})", device.id, device.name, device.kind, human_bytes(double(device.memory)));
   if (!device.driver.empty()) print_line("{:10}driver: {}", "", device.driver);
-  print_line("{:10}tiers: {}", "", fmt::join(device.tiers, ", "));
+  print_line("{:10}tiers: {}", "", join(device.tiers, ", "));
 }
 
 void check_devices(bool as_json) {

@@ -84,8 +84,8 @@ class Results {
   // Version 1.0, padded to 128 bytes so that the final shape fits in the same place.
   std::string npy_header() const {
     const std::string layout =
-        fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {})}}", rows_, columns_);
-    return std::string("\x93NUMPY\x01\x00\x76\x00", 10) + fmt::format("{:117}\n", layout);
+        formatted("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {})}}", rows_, columns_);
+    return std::string("\x93NUMPY\x01\x00\x76\x00", 10) + formatted("{:117}\n", layout);
   }
 
   bool matrix_;
@@ -127,7 +127,7 @@ void run_job(const Arguments& arguments, Texts& texts, const Job& job) {
   for (const auto& [score, line] : best) results.write(line);
   results.finish();
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  note(fmt::format("{} text{} of {} tokens in {:.2f} s", count, count == 1 ? "" : "s", tokens, time.count()));
+  note(formatted("{} text{} of {} tokens in {:.2f} s", count, count == 1 ? "" : "s", tokens, time.count()));
 }
 
 }  // namespace

@@ -53,10 +53,10 @@ Completion print_reply(Stream stream, bool json) {
   write_result(json ? json_line(to_json(reply)) : "\n");
 
   std::string speed =
-      fmt::format("{} prompt tokens in {:.2f} s, {} new", reply.prompt_tokens - reply.cached_tokens,
-                  seconds_between(start, first_token), reply.tokens.size());
+      formatted("{} prompt tokens in {:.2f} s, {} new", reply.prompt_tokens - reply.cached_tokens,
+                seconds_between(start, first_token), reply.tokens.size());
   if (reply.tokens.size() > first_tokens)
-    speed += fmt::format(" at {:.1f} tokens/s", double(reply.tokens.size() - first_tokens) / decoding);
+    speed += formatted(" at {:.1f} tokens/s", double(reply.tokens.size() - first_tokens) / decoding);
   if (reply.finish_reason == FinishReason::kLength) speed += "; stopped at the length limit";
   if (reply.finish_reason) note(speed);
   return reply;

@@ -282,7 +282,7 @@ int run(std::span<char*> words) {
   } catch (const CLI::Success& request) {
     return line.app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return report(fmt::format("{} (see --help)", error.what()), kMisused);
+    return report(formatted("{} (see --help)", error.what()), kMisused);
   } catch (const Error& error) {
     return report(error.what(), error.kind() == ErrorKind::kCancelled ? kInterrupted : kFailed);
   } catch (const std::bad_alloc&) {

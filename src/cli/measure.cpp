@@ -35,13 +35,12 @@ void print_profile(std::string_view phase, const std::vector<OpProfile>& ops) {
 }
 
 void print_result(const BenchOptions& shape, const BenchResult& result) {
-  std::string line =
-      fmt::format("prompt {}, new {}, batch {}, depth {}: prefill {:.1f} tokens/s", shape.prompt,
-                  shape.new_tokens, shape.batch, shape.depth, result.prefill_tokens_per_s);
-  if (result.texts_per_s > 0) line += fmt::format(", {:.1f} texts/s", result.texts_per_s);
+  std::string line = formatted("prompt {}, new {}, batch {}, depth {}: prefill {:.1f} tokens/s", shape.prompt,
+                               shape.new_tokens, shape.batch, shape.depth, result.prefill_tokens_per_s);
+  if (result.texts_per_s > 0) line += formatted(", {:.1f} texts/s", result.texts_per_s);
   if (result.decode_tokens_per_s > 0)
-    line += fmt::format(", decode {:.1f} tokens/s ({:.0f}% of {}/s)", result.decode_tokens_per_s,
-                        100 * result.bandwidth_share, human_bytes(result.bandwidth));
+    line += formatted(", decode {:.1f} tokens/s ({:.0f}% of {}/s)", result.decode_tokens_per_s,
+                      100 * result.bandwidth_share, human_bytes(result.bandwidth));
   print_line("{}", line);
   print_profile("prefill", result.prefill_profile);
   print_profile("decode", result.decode_profile);
@@ -98,14 +97,14 @@ void run_perplexity(const Arguments& arguments) {
 
   const Perplexity result = perplexity(model, tokens, options);
   Json line = {{"perplexity", result.perplexity}, {"tokens", result.tokens}};
-  std::string words = fmt::format("perplexity {:.4f} over {} tokens\n", result.perplexity, result.tokens);
+  std::string words = formatted("perplexity {:.4f} over {} tokens\n", result.perplexity, result.tokens);
   if (options.reference) {
     line.update({{"reference_perplexity", result.reference_perplexity},
                  {"mean_kl", result.mean_kl},
                  {"same_top", result.same_top}});
     words +=
-        fmt::format("reference {:.4f}; mean KL divergence {:.6f}; the same top token {:.2f}% of the time\n",
-                    result.reference_perplexity, result.mean_kl, 100 * result.same_top);
+        formatted("reference {:.4f}; mean KL divergence {:.6f}; the same top token {:.2f}% of the time\n",
+                  result.reference_perplexity, result.mean_kl, 100 * result.same_top);
   }
   write_result(arguments.json ? json_line(line) : words);
 }

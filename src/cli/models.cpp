@@ -1,5 +1,5 @@
-#include <fmt/format.h>
 
+#include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/input.h"
@@ -42,9 +42,9 @@ void run_inspect(const Arguments& arguments) {
              model.hidden_size, model.heads, model.head_dim, model.kv_heads);
   print_line("vocabulary  {} tokens", model.vocab_size);
   print_line("context     {} tokens", model.context);
-  if (!model.labels.empty()) print_line("labels      {}", fmt::join(model.labels, ", "));
+  if (!model.labels.empty()) print_line("labels      {}", join(model.labels, ", "));
   print_line("parameters  {:.1f} million", double(model.parameters) / 1e6);
-  print_line("weights     {} ({})", human_bytes(double(model.weight_bytes)), fmt::join(formats, ", "));
+  print_line("weights     {} ({})", human_bytes(double(model.weight_bytes)), join(formats, ", "));
   print_line("cache       {} a token, {} for a full context",
              human_bytes(double(model.cache_bytes_per_token)),
              human_bytes(double(model.cache_bytes_per_token) * model.context));
@@ -53,7 +53,7 @@ void run_inspect(const Arguments& arguments) {
 void run_tokenize(const Arguments& arguments) {
   const std::string text = text_argument(*arguments.text, true);
   const Tokens ids = Tokenizer(arguments.model, show_progress).encode(text, !arguments.no_special_tokens);
-  write_result(arguments.json ? json_line({{"ids", ids}}) : fmt::format("{}\n", fmt::join(ids, " ")));
+  write_result(arguments.json ? json_line({{"ids", ids}}) : formatted("{}\n", join(ids, " ")));
 }
 
 void run_pull(const Arguments& arguments) {

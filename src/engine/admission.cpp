@@ -159,7 +159,7 @@ void Scheduler::fail_if_alone(Sequence& sequence, int tokens) {
   if (!in_flight_.empty()) return;
   fail(sequence,
        Error(ErrorKind::kOutOfMemory,
-             fmt::format("the device has no memory left for the keys and values of {} tokens", tokens)));
+             formatted("the device has no memory left for the keys and values of {} tokens", tokens)));
 }
 
 }  // namespace plancha::engine

@@ -23,8 +23,7 @@ void warp(std::span<float> scores, const Sampling& filters, size_t least) {
   while (kept > least &&
          ((tail += weight(kept - 1)) <= (1 - filters.top_p) * total || weight(kept - 1) < filters.min_p))
     --kept;
-  std::ranges::replace_if(
-      scores, [&](float score) { return score < sorted[kept - 1]; }, kBanned);
+  std::ranges::replace_if(scores, [&](float score) { return score < sorted[kept - 1]; }, kBanned);
 }
 
 }  // namespace

@@ -47,8 +47,8 @@ void refuse_unsupported(const Config& defaults) {
   for (const auto& [key, idle] : kIdle) {
     if (!defaults.has(key)) continue;
     const std::string value = defaults.get(key).dump();
-    if (value != idle && value != fmt::format("{}.0", idle))
-      defaults.refuse(key, fmt::format("= {:.40} is not supported", value), ErrorKind::kUnsupported);
+    if (value != idle && value != formatted("{}.0", idle))
+      defaults.refuse(key, formatted("= {:.40} is not supported", value), ErrorKind::kUnsupported);
   }
 }
 
@@ -146,18 +146,16 @@ Sampling Rules::sampling(std::span<const int32_t> history, int prompt_length, in
   result.key = mix(mix(mix(0, seed), stream), generated);
   std::vector<Adjustment>& changes = result.adjustments;
   if (repetition_penalty != 1)
-    for_each_distinct(history, vocab_size, [&](int32_t token) {
-      changes.push_back({token, repetition_penalty});
-    });
+    for_each_distinct(history, vocab_size,
+                      [&](int32_t token) { changes.push_back({token, repetition_penalty}); });
   const auto sorted = std::ssize(changes);
 
   for (const auto& [token, amount] : bias) changes.push_back({token, 1, amount});
   if (generated < min_new_tokens || prompt_length + generated < min_length)
     for (const int32_t token : end_tokens) changes.push_back({token, 1, kBanned});
   if (presence_penalty != 0)
-    for_each_distinct(history.subspan(prompt_length), vocab_size, [&](int32_t token) {
-      changes.push_back({token, 1, -presence_penalty});
-    });
+    for_each_distinct(history.subspan(prompt_length), vocab_size,
+                      [&](int32_t token) { changes.push_back({token, 1, -presence_penalty}); });
   if (frequency_penalty != 0)
     for (const int32_t token : history.subspan(prompt_length))
       changes.push_back({token, 1, -frequency_penalty});

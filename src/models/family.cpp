@@ -51,15 +51,15 @@ const Family& family_of(const Config& config) {
   std::string known;
   for (const Family& family : kFamilies) {
     if (family.model_type == model_type) return family;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+    known += formatted("{}{}", known.empty() ? "" : ", ", family.model_type);
   }
-  config.refuse("model_type", fmt::format("'{}' is not supported; these are: {}", model_type, known),
+  config.refuse("model_type", formatted("'{}' is not supported; these are: {}", model_type, known),
                 ErrorKind::kUnsupported);
 }
 
 int bounded(const Config& config, std::string_view key, std::optional<int> fallback, int most) {
   const int value = fallback ? config.get<int>(key, *fallback) : config.get<int>(key);
-  if (value < 1 || value > most) config.refuse(key, fmt::format("must be from 1 to {}, not {}", most, value));
+  if (value < 1 || value > most) config.refuse(key, formatted("must be from 1 to {}, not {}", most, value));
   return value;
 }
 
@@ -91,25 +91,25 @@ AnyActivation Blueprint::activation(std::string_view key, std::string_view fallb
   if (name == "tanh") return Activation::kTanh;
   if (name == "linear") return Activation::kNone;
   if (const auto kernel = registered_kernel(name)) return custom_op(kernel);
-  config.refuse(key, fmt::format("'{}' is not supported", name), ErrorKind::kUnsupported);
+  config.refuse(key, formatted("'{}' is not supported", name), ErrorKind::kUnsupported);
 }
 
 int Blueprint::even_head_dim(std::string_view heads_key) const {
   if (network.hidden_size % network.heads != 0)
-    config.refuse(heads_key, fmt::format("must divide the hidden size, {}", network.hidden_size));
+    config.refuse(heads_key, formatted("must divide the hidden size, {}", network.hidden_size));
   return network.hidden_size / network.heads;
 }
 
 void Blueprint::refuse_if(bool condition, std::string_view key) const {
   if (condition)
-    config.refuse(key, fmt::format("= {:.60} is not supported", config.get(key).dump()),
+    config.refuse(key, formatted("= {:.60} is not supported", config.get(key).dump()),
                   ErrorKind::kUnsupported);
 }
 
 void Blueprint::refuse_task() const {
   config.refuse(
       "model_type",
-      fmt::format("'{}' has no {} head", config.get<std::string>("model_type"), task_name(network.task)),
+      formatted("'{}' has no {} head", config.get<std::string>("model_type"), task_name(network.task)),
       ErrorKind::kUnsupported);
 }
 

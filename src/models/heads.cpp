@@ -44,7 +44,7 @@ Value label_head(Blueprint& blueprint, const Scope& scope, std::string_view name
   const auto count = int((scope / name).tensor("weight", {stated, scope.width(in)}).rows());
   for (int label = 0; label < count; ++label)
     blueprint.network.labels.push_back(
-        names.get<std::string>(std::to_string(label), fmt::format("LABEL_{}", label)));
+        names.get<std::string>(std::to_string(label), formatted("LABEL_{}", label)));
   return scope.linear({{name, count, {}}}, in, {.bias = bias});
 }
 

@@ -52,7 +52,7 @@ Rope::Rope(const Config& config, int head_dim, int trained) : head_dim_(head_dim
     scale_yarn(scaling, factor, original);
     context = std::max(context, original * factor);
   } else if (type != "default") {
-    scaling.refuse("rope_type", fmt::format("'{}' is not supported", type), ErrorKind::kUnsupported);
+    scaling.refuse("rope_type", formatted("'{}' is not supported", type), ErrorKind::kUnsupported);
   }
   context_ = int(std::min(context, kLongestContext));
 }

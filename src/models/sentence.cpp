@@ -12,7 +12,7 @@ namespace {
 std::string class_name(const std::string& path) { return path.substr(path.rfind('.') + 1); }
 
 [[noreturn]] void unsupported(const Config& config, std::string_view key, std::string_view value) {
-  config.refuse(key, fmt::format("'{}' is not supported", value), ErrorKind::kUnsupported);
+  config.refuse(key, formatted("'{}' is not supported", value), ErrorKind::kUnsupported);
 }
 
 std::vector<Config> list_modules(const Checkpoint& checkpoint) {

@@ -1,11 +1,10 @@
 #include "plan/builder.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "checkpoint/views.h"
 
 namespace plancha {
@@ -54,7 +53,7 @@ Program Builder::finish() {
 
 Scope Scope::operator/(std::string_view name) const {
   Scope inner = *this;
-  inner.path_ = fmt::format("{}{}.", path_, name);
+  inner.path_ = formatted("{}{}.", path_, name);
   return inner;
 }
 
@@ -84,7 +83,7 @@ Tensor Scope::tensor(std::string_view name, const std::vector<int64_t>& shape) c
   const auto fits = [](int64_t wanted, int64_t size) { return size > 0 && (wanted == size || wanted == -1); };
   if (!std::ranges::equal(shape, tensor.shape, fits))
     fail(ErrorKind::kBadFile, "{}: the tensor {} has shape [{}], but the config implies [{}]",
-         builder_->model_, path, fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+         builder_->model_, path, join(tensor.shape, ", "), join(shape, ", "));
   builder_->used_.insert(path);
   return tensor;
 }

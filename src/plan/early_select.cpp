@@ -7,7 +7,8 @@ namespace plancha {
 
 bool EarlySelect::suits(const Batch& batch) const {
   return std::ssize(batch.outputs) < batch.rows() &&
-         std::ranges::all_of(batch.outputs, [](const Output& output) { return output.rows == 1; }) &&
+         std::ranges::all_of(
+             batch.outputs, [](const Output& output) { return output.rows == 1; }) &&
          std::ranges::find_first_of(batch.wanted, changed) == batch.wanted.end();
 }
 

@@ -57,7 +57,7 @@ Response rerank(const Call& call) {
   const Body body(call.request.read_body());
   const ServedModel& served = call.models.choose(body["model"].optional_text(), "reranking");
   const std::string query = body["query"].text();
-  if (query.size() > kMaxQuery) body["query"].refuse(fmt::format("must be at most {} bytes long", kMaxQuery));
+  if (query.size() > kMaxQuery) body["query"].refuse(formatted("must be at most {} bytes long", kMaxQuery));
   std::vector<TextPair> pairs;
   for (const Field& document : body["documents"].list(kMaxInputs)) {
     pairs.push_back({query, document.is_text() ? document.text() : document["text"].text()});

@@ -1,7 +1,6 @@
 #include "server/fields.h"
 
-#include <fmt/core.h>
-
+#include "base/strings.h"
 #include "server/errors.h"
 
 namespace plancha::server {
@@ -15,14 +14,14 @@ Field::Field(std::optional<element> value, std::string path)
 
 void Field::refuse(std::string_view complaint) const {
   throw ApiError{400, value_ ? "invalid_value" : "missing_required_parameter",
-                 fmt::format("'{}' {}", path_, complaint), path_};
+                 formatted("'{}' {}", path_, complaint), path_};
 }
 
 template <class T>
 T Field::as(std::string_view kind) const {
   T result{};
   if (!value_) refuse("is required");
-  if (value_->get(result)) refuse(fmt::format("must be {}", kind));
+  if (value_->get(result)) refuse(formatted("must be {}", kind));
   return result;
 }
 
@@ -30,14 +29,14 @@ Field Field::operator[](std::string_view key) const {
   element member;
   const bool found = value_ && !as<object>("an object")[key].get(member);
   return {found ? std::optional(member) : std::nullopt,
-          fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
+          formatted("{}{}{}", path_, path_.empty() ? "" : ".", key)};
 }
 
 std::vector<Field> Field::list(size_t most) const {
   std::vector<Field> elements;
   for (const element value : as<array>("a list")) {
-    if (elements.size() == most) refuse(fmt::format("must have at most {} elements", most));
-    elements.emplace_back(value, fmt::format("{}[{}]", path_, elements.size()));
+    if (elements.size() == most) refuse(formatted("must have at most {} elements", most));
+    elements.emplace_back(value, formatted("{}[{}]", path_, elements.size()));
   }
   return elements;
 }
@@ -46,7 +45,7 @@ std::vector<std::pair<std::string, Field>> Field::members() const {
   std::vector<std::pair<std::string, Field>> members;
   if (!value_) return members;
   for (const auto [key, value] : as<object>("an object"))
-    members.emplace_back(key, Field(value, fmt::format("{}.{}", path_, key)));
+    members.emplace_back(key, Field(value, formatted("{}.{}", path_, key)));
   return members;
 }
 
@@ -75,7 +74,7 @@ std::optional<int64_t> Field::integer(int64_t lowest, int64_t highest) const {
   if (!value_) return std::nullopt;
   const auto value = as<int64_t>("an integer");
   if (value < lowest || value > highest)
-    refuse(fmt::format("must be from {} to {}, not {}", lowest, highest, value));
+    refuse(formatted("must be from {} to {}, not {}", lowest, highest, value));
   return value;
 }
 
@@ -83,7 +82,7 @@ std::optional<float> Field::number(double lowest, double highest) const {
   if (!value_) return std::nullopt;
   const auto value = as<double>("a number");
   if (value < lowest || value > highest)
-    refuse(fmt::format("must be from {} to {}, not {}", lowest, highest, value));
+    refuse(formatted("must be from {} to {}, not {}", lowest, highest, value));
   return float(value);
 }
 
@@ -92,8 +91,8 @@ Body::Body(const std::string& text) {
   if (!error) error = parser_.parse(text).get(root_);
   if (!error && root_.is_object()) return;
   const std::string cause = error == simdjson::DEPTH_ERROR
-                                ? fmt::format("is nested more than {} deep", kMaxJsonDepth)
-                            : error ? fmt::format("is not valid JSON: {}", simdjson::error_message(error))
+                                ? formatted("is nested more than {} deep", kMaxJsonDepth)
+                            : error ? formatted("is not valid JSON: {}", simdjson::error_message(error))
                                     : "must be a JSON object";
   throw ApiError{400, "invalid_json", "the body " + cause};
 }

@@ -66,7 +66,7 @@ class Answer {
   Stream complete(const Body& body) {
     const Inputs prompts(body["prompt"]);
     if (prompts.size() * options_.n > kMaxInputs)
-      body["n"].refuse(fmt::format("times the prompts must be at most {}", kMaxInputs));
+      body["n"].refuse(formatted("times the prompts must be at most {}", kMaxInputs));
     const bool echo = body["echo"].flag();
     choices_.resize(prompts.size() * options_.n);
     Stream stream =

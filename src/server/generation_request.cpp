@@ -1,8 +1,8 @@
 #include "server/generation_request.h"
 
-#include <fmt/core.h>
-
 #include <charconv>
+
+#include "base/strings.h"
 
 namespace plancha::server {
 namespace {
@@ -65,14 +65,14 @@ GenerateOptions shared_options(const Body& body) {
 std::string template_variables(const Body& body) {
   std::string members;
   if (const Field effort = body["reasoning_effort"]) {
-    members = fmt::format(R"("enable_thinking": {}, "reasoning_effort": {})", effort.text() != "none",
-                          effort.json());
+    members =
+        formatted(R"("enable_thinking": {}, "reasoning_effort": {})", effort.text() != "none", effort.json());
   }
   if (const Field given = body["chat_template_kwargs"]; !given.members().empty()) {
     const std::string object = given.json();
     members.append(members.empty() ? "" : ", ").append(object, 1, object.size() - 2);
   }
-  return fmt::format("{{{}}}", members);
+  return formatted("{{{}}}", members);
 }
 
 }  // namespace

@@ -139,7 +139,7 @@ class HttpServer::Listener : public httplib::Server {
     const std::string body =
         error_response({429, "too_many_connections", "the server has too many connections"}).body;
     with_stream(socket, [&](httplib::Stream& stream) {
-      stream.write(fmt::format(
+      stream.write(formatted(
           "HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Type: application/json\r\n"
           "Content-Length: {}\r\n\r\n{}",
           body.size(), body));
@@ -212,7 +212,7 @@ class HttpServer::Listener : public httplib::Server {
       return !too_large;
     });
     if (too_large)
-      throw ApiError{413, "request_too_large", fmt::format("the body is larger than {} bytes", limit)};
+      throw ApiError{413, "request_too_large", formatted("the body is larger than {} bytes", limit)};
     if (!connection->reusable) throw ApiError{400, "bad_request", "the body is cut short or wrongly encoded"};
     return body;
   }

@@ -1,13 +1,13 @@
 #include "server/metrics.h"
 
-#include <fmt/core.h>
+#include "base/strings.h"
 
 namespace plancha::server {
 namespace {
 
 struct Series {
   std::string_view name, help;
-  int64_t Metrics::*value;
+  int64_t Metrics::* value;
 };
 
 constexpr Series kSeries[] = {
@@ -28,7 +28,7 @@ constexpr Series kSeries[] = {
 };
 
 std::string heading(std::string_view name, std::string_view type, std::string_view help) {
-  return fmt::format("# HELP plancha_{0} {1}\n# TYPE plancha_{0} {2}\n", name, help, type);
+  return formatted("# HELP plancha_{0} {1}\n# TYPE plancha_{0} {2}\n", name, help, type);
 }
 
 std::string label_text(std::string_view text) {
@@ -52,10 +52,10 @@ void Statistics::Histogram::add(Clock::duration time) {
 std::string Statistics::Histogram::report(std::string_view name, std::string_view help) const {
   std::string text = heading(name, "histogram", help);
   for (size_t i = 0; i < kBounds.size(); ++i)
-    text += fmt::format("plancha_{}_bucket{{le=\"{}\"}} {}\n", name, kBounds[i], at_most[i]);
+    text += formatted("plancha_{}_bucket{{le=\"{}\"}} {}\n", name, kBounds[i], at_most[i]);
   return text +
-         fmt::format("plancha_{0}_bucket{{le=\"+Inf\"}} {1}\nplancha_{0}_sum {2}\nplancha_{0}_count {1}\n",
-                     name, count, sum);
+         formatted("plancha_{0}_bucket{{le=\"+Inf\"}} {1}\nplancha_{0}_sum {2}\nplancha_{0}_count {1}\n",
+                   name, count, sum);
 }
 
 void Statistics::count_request(std::string_view route, int status, Clock::duration time) {
@@ -74,17 +74,17 @@ std::string Statistics::report(const Models& models) const {
   for (const ServedModel& served : models.all()) engines[label_text(served.name)] = served.model().metrics();
   std::string text = heading("healthy", "gauge", "1 unless the model's device has failed.");
   for (const auto& [name, metrics] : engines)
-    text += fmt::format("plancha_healthy{{model=\"{}\"}} {:d}\n", name, metrics.healthy);
+    text += formatted("plancha_healthy{{model=\"{}\"}} {:d}\n", name, metrics.healthy);
   for (const Series& series : kSeries) {
     text += heading(series.name, series.name.ends_with("_total") ? "counter" : "gauge", series.help);
     for (const auto& [name, metrics] : engines)
-      text += fmt::format("plancha_{}{{model=\"{}\"}} {}\n", series.name, name, metrics.*series.value);
+      text += formatted("plancha_{}{{model=\"{}\"}} {}\n", series.name, name, metrics.*series.value);
   }
   const std::lock_guard lock(mutex_);
   text += heading("requests_total", "counter", "HTTP requests answered.");
   for (const auto& [key, count] : requests_) {
-    text += fmt::format("plancha_requests_total{{route=\"{}\",status=\"{}\"}} {}\n", key.first, key.second,
-                        count);
+    text +=
+        formatted("plancha_requests_total{{route=\"{}\",status=\"{}\"}} {}\n", key.first, key.second, count);
   }
   return text + request_time_.report("request_seconds", "Time to the end of a model's answer.") +
          first_token_time_.report("first_token_seconds", "Time to the first generated text.");

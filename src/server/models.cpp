@@ -53,20 +53,20 @@ const ServedModel& Models::named(std::string_view name) const {
     names.append(names.empty() ? "" : ", ").append(served.name);
   }
   throw ApiError{404, "model_not_found",
-                 fmt::format("the model '{:.200}' is not served here; these are: {}", name, names), "model"};
+                 formatted("the model '{:.200}' is not served here; these are: {}", name, names), "model"};
 }
 
 const ServedModel& Models::choose(const std::optional<std::string>& name, std::string_view purpose) const {
   if (!name) {
     const auto found = std::ranges::find(models_, purpose, &ServedModel::purpose);
     if (found == models_.end())
-      throw ApiError{404, "model_not_found", fmt::format("no model for {} is served here", purpose), "model"};
+      throw ApiError{404, "model_not_found", formatted("no model for {} is served here", purpose), "model"};
     return *found;
   }
   const ServedModel& served = named(*name);
   if (served.purpose() == purpose) return served;
   throw ApiError{400, "wrong_model",
-                 fmt::format("the model '{}' is for {}, not {}", *name, served.purpose(), purpose), "model"};
+                 formatted("the model '{}' is for {}, not {}", *name, served.purpose(), purpose), "model"};
 }
 
 }  // namespace plancha::server

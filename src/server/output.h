@@ -1,9 +1,9 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 #include <random>
+
+#include "base/strings.h"
 
 namespace plancha::server {
 
@@ -18,7 +18,7 @@ inline std::string dump(const Json& value) {
 
 inline std::string new_id(std::string_view prefix) {
   std::random_device random;
-  return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+  return formatted("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
 }
 
 }  // namespace plancha::server

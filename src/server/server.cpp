@@ -47,7 +47,7 @@ Response metrics(const Call& call) {
 
 Response no_such_path(const Call& call) {
   throw ApiError{404, "unknown_url",
-                 fmt::format("there is no {} {:.200}", call.request.method, call.request.path)};
+                 formatted("there is no {} {:.200}", call.request.method, call.request.path)};
 }
 
 struct Route {
@@ -105,7 +105,7 @@ class Service {
     if (route.path != "/health") access.check_key(request);
     if (!route.method.empty() && route.method != (request.method == "HEAD" ? "GET" : request.method)) {
       Response response =
-          error_response({405, "method_not_allowed", fmt::format("{} takes {}", route.path, route.method)});
+          error_response({405, "method_not_allowed", formatted("{} takes {}", route.path, route.method)});
       response.headers["Allow"] = route.method;
       return response;
     }

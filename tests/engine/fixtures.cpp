@@ -77,7 +77,7 @@ class PretendedGpu : public Device {
 }  // namespace
 
 Checkpoint tiny_llama(std::string_view settings, std::string_view type, int seed) {
-  const std::string config = fmt::format(
+  const std::string config = formatted(
       R"({{"model_type": "{}", "hidden_size": {}, "num_attention_heads": {}, "num_key_value_heads": 2,
            "head_dim": {}, "intermediate_size": {}, "num_hidden_layers": 2, "vocab_size": {},
            "max_position_embeddings": 400 {}}})",
@@ -100,7 +100,7 @@ Checkpoint tiny_llama(std::string_view settings, std::string_view type, int seed
 }
 
 Checkpoint tiny_t5() {
-  const std::string config = fmt::format(
+  const std::string config = formatted(
       R"({{"model_type": "t5", "d_model": {}, "num_heads": {}, "d_kv": {}, "d_ff": {}, "num_layers": 2,
            "vocab_size": {}, "tie_word_embeddings": false}})",
       kHidden, kHeads, kHeadDim, kIntermediate, kVocabulary);
@@ -112,7 +112,7 @@ Checkpoint tiny_t5() {
     const int attentions = stack == "encoder" ? 1 : 2;
     for (int layer = 0; layer < 2; ++layer) {
       for (int part = 0; part <= attentions; ++part) {
-        const std::string path = fmt::format("{}.block.{}.layer.{}.", stack, layer, part);
+        const std::string path = formatted("{}.block.{}.layer.{}.", stack, layer, part);
         maker.add(path + "layer_norm", {kHidden});
         if (part == attentions) {
           maker.add(path + "DenseReluDense.wi", {kIntermediate, kHidden});

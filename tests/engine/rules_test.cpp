@@ -45,9 +45,7 @@ TEST(Rules, EachTokenGetsOneAdjustment) {
 TEST(Rules, RefusesByName) {
   EXPECT_THAT([] { rules({.top_p = 1.5}); }, fails_with(ErrorKind::kInvalidArgument, "top_p"));
   EXPECT_THAT([] { rules({.temperature = NAN}); }, fails_with(ErrorKind::kInvalidArgument, "temperature"));
-  EXPECT_THAT(([] {
-                rules({.logit_bias = {{kVocabulary, 1}}});
-              }),
+  EXPECT_THAT(([] { rules({.logit_bias = {{kVocabulary, 1}}}); }),
               fails_with(ErrorKind::kInvalidArgument, "logit_bias"));
   EXPECT_THAT([] { rules({}, R"({"typical_p": 0.5})"); }, fails_with(ErrorKind::kUnsupported, "typical_p"));
   EXPECT_NO_THROW(rules({}, R"({"typical_p": 1.0, "bad_words_ids": null})"));

@@ -1,12 +1,12 @@
 #include "support.h"
 
-#include <fmt/format.h>
-
 #include <fstream>
+#include <iostream>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <random>
 
+#include "base/strings.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer/unicode.h"
 
@@ -77,7 +77,7 @@ void attempt(const std::function<void()>& work) {
 
 void require(bool holds, std::string_view promise) {
   if (holds) return;
-  fmt::print(stderr, "broken promise: {}\n", promise);
+  std::cerr << "broken promise: " << promise << '\n';
   std::abort();
 }
 
@@ -128,8 +128,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
   Json root = Json::parse(part);
   mutate_tree(root, random);
   part = root.dump(-1, ' ', false, Json::error_handler_t::ignore);
-  return fmt::format("{}", fmt::join(parts, std::string(1, '\0')))
-      .copy(reinterpret_cast<char*>(data), max_size);
+  return formatted("{}", join(parts, std::string(1, '\0'))).copy(reinterpret_cast<char*>(data), max_size);
 }
 
 }  // namespace plancha::fuzz

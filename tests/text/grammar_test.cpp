@@ -1,7 +1,6 @@
 #include "text/grammar.h"
 
-#include <fmt/core.h>
-
+#include "base/strings.h"
 #include "text/support.h"
 
 // That every finished reply validates is tested with the jsonschema package, in tests/python.
@@ -71,7 +70,7 @@ TEST(Grammar, MatchesPatternsAnywhereUnlessAnchored) {
 TEST(Grammar, TakesExactlyTheIntegersInRange) {
   for (const auto& [low, high] : {std::pair(-120, 15), {7, 7}, {9, 101}, {-31, -9}, {0, 0}}) {
     const std::string schema =
-        fmt::format(R"({{"type": "integer", "minimum": {}, "exclusiveMaximum": {}}})", low - 0.5, high + 1);
+        formatted(R"({{"type": "integer", "minimum": {}, "exclusiveMaximum": {}}})", low - 0.5, high + 1);
     for (int value = -130; value <= 130; ++value) {
       EXPECT_EQ(takes(schema, std::to_string(value)), value >= low && value <= high) << schema << value;
     }

@@ -1,5 +1,5 @@
-#include <fmt/core.h>
 
+#include "base/strings.h"
 #include "text/stop_filter.h"
 #include "text/stream_decoder.h"
 #include "text/support.h"
@@ -24,7 +24,7 @@ const std::string kUnigram = R"({"model": {"type": "Unigram", "unk_id": 2,
   "vocab": [["<pad>", 0], ["</s>", 0], ["<unk>", 0], ["▁", -1], ["a", -2], ["b", -2], ["▁ab", -4], ["▁a", -1]]}})";
 
 std::string with_step(std::string_view step) {
-  return fmt::format(R"({{{}, "model": {{"type": "BPE", "vocab": {{"a": 0}}, "merges": []}}}})", step);
+  return formatted(R"({{{}, "model": {{"type": "BPE", "vocab": {{"a": 0}}, "merges": []}}}})", step);
 }
 
 std::vector<std::string> pieces(StreamDecoder decoder, const Ids& ids) {
@@ -136,7 +136,7 @@ TEST(BadFiles, CannotMakeWorkExplode) {
   const std::string text(60, 'a'),
       longer = R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aaaaaaaa"})";
   const Tokenizer growing = tokenizer_of_json(with_step(
-      fmt::format(R"("normalizer": {{"type": "Sequence", "normalizers": [{0}, {0}, {0}]}})", longer)));
+      formatted(R"("normalizer": {{"type": "Sequence", "normalizers": [{0}, {0}, {0}]}})", longer)));
   EXPECT_THAT([&] { growing.encode(text); }, fails_with("times longer"));
   const Tokenizer backtracking =
       tokenizer_of_json(with_step(R"("pre_tokenizer": {"type": "Split", "pattern": {"Regex": "(a|aa)+$"}})"));

@@ -14,7 +14,7 @@ plancha_status remember(plancha_status status, std::string_view message) {
 }
 
 template <class T>
-const T* item(const plancha_result* result, std::vector<T> plancha_result::*items, size_t index) {
+const T* item(const plancha_result* result, std::vector<T> plancha_result::* items, size_t index) {
   return result && index < (result->*items).size() ? &(result->*items)[index] : nullptr;
 }
 

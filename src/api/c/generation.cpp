@@ -90,9 +90,8 @@ plancha_status plancha_chat(const plancha_model* model, const char* messages, co
 
 plancha_status plancha_stream_collect(plancha_stream* stream, plancha_callback callback, void* user,
                                       plancha_result** result) {
-  const plancha_status status = hand_out(result, [&] {
-    return to_result(collect(required(stream, "stream")->pieces, {callback, user}));
-  });
+  const plancha_status status = hand_out(
+      result, [&] { return to_result(collect(required(stream, "stream")->pieces, {callback, user})); });
   if (status == PLANCHA_CANCELLED) stream->pieces.cancel();
   return status;
 }

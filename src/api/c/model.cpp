@@ -74,9 +74,8 @@ void plancha_model_free(plancha_model* model) { delete model; }
 plancha_status plancha_embed(const plancha_model* model, const char* const* texts, const size_t* sizes,
                              size_t count, const char* options, plancha_callback callback, void* user,
                              plancha_result** result) {
-  return hand_out(result, [&] {
-    return embed(model, read_texts(texts, sizes, count), options, {callback, user});
-  });
+  return hand_out(result,
+                  [&] { return embed(model, read_texts(texts, sizes, count), options, {callback, user}); });
 }
 
 plancha_status plancha_embed_tokens(const plancha_model* model, const int32_t* tokens, const size_t* lengths,

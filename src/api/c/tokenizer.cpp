@@ -10,9 +10,8 @@ struct plancha_decoder {
 
 plancha_status plancha_tokenizer_load(const char* name, plancha_callback callback, void* user,
                                       plancha_tokenizer** tokenizer) {
-  return hand_out(tokenizer, [&] {
-    return Tokenizer(required(name, "name"), Listener{callback, user}.progress());
-  });
+  return hand_out(tokenizer,
+                  [&] { return Tokenizer(required(name, "name"), Listener{callback, user}.progress()); });
 }
 
 int plancha_tokenizer_size(const plancha_tokenizer* tokenizer) { return tokenizer ? tokenizer->size() : 0; }

@@ -1,7 +1,5 @@
 #include "backends/cpu/cpu.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstring>
@@ -11,6 +9,7 @@
 
 #include "backends/cpu/step.h"
 #include "base/error.h"
+#include "base/strings.h"
 #include "plan/arena.h"
 #include "plan/custom.h"
 #include "plan/early_select.h"
@@ -113,7 +112,7 @@ class CpuRunner : public Runner {
     if (const auto* linear = std::get_if<Linear>(&op)) {
       for (const Linear::Segment& segment : linear->segments) {
         const Matrix& matrix = weights_.matrix(segment.matrix);
-        name += fmt::format(" {}x{} {}", matrix.outputs, matrix.inputs, info(matrix.format).name);
+        name += formatted(" {}x{} {}", matrix.outputs, matrix.inputs, info(matrix.format).name);
       }
     }
     return name;
@@ -143,10 +142,9 @@ class CpuDevice : public Device {
     std::vector<std::string>& tiers = description_.tiers;
     const auto chosen = options.tier.empty() ? tiers.end() - 1 : std::ranges::find(tiers, options.tier);
     if (chosen == tiers.end())
-      fail(ErrorKind::kInvalidArgument, "the CPU has no tier '{}', only {}", options.tier,
-           fmt::join(tiers, ", "));
+      fail(ErrorKind::kInvalidArgument, "the CPU has no tier '{}', only {}", options.tier, join(tiers, ", "));
     tiers.erase(chosen + 1, tiers.end());
-    description_.driver = fmt::format("{} threads", threads_);
+    description_.driver = formatted("{} threads", threads_);
   }
 
   const DeviceDescription& description() const override { return description_; }
@@ -190,7 +188,7 @@ DeviceDescription describe() {
   DeviceDescription description{.id = "cpu",
                                 .name = processor_name(),
                                 .kind = DeviceKind::kCpu,
-                                .driver = fmt::format("{} threads", usable_cores()),
+                                .driver = formatted("{} threads", usable_cores()),
                                 .memory = available_memory()};
   for (const Kernels& kernels : supported_kernels()) description.tiers.emplace_back(kernels.tier);
   return description;

@@ -30,7 +30,7 @@ Function* find(const std::string& library, const char* name) {
   if (!function) fail(ErrorKind::kNotFound, "custom CUDA kernels need {}, which does not load", library);
   return reinterpret_cast<Function*>(function);
 }
-#define NVRTC(name) find<decltype(name)>(fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000), #name)
+#define NVRTC(name) find<decltype(name)>(formatted("libnvrtc.so.{}", CUDART_VERSION / 1000), #name)
 #define DRIVER(name) find<decltype(name)>("libcuda.so.1", #name)
 
 std::string compile(const CustomKernel& kernel, int architecture) {
@@ -38,8 +38,8 @@ std::string compile(const CustomKernel& kernel, int architecture) {
   nvrtcProgram program = nullptr;
   if (NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel", 0, nullptr, nullptr) != NVRTC_SUCCESS)
     fail(ErrorKind::kOutOfMemory, "NVRTC cannot take kernel '{}'", kernel.name);
-  const std::string target = fmt::format("-arch=sm_{}", architecture),
-                    threads = fmt::format("-DTHREADS={}", kCustomThreads);
+  const std::string target = formatted("-arch=sm_{}", architecture),
+                    threads = formatted("-DTHREADS={}", kCustomThreads);
   const std::array options = {target.c_str(), threads.c_str()};
   const bool compiled = NVRTC(nvrtcCompileProgram)(program, options.size(), options.data()) == NVRTC_SUCCESS;
   size_t bytes = 0;

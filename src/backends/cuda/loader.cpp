@@ -16,7 +16,7 @@ Loaded load() {
   if (!library_function("libcuda.so.1", "cuInit")) return {.problem = "NVIDIA's driver is not installed"};
   void* entry = library_function(PLANCHA_CUDA_MODULE, "plancha_cuda");
   if (!entry)
-    return {.problem = fmt::format(
+    return {.problem = formatted(
                 "{} does not load: it, or the toolkit's libcublasLt.so.{} that it needs, is missing",
                 PLANCHA_CUDA_MODULE, PLANCHA_CUDA_VERSION)};
   return {reinterpret_cast<const Module* (*)()>(entry)()};

@@ -1,10 +1,9 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <span>
 
 #include "backends/cuda/lowering.h"
 #include "base/arithmetic.h"
+#include "base/strings.h"
 
 namespace plancha::cuda {
 namespace {
@@ -115,7 +114,7 @@ bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
   kernel.result = writes(plain(op.out));
   kernel.source = reads(input);
   kernel.residual = reads(residual);
-  emit(fmt::format("matvec {} {} to", info(matrices.each[0].format).name, matrices.width), width(op.out),
+  emit(formatted("matvec {} {} to", info(matrices.each[0].format).name, matrices.width), width(op.out),
        kernel);
   return true;
 }
@@ -142,7 +141,7 @@ std::optional<Lowering::Operand> Lowering::matmul(const Linear& op, const Matric
                                   : scratch(int64_t(4) * kernel.parts * part_stride);
   kernel.result = writes(result);
   if (kernel.arranged_bytes != 0) kernel.arranged = writes(scratch(kernel.arranged_bytes));
-  emit(fmt::format("matmul {} {} to", info(matrices.each[0].format).name, matrices.width), columns, kernel);
+  emit(formatted("matmul {} {} to", info(matrices.each[0].format).name, matrices.width), columns, kernel);
   if (kernel.gates) return std::nullopt;
   return Operand{result, {.stride = kernel.stride, .parts = kernel.parts, .part_stride = part_stride}};
 }
@@ -175,7 +174,7 @@ Lowering::Operand Lowering::large_matmul(const Linear& op, const Matrices& matri
     const int end = std::min(first + slice, padded);
     for (const Matrix& matrix : all)
       if (matrix.first_column < end && matrix.first_column + matrix.columns > first)
-        emit(fmt::format("unpack {} {} to", info(matrix.format).name, matrices.width), columns,
+        emit(formatted("unpack {} {} to", info(matrix.format).name, matrices.width), columns,
              UnpackKernel{matrix, sink(unpacked), writes(sums.bias), first, end});
     Blas::Product product{sink(unpacked),
                           source(input),
@@ -188,7 +187,7 @@ Lowering::Operand Lowering::large_matmul(const Linear& op, const Matrices& matri
       product.result.data = static_cast<char*>(product.result.data) + int64_t(first) * number_bytes;
       run_->blas.multiply(run_->stream, product);
     }
-    launched(fmt::format("cuBLASLt {} to", matrices.width), columns);
+    launched(formatted("cuBLASLt {} to", matrices.width), columns);
   }
   return sums;
 }
@@ -202,10 +201,10 @@ bool Lowering::activated_matmul(const Linear& op, const Matrices& matrices) {
     return false;
   const Matrix& matrix = matrices.each[0];
   const Operand input = halves(op.in), unpacked{scratch(bytes), input.source};
-  emit(fmt::format("unpack {} {} to", info(matrix.format).name, matrices.width), columns,
+  emit(formatted("unpack {} {} to", info(matrix.format).name, matrices.width), columns,
        UnpackKernel{matrix, sink(unpacked), nullptr, 0, columns});
   const int result = halves_[op.out].emplace(new_halves(op.out)).buffer;
-  emit(fmt::format("activated matmul {} to", matrices.width), columns,
+  emit(formatted("activated matmul {} to", matrices.width), columns,
        ActivatedKernel{target_.control, reads(input.buffer), reads(unpacked.buffer), matrix.bias,
                        writes(result), rows(op.in), matrices.width, columns, op.activation});
   return true;

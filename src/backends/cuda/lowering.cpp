@@ -1,11 +1,10 @@
 #include "backends/cuda/lowering.h"
 
-#include <fmt/core.h>
-
 #include <utility>
 
 #include "backends/cuda/custom.h"
 #include "base/arithmetic.h"
+#include "base/strings.h"
 
 namespace plancha::cuda {
 
@@ -45,7 +44,7 @@ void Lowering::launched(std::string_view name, int size) {
   if (!run_)
     schedule_.dispatches.push_back(std::exchange(next_, {}));
   else if (run_->stamp)
-    run_->stamp(size == 0 ? std::string(name) : fmt::format("{} {}", name, size));
+    run_->stamp(size == 0 ? std::string(name) : formatted("{} {}", name, size));
 }
 
 Source Lowering::source(const Operand& operand) {

@@ -53,7 +53,7 @@ class CudaDevice : public Device {
   DeviceDescription description_;
 };
 
-std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+std::string version_text(int version) { return formatted("{}.{}", version / 1000, version % 1000 / 10); }
 
 // `cards` gets one for each device of the survey.
 Survey find_cards(std::vector<Card>& cards) {
@@ -61,25 +61,24 @@ Survey find_cards(std::vector<Card>& cards) {
   int driver = 0, count = 0;
   cudaDriverGetVersion(&driver);
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
-    return {.problem =
-                status == cudaErrorInsufficientDriver
-                    ? fmt::format("NVIDIA's driver is too old: it has CUDA {}, and this build needs {}",
-                                  version_text(driver), CUDART_VERSION / 1000)
-                    : cudaGetErrorString(status)};
+    return {.problem = status == cudaErrorInsufficientDriver
+                           ? formatted("NVIDIA's driver is too old: it has CUDA {}, and this build needs {}",
+                                       version_text(driver), CUDART_VERSION / 1000)
+                           : cudaGetErrorString(status)};
   for (int index = 0; index < count; ++index) {
     cudaDeviceProp about{};
     if (const cudaError_t status = cudaGetDeviceProperties(&about, index); status != cudaSuccess) {
       found.problem = cudaGetErrorString(status);
     } else if (about.major * 10 + about.minor < kOldestCapability) {
       found.problem =
-          fmt::format("{} has compute capability {}.{}, under 7.5", about.name, about.major, about.minor);
+          formatted("{} has compute capability {}.{}, under 7.5", about.name, about.major, about.minor);
     } else {
       constexpr int kStaticSharedBytes = 1024;
       cards.push_back({index, about.major * 10 + about.minor, about.multiProcessorCount,
                        int(about.sharedMemPerBlockOptin) - kStaticSharedBytes,
                        int(about.sharedMemPerMultiprocessor)});
       found.devices.push_back(
-          {.id = fmt::format("cuda:{}", found.devices.size()),
+          {.id = formatted("cuda:{}", found.devices.size()),
            .name = about.name,
            .kind = about.integrated ? DeviceKind::kIntegratedGpu : DeviceKind::kDiscreteGpu,
            .driver = "CUDA " + version_text(driver),

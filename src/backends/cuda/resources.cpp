@@ -29,9 +29,9 @@ Event make_event(bool timed) {
 Buffer::Buffer(int64_t bytes, Place place) : bytes_(bytes) {
   const bool on_host = place == Place::kHost;
   void* data = nullptr;
-  check(on_host ? cudaMallocHost(&data, bytes) : cudaMalloc(&data, bytes),
-        fmt::format("allocating {} MB on the {}", (bytes + 999999) / 1000000, on_host ? "host" : "card")
-            .c_str());
+  check(
+      on_host ? cudaMallocHost(&data, bytes) : cudaMalloc(&data, bytes),
+      formatted("allocating {} MB on the {}", (bytes + 999999) / 1000000, on_host ? "host" : "card").c_str());
   data_ = {static_cast<std::byte*>(data), on_host ? cudaFreeHost : cudaFree};
 }
 

@@ -9,7 +9,7 @@ namespace plancha::vulkan {
 namespace {
 
 std::filesystem::path path_of(const Capabilities& device, std::string_view kind) {
-  return user_cache_folder() / "plancha" / fmt::format("{}.{}", device.identity, kind);
+  return user_cache_folder() / "plancha" / formatted("{}.{}", device.identity, kind);
 }
 
 // The first line of a file: it changes with the content, and with any kernel.
@@ -21,7 +21,7 @@ std::string seal(std::string_view content) {
              std::hash<std::string_view>()({reinterpret_cast<const char*>(code.data()), code.size_bytes()});
     return hash;
   }();
-  return fmt::format("{:016x}\n", kernels ^ std::hash<std::string_view>()(content));
+  return formatted("{:016x}\n", kernels ^ std::hash<std::string_view>()(content));
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "backends/vulkan/capabilities.h"
-
-#include <fmt/format.h>
+#include "base/strings.h"
 
 #include <algorithm>
 #include <bit>
@@ -199,16 +198,16 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
     Capabilities device{
         .physical = physical,
         .name = properties.deviceName,
-        .driver = fmt::format("{} {}", report.v12.driverName, report.v12.driverInfo),
-        .identity = fmt::format("{:x}-{:x}-{:x}-{:02x}", properties.vendorID, properties.deviceID,
-                                properties.driverVersion, fmt::join(properties.pipelineCacheUUID, "")),
+        .driver = formatted("{} {}", report.v12.driverName, report.v12.driverInfo),
+        .identity = formatted("{:x}-{:x}-{:x}-{}", properties.vendorID, properties.deviceID,
+                              properties.driverVersion, join(properties.pipelineCacheUUID, "", "{:02x}")),
         .missing = missing_from(report),
         .kind = settings.get("kind", kind_of(properties.deviceType)),
         .quirks = quirks_of(report)};
     if (device.missing.empty()) read_limits(report, settings, device), choose_tiers(report, settings, device);
 
     const auto [known, is_new] =
-        by_uuid.emplace(fmt::format("{:02x}", fmt::join(report.v11.deviceUUID, "")), devices.size());
+        by_uuid.emplace(formatted("{:02x}", join(report.v11.deviceUUID, "", "{:02x}")), devices.size());
     const auto drawbacks = [](const Capabilities& it) {
       return std::pair(!it.missing.empty(), it.quirks.second_choice);
     };
@@ -226,10 +225,10 @@ int step_rows(const Capabilities& device, Tier tier) {
 
 std::string details_of(const Capabilities& device) {
   std::string text =
-      fmt::format("{}; cores={} subgroup={} threads={} shared_bytes={} workgroups={} allocation_bytes={}",
-                  device.identity, device.cores, device.subgroup, device.threads, device.shared_bytes,
-                  fmt::join(device.workgroups, "x"), device.largest_allocation);
-  if (device.has_matrices) text += fmt::format(" matrices={}", fmt::join(device.matrix_shape, "x"));
+      formatted("{}; cores={} subgroup={} threads={} shared_bytes={} workgroups={} allocation_bytes={}",
+                device.identity, device.cores, device.subgroup, device.threads, device.shared_bytes,
+                join(device.workgroups, "x"), device.largest_allocation);
+  if (device.has_matrices) text += formatted(" matrices={}", join(device.matrix_shape, "x"));
   const Quirks& quirks = device.quirks;
   for (const auto& [name, holds] : {std::pair("subgroup_control", device.pins_subgroup),
                                     {"float16", device.has_float16},
@@ -240,12 +239,12 @@ std::string details_of(const Capabilities& device) {
                                     {"small_buffers", quirks.small_buffers},
                                     {"known_fragments", quirks.known_fragments},
                                     {"orderly", quirks.orderly}})
-    if (holds) text += fmt::format(" {}", name);
+    if (holds) text += formatted(" {}", name);
   return text;
 }
 
 DeviceDescription describe(const Capabilities& device, int index, Tier tier) {
-  DeviceDescription description{fmt::format("vulkan:{}", index), device.name, device.kind, device.driver};
+  DeviceDescription description{formatted("vulkan:{}", index), device.name, device.kind, device.driver};
   for (const Tier offered : device.tiers)
     if (offered <= tier) description.tiers.emplace_back(name_of(offered));
   description.memory = device.memory;

@@ -24,8 +24,8 @@ layout(push_constant) uniform Arguments { Floats x, y, z, result; uint width, st
 std::vector<uint32_t> compile(const CustomKernel& kernel) {
   const bool is_whole = kernel.glsl.find("#version") != std::string::npos;
   const ProgramResult result = run_program({"glslc", "-fshader-stage=compute", "--target-env=vulkan1.2",
-                                            fmt::format("-DTHREADS={}", kCustomThreads), "-o", "-", "-"},
-                                           fmt::format("{}{}", is_whole ? "" : kPreamble, kernel.glsl));
+                                            formatted("-DTHREADS={}", kCustomThreads), "-o", "-", "-"},
+                                           formatted("{}{}", is_whole ? "" : kPreamble, kernel.glsl));
   if (!result.succeeded)
     fail(ErrorKind::kInvalidArgument, "kernel '{}' does not compile: {}", kernel.name,
          result.errors.substr(0, result.errors.find_last_not_of('\n') + 1));

@@ -1,12 +1,11 @@
 #include "backends/vulkan/launches.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 #include <span>
 
 #include "base/arithmetic.h"
+#include "base/strings.h"
 
 namespace plancha::vulkan {
 namespace {
@@ -132,10 +131,10 @@ int pass_tokens(const Capabilities& device, Method method, const Launch& launch)
 }
 
 std::string Problem::name() const {
-  return fmt::format("{}/{}/{}x{}{}/{}",
-                     std::array{"matvec", "floats", "int8", "matrix", "fragments"}[int(method)],
-                     info(matrix.layout.format).name, all_rows, matrix.layout.width, matrix.gated ? "g" : "",
-                     method == Method::kMatvec ? tokens : token_class(tokens));
+  return formatted("{}/{}/{}x{}{}/{}",
+                   std::array{"matvec", "floats", "int8", "matrix", "fragments"}[int(method)],
+                   info(matrix.layout.format).name, all_rows, matrix.layout.width, matrix.gated ? "g" : "",
+                   method == Method::kMatvec ? tokens : token_class(tokens));
 }
 
 std::vector<Launch> candidates(const Capabilities& device, const Problem& problem) {

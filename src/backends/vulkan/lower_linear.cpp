@@ -1,10 +1,9 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "backends/vulkan/lowering.h"
 #include "base/arithmetic.h"
+#include "base/strings.h"
 
 namespace plancha::vulkan {
 
@@ -78,7 +77,7 @@ void Lowering::prepare(Value value, int item_weights) {
   const int threads = std::clamp(int(std::bit_ceil(unsigned(ceil_div(vectors, 4)))),
                                  std::max(device_.subgroup, 32), device_.threads);
 
-  Dispatch& it = add(fmt::format("{} {}", norm ? "norm" : "prepare", width(value)),
+  Dispatch& it = add(formatted("{} {}", norm ? "norm" : "prepare", width(value)),
                      bytes ? "prepare_int8" : "prepare", threads);
   it.constants(
       {{"WIDTH", width(value)}, {"PLAIN", as_floats}, {"PREPARED_FOR", item_weights}, {"HALVES", halves}});

@@ -1,7 +1,5 @@
 #include "backends/vulkan/lowering.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "backends/vulkan/custom.h"

@@ -150,7 +150,7 @@ VkPipeline Pipelines::compile(const gpu::Kernel& kernel) const {
   for (const auto& [name, value] : kernel.constants) {
     places.push_back({named(shader->constants, name, kernel.name), uint32_t(4 * values.size()), 4});
     values.push_back(value);
-    if (value != 0 && is_verbose()) description += fmt::format(" {}={}", name, value);
+    if (value != 0 && is_verbose()) description += formatted(" {}={}", name, value);
   }
   const VkSpecializationInfo constants{uint32_t(places.size()), places.data(), 4 * values.size(),
                                        values.data()};

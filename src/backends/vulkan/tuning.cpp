@@ -36,8 +36,7 @@ int longest_step(const Program& program, int plan, int step_rows) {
 }
 
 std::string text_of(const Launch& it) {
-  return fmt::format("{} {} {} {} {} {}", it.threads, it.rows, it.tokens, it.row_workers, it.depth,
-                     it.splits);
+  return formatted("{} {} {} {} {} {}", it.threads, it.rows, it.tokens, it.row_workers, it.depth, it.splits);
 }
 
 // Round i runs every problem's candidate i.
@@ -101,7 +100,7 @@ Tuning tune(VulkanRunner& runner, const Target& target, int step_rows) {
         tune_step(runner, target, blank_batch(target.program, plan, tokens, tokens > kMostSequences), tuning);
 
   std::string text;
-  for (const auto& [name, launch] : tuning) text += fmt::format("{} {}\n", name, text_of(launch));
+  for (const auto& [name, launch] : tuning) text += formatted("{} {}\n", name, text_of(launch));
   write_cache_file(target.device, "tuning", text);
   return tuning;
 }

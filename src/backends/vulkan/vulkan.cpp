@@ -1,13 +1,12 @@
 #include "backends/vulkan/vulkan.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "backends/vulkan/cache_file.h"
 #include "backends/vulkan/runner.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 
 namespace plancha::vulkan {
 namespace {
@@ -60,7 +59,7 @@ std::vector<Capabilities> usable_devices(const Settings& settings, std::string& 
   std::vector<Capabilities> devices = find_devices(settings);
   problem = !vk().instance ? vk().problem : devices.empty() ? "Vulkan lists no device" : "";
   std::erase_if(devices, [&](const Capabilities& it) {
-    if (!it.missing.empty()) problem = fmt::format("{} lacks {}", it.name, it.missing);
+    if (!it.missing.empty()) problem = formatted("{} lacks {}", it.name, it.missing);
     return !it.missing.empty();
   });
   return devices;
@@ -79,7 +78,7 @@ bool wants_overlap(const Context& context) {
 }
 
 std::string check_name(Tier tier, bool overlap) {
-  return fmt::format("{}{}", name_of(tier), overlap ? ", overlapped" : "");
+  return formatted("{}{}", name_of(tier), overlap ? ", overlapped" : "");
 }
 
 // Runs self-checks, and keeps what they find on this GPU and driver: a line each, with a name and the
@@ -124,7 +123,7 @@ class Checker {
 
  private:
   std::string key_of(Tier tier, bool overlap) const {
-    return fmt::format("\n{} {}:", check_name(tier, overlap), context_->settings.text());
+    return formatted("\n{} {}:", check_name(tier, overlap), context_->settings.text());
   }
 
   int index_;
@@ -151,7 +150,7 @@ std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Chec
                            [&](Tier it) { return options.tier.empty() || name_of(it) == options.tier; });
   if (tier == device.tiers.rend())
     fail(ErrorKind::kInvalidArgument, "{} has no tier '{}'; it has {}", device.name, options.tier,
-         fmt::join(describe(device, index, device.tiers.back()).tiers, ", "));
+         join(describe(device, index, device.tiers.back()).tiers, ", "));
 
   // A software driver would take many seconds over the check, and is chosen only on purpose.
   const bool checks = checker.context()->settings.get("self_check", device.kind != DeviceKind::kSoftwareGpu);

@@ -27,7 +27,7 @@ Value content_text(const Value& content, const std::string& where) {
   if (!content.is(Type::kList)) return require(content, Type::kText, where);
   std::string text;
   for (size_t i = 0; i < content.length(); ++i) {
-    const std::string place = fmt::format("{}[{}]", where, i);
+    const std::string place = formatted("{}[{}]", where, i);
     const Dict& part = require(content.array()[i], Type::kDict, place).dict();
     const std::string type = require(part.get("type"), Type::kText, place + ".type").text();
     if (type != "text" && type != "refusal") {
@@ -66,7 +66,7 @@ Value normalise_message(const Value& given, const std::string& where, const Mess
   if (const Value* calls = message.find("tool_calls")) {
     List list;
     for (const Value& call : require(*calls, Type::kList, where + ".tool_calls").array()) {
-      list.push_back(normalise_call(call, fmt::format("{}.tool_calls[{}]", where, list.size()), style));
+      list.push_back(normalise_call(call, formatted("{}.tool_calls[{}]", where, list.size()), style));
     }
     message.set("tool_calls", std::move(list));
   }
@@ -96,7 +96,7 @@ List normalise_messages(const Value& messages, const MessageStyle& style) {
   if (!messages.truth()) fail(ErrorKind::kInvalidArgument, "'messages' must have at least one message");
   List result;
   for (const Value& message : messages.array()) {
-    result.push_back(normalise_message(message, fmt::format("messages[{}]", result.size()), style));
+    result.push_back(normalise_message(message, formatted("messages[{}]", result.size()), style));
   }
   return result;
 }
@@ -127,7 +127,7 @@ List with_tools_as_text(const List& messages, const Value& tools) {
   while (i < messages.size()) {
     std::string text;
     const auto add_block = [&](std::string_view tag, const std::string& body) {
-      text += fmt::format("{0}<{1}>\n{2}\n</{1}>", text.empty() ? "" : "\n", tag, body);
+      text += formatted("{0}<{1}>\n{2}\n</{1}>", text.empty() ? "" : "\n", tag, body);
     };
     if (field(i, "role") == "tool") {
       while (i < messages.size() && field(i, "role") == "tool")

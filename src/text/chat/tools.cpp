@@ -71,10 +71,10 @@ std::optional<ForcedCall> Tools::forced_call(ToolSyntax syntax) const {
   const std::string_view key = syntax == ToolSyntax::kLlama ? "parameters" : "arguments";
   std::string calls;
   for (size_t i = 0; i < forced_.size(); ++i) {
-    calls += fmt::format(R"({0}{{"type": "object", "properties": {{"name": {{"const": {1}}}, "{2}": {3}}}, )"
-                         R"("required": ["name", "{2}"], "additionalProperties": false}})",
-                         i > 0 ? ", " : "", jinja::to_json(forced_[i].dict().get("name")), key,
-                         arguments_schema(forced_[i], fmt::format("#/anyOf/{}/properties/{}", i, key)));
+    calls += formatted(R"({0}{{"type": "object", "properties": {{"name": {{"const": {1}}}, "{2}": {3}}}, )"
+                       R"("required": ["name", "{2}"], "additionalProperties": false}})",
+                       i > 0 ? ", " : "", jinja::to_json(forced_[i].dict().get("name")), key,
+                       arguments_schema(forced_[i], formatted("#/anyOf/{}/properties/{}", i, key)));
   }
   return ForcedCall{opening, R"({"anyOf": [)" + calls + "]}"};
 }

@@ -67,8 +67,8 @@ struct Grammar {
 };
 
 template <class... Args>
-[[noreturn]] void refuse_schema(fmt::format_string<Args...> problem, Args&&... args) {
-  fail(ErrorKind::kInvalidArgument, "JSON schema: {}", fmt::format(problem, std::forward<Args>(args)...));
+[[noreturn]] void refuse_schema(std::format_string<Args...> problem, Args&&... args) {
+  fail(ErrorKind::kInvalidArgument, "JSON schema: {}", formatted(problem, std::forward<Args>(args)...));
 }
 
 }  // namespace plancha::text

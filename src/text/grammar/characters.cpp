@@ -232,7 +232,7 @@ std::string format_pattern(std::string_view format) {
   const std::string leap = "(0[48]|[2468][048]|[13579][26])";
   const std::string date =
       R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|)" +
-      fmt::format(R"(([1-9]\d{0}|([2468][048]|[13579][26])00)-02-29))", leap);
+      formatted(R"(([1-9]\d{0}|([2468][048]|[13579][26])00)-02-29))", leap);
   const std::string minutes = R"(([01]\d|2[0-3]):[0-5]\d)",
                     time = minutes + R"(:[0-5]\d(\.\d{1,6})?(Z|[+-])" + minutes + ")";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))",

@@ -41,7 +41,7 @@ bool admits(const Limits& limits, const Literal& value) {
 /// Equal for values that may be equal: 1 and 1.0 are, and objects with their keys in another order.
 std::string identity(const Literal& value) {
   if (value.type == kArray || value.type == kObject) return "";
-  return value.type == kInteger || value.type == kFraction ? fmt::format("{}", double(value.number) + 0.0)
+  return value.type == kInteger || value.type == kFraction ? formatted("{}", double(value.number) + 0.0)
                                                            : value.json;
 }
 

@@ -23,7 +23,7 @@ Wide least_admitted(Bound bound, int decimals) {
   // A reader rounds the text to a double, and it is that which must be admitted.
   auto least = double(bound.value);
   if (!bound.admits(least)) least = std::nextafter(least, HUGE_VAL);
-  const std::string text = fmt::format("{:.{}f}", least, decimals);
+  const std::string text = formatted("{:.{}f}", least, decimals);
   Wide units = 0;
   for (const char digit : text) {
     if (digit >= '0') units = units * 10 + (least < 0 ? '0' - digit : digit - '0');

@@ -249,7 +249,7 @@ std::string json_quote(std::string_view text) {
   std::string out = "\"";
   for (const char byte : text) {
     if (byte == '"' || byte == '\\') out += '\\';
-    out += uint8_t(byte) < ' ' ? fmt::format("\\u{:04x}", int(byte)) : std::string(1, byte);
+    out += uint8_t(byte) < ' ' ? formatted("\\u{:04x}", int(byte)) : std::string(1, byte);
   }
   return out + '"';
 }

@@ -43,14 +43,14 @@ void Description::enclose(int32_t open, int32_t close, int32_t between, int32_t 
 Steps byte_level_decoder() { return parse_steps(R"([{"type": "ByteLevel"}])"); }
 
 Steps byte_fallback_decoder(bool strip_first_space) {
-  return parse_steps(fmt::format(
+  return parse_steps(formatted(
       R"([{{"type": "Replace", "pattern": {{"String": "▁"}}, "content": " "}}, {{"type": "ByteFallback"}},
           {{"type": "Fuse"}}, {{"type": "Strip", "content": " ", "start": {:d}}}])",
       strip_first_space));
 }
 
 void use_bert_steps(Description& description, bool lowercase, bool strip_accents, bool space_chinese) {
-  description.normalizers = parse_steps(fmt::format(
+  description.normalizers = parse_steps(formatted(
       R"([{{"type": "BertNormalizer", "lowercase": {}, "strip_accents": {}, "handle_chinese_chars": {}}}])",
       lowercase, strip_accents, space_chinese));
   description.pre_tokenizers = parse_steps(R"([{"type": "BertPreTokenizer"}])");
@@ -59,7 +59,7 @@ void use_bert_steps(Description& description, bool lowercase, bool strip_accents
 
 void use_unigram_steps(Description& description, bool add_prefix_space) {
   const std::string metaspace =
-      fmt::format(R"({{"type": "Metaspace", "add_prefix_space": {}}})", add_prefix_space);
+      formatted(R"({{"type": "Metaspace", "add_prefix_space": {}}})", add_prefix_space);
   description.normalizers = parse_steps(description.charsmap.empty() ? "[]" : R"([{"type": "Precompiled"}])");
   description.pre_tokenizers = parse_steps(R"([{"type": "WhitespaceSplit"}, )" + metaspace + "]");
   description.decoders = parse_steps("[" + metaspace + "]");

@@ -23,8 +23,7 @@ struct NamedPreTokenizer {
 };
 
 std::string split_step(std::string_view regex) {
-  return fmt::format(R"({{"type": "Split", "pattern": {{"Regex": "{}"}}}})",
-                     replace_all(regex, "\\", "\\\\"));
+  return formatted(R"({{"type": "Split", "pattern": {{"Regex": "{}"}}}})", replace_all(regex, "\\", "\\\\"));
 }
 
 const std::vector<NamedPreTokenizer>& named_pre_tokenizers() {
@@ -123,7 +122,7 @@ void read_sentence_piece(const GgufVocabulary& vocabulary, Description& descript
   description.model.byte_fallback = description.model.fuse_unknown = true;
   description.model.unknown = id_or(vocabulary.unknown, 0, description);
   const bool prefix = vocabulary.add_space_prefix.value_or(true);
-  description.normalizers = parse_steps(fmt::format(
+  description.normalizers = parse_steps(formatted(
       R"([{{"type": "Prepend", "prepend": "{}"}}, {{"type": "Replace", "pattern": {{"String": " "}}, "content": "▁"}}])",
       prefix ? kSpaceMark : ""));
   description.decoders = byte_fallback_decoder(prefix);
@@ -177,10 +176,10 @@ void read_special_tokens(const GgufVocabulary& vocabulary, Description& descript
 std::string summary(const Steps& steps) {
   std::string text;
   for (const Config& step : steps) {
-    text += fmt::format("{} {} {} {} {} {} {};", step.get<std::string>("type"),
-                        step.get<Config>("pattern", {}).dump(), step.get<std::string>("behavior", "Isolated"),
-                        step.get<bool>("invert", false), step.get<bool>("individual_digits", false),
-                        step.get<bool>("add_prefix_space", false), step.get<bool>("use_regex", true));
+    text += formatted("{} {} {} {} {} {} {};", step.get<std::string>("type"),
+                      step.get<Config>("pattern", {}).dump(), step.get<std::string>("behavior", "Isolated"),
+                      step.get<bool>("invert", false), step.get<bool>("individual_digits", false),
+                      step.get<bool>("add_prefix_space", false), step.get<bool>("use_regex", true));
   }
   return text;
 }
@@ -202,7 +201,7 @@ void write_byte_level(const Description& description, GgufVocabulary& vocabulary
   vocabulary.pre = known->names[0];
   vocabulary.nfc = nfc;
   for (const Merge& merge : model.merges) {
-    vocabulary.merges.push_back(fmt::format("{} {}", model.tokens[merge.left], model.tokens[merge.right]));
+    vocabulary.merges.push_back(formatted("{} {}", model.tokens[merge.left], model.tokens[merge.right]));
   }
 }
 
@@ -252,7 +251,7 @@ void write_unigram(const Description& description, GgufVocabulary& vocabulary) {
 void write_tokens(const Description& description, GgufVocabulary& vocabulary) {
   const auto put = [&](size_t id, std::string_view text, Type type) {
     while (vocabulary.tokens.size() <= id) {
-      vocabulary.tokens.push_back(fmt::format("[PAD{}]", vocabulary.tokens.size()));
+      vocabulary.tokens.push_back(formatted("[PAD{}]", vocabulary.tokens.size()));
       vocabulary.types.push_back(Type::kUnused);
     }
     if (text.empty()) return;

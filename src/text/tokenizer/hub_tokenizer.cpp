@@ -202,9 +202,8 @@ void use_byte_level_steps(std::string_view name, const Config& settings, Descrip
   if (name == "Qwen2" && description.pre_tokenizers.empty()) {
     use_pre_tokenizer("qwen2", description);
   } else if (name != "Qwen2" && description.pre_tokenizers.size() <= 1) {
-    description.pre_tokenizers =
-        parse_steps(fmt::format(R"([{{"type": "ByteLevel", "add_prefix_space": {}}}])",
-                                settings.get<bool>("add_prefix_space", false)));
+    description.pre_tokenizers = parse_steps(formatted(R"([{{"type": "ByteLevel", "add_prefix_space": {}}}])",
+                                                       settings.get<bool>("add_prefix_space", false)));
   }
 }
 
@@ -212,8 +211,8 @@ void use_llama_steps(const Config& settings, Description& description) {
   const bool prefix = settings.get<bool>("add_prefix_space", true);
   const char* scheme = !prefix ? "never" : settings.get<bool>("legacy", false) ? "always" : "first";
   description.normalizers.clear();
-  description.pre_tokenizers = parse_steps(
-      fmt::format(R"([{{"type": "Metaspace", "prepend_scheme": "{}", "split": false}}])", scheme));
+  description.pre_tokenizers =
+      parse_steps(formatted(R"([{{"type": "Metaspace", "prepend_scheme": "{}", "split": false}}])", scheme));
   description.decoders = byte_fallback_decoder(prefix);
   description.model.byte_fallback = true;
 }

@@ -144,12 +144,12 @@ std::string lowercase(std::string_view text) {
 
 std::string short_setting(const Config& step, std::string_view key, std::string_view fallback) {
   std::string setting = step.get<std::string>(key, std::string(fallback));
-  if (setting.size() > kMaxSettingBytes) step.refuse(key, fmt::format("is over {} bytes", kMaxSettingBytes));
+  if (setting.size() > kMaxSettingBytes) step.refuse(key, formatted("is over {} bytes", kMaxSettingBytes));
   return setting;
 }
 
 void refuse_step(const Config& step) {
-  step.refuse("type", fmt::format("{} is not supported", step.get("type").dump()), ErrorKind::kUnsupported);
+  step.refuse("type", formatted("{} is not supported", step.get("type").dump()), ErrorKind::kUnsupported);
 }
 
 Normalizer make_normalizer(const Config& step, std::string_view charsmap) {

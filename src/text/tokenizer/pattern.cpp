@@ -33,9 +33,9 @@ std::string translate(std::string_view regex) {
     const char letter = regex[++at];
     const std::string_view members = (letter | 0x20) == 's' ? R"(\t-\r\x{85}\p{Z})" : kWordCharacters;
     if (letter == 's' || letter == 'w') {
-      out += in_class ? std::string(members) : fmt::format("[{}]", members);
+      out += in_class ? std::string(members) : formatted("[{}]", members);
     } else if (!in_class && (letter == 'S' || letter == 'W')) {
-      out += fmt::format("[^{}]", members);
+      out += formatted("[^{}]", members);
     } else {
       out.append({'\\', letter});
     }

@@ -32,7 +32,7 @@ Config settings_of(simdjson::dom::object object, const std::string& file) {
   for (const auto [key, value] : object) {
     if (key == "model" || key == "vocab" || key == "merges" || key.find_first_of("\\\"") != key.npos)
       continue;
-    text += fmt::format("{}\"{}\":{}", text.empty() ? "" : ",", key, simdjson::minify(value));
+    text += formatted("{}\"{}\":{}", text.empty() ? "" : ",", key, simdjson::minify(value));
   }
   return Config::parse("{" + text + "}", file);
 }
@@ -118,7 +118,7 @@ void flatten(const Config& step, std::string_view members, Steps& steps) {
 Steps read_steps(const Config& settings, std::string_view key, std::string_view members) {
   Steps steps;
   if (settings.has(key)) flatten(settings.get(key), members, steps);
-  if (steps.size() > kMaxSteps) settings.refuse(key, fmt::format("has more than {} steps", kMaxSteps));
+  if (steps.size() > kMaxSteps) settings.refuse(key, formatted("has more than {} steps", kMaxSteps));
   return steps;
 }
 
@@ -142,7 +142,7 @@ std::vector<LayoutPart> read_layout(const Config& step, std::string_view key) {
       }
     }
     if (layout.size() > kMaxLayoutParts)
-      step.refuse(key, fmt::format("has more than {} parts", kMaxLayoutParts));
+      step.refuse(key, formatted("has more than {} parts", kMaxLayoutParts));
   }
   return layout;
 }

@@ -118,7 +118,7 @@ class Unigram final : public WordModel {
 WordModel::WordModel(const ModelDescription& description) : description_(description) {
   for (int byte = 0; byte < 256; ++byte) {
     byte_tokens_[byte] =
-        description.byte_fallback ? description.tokens.find(fmt::format("<0x{:02X}>", byte)) : kNoToken;
+        description.byte_fallback ? description.tokens.find(formatted("<0x{:02X}>", byte)) : kNoToken;
   }
 }
 

@@ -124,7 +124,7 @@ Driver::Driver() {
   };
 
   Api& api = vulkan::vk();
-#define WATCH(name) name_of<& Api::name> = #name, api.name = watched<&Api::name>;
+#define WATCH(name) name_of<&Api::name> = #name, api.name = watched<&Api::name>;
   PLANCHA_VULKAN_FUNCTIONS(WATCH)
   // Polling would make the count of calls a matter of timing.
   api.GetFenceStatus = [](VkDevice device, VkFence fence) {

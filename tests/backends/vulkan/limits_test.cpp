@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <set>
@@ -7,6 +6,7 @@
 #include "backends/vulkan/cards.h"
 #include "backends/vulkan/lowering.h"
 #include "backends/vulkan/shader.h"
+#include "base/strings.h"
 
 // Real models' steps are lowered for each profile, and every dispatch is held against what the card reports.
 namespace plancha::test {
@@ -114,12 +114,12 @@ std::string problem_of(const gpu::Kernel& kernel, const Card& card, int subgroup
   std::string text(kernel.name);
   for (const auto& [name, value] : kernel.constants) {
     if (name == "THREADS") threads = value;
-    if (value != 0) text += fmt::format(" {}={}", name, value);
+    if (value != 0) text += formatted(" {}={}", name, value);
   }
   const int64_t bytes = shared_bytes(kernel, subgroup);
   const bool fits = bytes >= 0 && bytes <= card.shared_bytes && threads <= card.threads &&
                     threads % subgroup == 0 && (card.pins == 0 || threads / subgroup <= card.subgroups);
-  return fits ? "" : fmt::format("{} with {} shared bytes", text, bytes);
+  return fits ? "" : formatted("{} with {} shared bytes", text, bytes);
 }
 
 gpu::StepShape step_of(int sequences, int tokens, int depth) {
@@ -168,7 +168,7 @@ TEST(Limits, EveryLaunchSuitsEveryProfile) {
       for (const Precision precision : {Precision::kAuto, Precision::kFloat32}) {
         const gpu::Weights weights(program, precision, device.largest_allocation, [](int64_t) { return 0; });
         for (const vulkan::Tier tier : device.tiers) {
-          SCOPED_TRACE(fmt::format("{}, tier {}, width {}", card.name, name_of(tier), shape.width));
+          SCOPED_TRACE(formatted("{}, tier {}, width {}", card.name, name_of(tier), shape.width));
           if (precision == Precision::kAuto || tier == vulkan::Tier::kPortable)
             expect_within_limits(card, {device, tier, precision, {}, program, weights}, seen);
         }

@@ -173,8 +173,8 @@ TEST_F(Runs, TunedLaunchesAreUsedUnlessDamagedOrPastTheLimits) {
   const vulkan::Launch other = *std::ranges::find_if(all, [&](auto& it) { return it.depth != all[0].depth; });
   const auto save = [&](int threads) {
     vulkan::write_cache_file(capabilities(), "tuning",
-                             fmt::format("{} {} {} {} {} {} {}\n", problem.name(), threads, other.rows,
-                                         other.tokens, other.row_workers, other.depth, other.splits));
+                             formatted("{} {} {} {} {} {} {}\n", problem.name(), threads, other.rows,
+                                       other.tokens, other.row_workers, other.depth, other.splits));
   };
   save(other.threads);
   EXPECT_NE(kernels(), by_rule);

@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
           const uint4 x = staged[step % 2][e * 8 + lane / 4][slab * 4 + lane % 4];
           UNROLLED (r, kWarpGroups / 2) {
             const uint4 upper = w[2 * r], lower = w[2 * r + 1];
-            auto& four = reinterpret_cast<float(&)[4]>(sums[r][e]);
+            auto& four = reinterpret_cast<float (&)[4]>(sums[r][e]);
             multiply_add({upper.x, lower.x, upper.y, lower.y}, {x.x, x.y}, four);
             multiply_add({upper.z, lower.z, upper.w, lower.w}, {x.z, x.w}, four);
           }

@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
   char* input = reinterpret_cast<char*>(shared);
   char* ring = input + in.input_bytes + warp * in.ring_bytes;
   // A warp's sums for a group are at warp + group: both only rise along the run, so no two meet.
-  auto* partial_sums = reinterpret_cast<float(*)[8]>(input + in.input_bytes + in.warps * in.ring_bytes);
+  auto* partial_sums = reinterpret_cast<float (*)[8]>(input + in.input_bytes + in.warps * in.ring_bytes);
 
   Feed feed(any_codec, matrix, first_group + group, column);
   for (int i = threadIdx.x * 8; in.norm.weight && i < in.matrices.width; i += blockDim.x * 8) {

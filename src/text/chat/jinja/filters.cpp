@@ -169,7 +169,7 @@ Value round(Input input, Given given) {
   if (how == Value("ceil")) return std::ceil(number * scale) / scale + 0.0;
   if (how == Value("floor")) return std::floor(number * scale) / scale + 0.0;
   return input.is_integer() ? Value(input.integer())
-                            : parse_number<double>(fmt::format("{:.{}f}", number, digits)).value_or(number);
+                            : parse_number<double>(formatted("{:.{}f}", number, digits)).value_or(number);
 }
 
 Value as_text(Input input, Given /*given*/) { return input.is_text() ? input : input.str(); }
@@ -207,10 +207,7 @@ const std::unordered_map<std::string_view, Value (*)(Input, Given)> kFilters = {
     {"last", [](Input input, Given) { return item(input.is_array() ? input : input.elements(), -1); }},
     {"list", [](Input input, Given) -> Value { return input.elements(); }},
     {"lower", [](Input input, Given) -> Value { return lower(input.str()); }},
-    {"safe",
-     [](Input input, Given) -> Value {
-       return {input.str(), Type::kMarkup};
-     }},
+    {"safe", [](Input input, Given) -> Value { return {input.str(), Type::kMarkup}; }},
     {"title", [](Input input, Given) -> Value { return title(input.str(), true); }},
     {"trim",
      [](Input input, Given given) { return method(as_text(input, {}), "strip")->object().call(given); }},
@@ -227,9 +224,7 @@ const std::unordered_map<std::string_view, Value (*)(Input, Given)> kFilters = {
        return number ? *number : given.take("default")[0].value_or(0.0);
      }},
     {"format",
-     [](Input input, Given given) {
-       return arithmetic("%", input.str(), {given.positional, Type::kTuple});
-     }},
+     [](Input input, Given given) { return arithmetic("%", input.str(), {given.positional, Type::kTuple}); }},
     {"items",
      [](Input input, Given) -> Value {
        return {input.is_defined() ? items(input.dict()) : List(), Type::kIterator};

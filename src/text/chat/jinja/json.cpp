@@ -112,9 +112,9 @@ class Writer {
       } else if (code >= ' ' && (code < 0x7f || !style_.ensure_ascii)) {
         out += character;
       } else if (code < 0x10000) {
-        out += fmt::format("\\u{:04x}", code);
+        out += formatted("\\u{:04x}", code);
       } else {
-        out += fmt::format("\\u{:04x}\\u{:04x}", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
+        out += formatted("\\u{:04x}\\u{:04x}", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
       }
     }
     out += '"';

@@ -1,9 +1,8 @@
-#include <fmt/chrono.h>
-
 #include <algorithm>
 #include <charconv>
 #include <ctime>
 
+#include "base/os.h"
 #include "text/chat/jinja/builtins.h"
 #include "text/chat/jinja/operators.h"
 #include "text/chat/jinja/strings.h"
@@ -188,14 +187,8 @@ const Methods kArrayMethods = {
 
 const Methods kDictMethods = {
     {"copy", [](Self self, Given) { return self; }},
-    {"items",
-     [](Self self, Given) -> Value {
-       return {items(self.dict()), Type::kView};
-     }},
-    {"keys",
-     [](Self self, Given) -> Value {
-       return {self.elements(), Type::kView};
-     }},
+    {"items", [](Self self, Given) -> Value { return {items(self.dict()), Type::kView}; }},
+    {"keys", [](Self self, Given) -> Value { return {self.elements(), Type::kView}; }},
     {"values",
      [](Self self, Given) -> Value {
        List values;
@@ -222,7 +215,7 @@ Value range(Given given) {
 }
 
 Value strftime_now(Given given) {
-  const std::tm now = fmt::localtime(std::time(nullptr));
+  const std::tm now = local_time();
   std::string text(1024, '\0');
   spend(100);
   text.resize(std::strftime(text.data(), text.size(), given.at(0).text().c_str(), &now));

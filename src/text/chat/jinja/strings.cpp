@@ -227,10 +227,10 @@ std::string text_repr(std::string_view text) {
     } else if (code == ' ' || in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO)) {
       out += character;
     } else {
-      out += fmt::format(fmt::runtime(code < 0x100     ? "\\x{:02x}"
-                                      : code < 0x10000 ? "\\u{:04x}"
-                                                       : "\\U{:08x}"),
-                         code);
+      out += formatted(fmt::runtime(code < 0x100     ? "\\x{:02x}"
+                                    : code < 0x10000 ? "\\u{:04x}"
+                                                     : "\\U{:08x}"),
+                       code);
     }
   }
   return out + quote;
@@ -238,7 +238,7 @@ std::string text_repr(std::string_view text) {
 
 std::string float_repr(double number) {
   if (std::isnan(number)) return "nan";
-  const std::string shortest = fmt::format("{}", number);
+  const std::string shortest = formatted("{}", number);
   return shortest.find_first_of(".ei") == kNowhere ? shortest + ".0" : shortest;
 }
 

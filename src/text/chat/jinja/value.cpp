@@ -205,7 +205,7 @@ void Value::write_repr(std::string& out) const {
       out += text_repr(text());
       break;
     case Type::kMarkup:
-      out += fmt::format("Markup({})", text_repr(text()));
+      out += formatted("Markup({})", text_repr(text()));
       break;
     case Type::kList:
     case Type::kTuple:

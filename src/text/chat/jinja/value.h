@@ -18,7 +18,7 @@ namespace plancha::jinja {
 
 /// Where Python would raise.
 template <class... Args>
-[[noreturn]] void raise(fmt::format_string<Args...> message, Args&&... args) {
+[[noreturn]] void raise(std::format_string<Args...> message, Args&&... args) {
   fail(ErrorKind::kInvalidArgument, message, std::forward<Args>(args)...);
 }
 
