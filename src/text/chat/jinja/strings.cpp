@@ -227,10 +227,8 @@ std::string text_repr(std::string_view text) {
     } else if (code == ' ' || in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO)) {
       out += character;
     } else {
-      out += formatted(fmt::runtime(code < 0x100     ? "\\x{:02x}"
-                                    : code < 0x10000 ? "\\u{:04x}"
-                                                     : "\\U{:08x}"),
-                       code);
+      const int digits = code < 0x100 ? 2 : code < 0x10000 ? 4 : 8;
+      out += formatted("\\{}{:0{}x}", "xuU"[digits / 4], code, digits);
     }
   }
   return out + quote;
