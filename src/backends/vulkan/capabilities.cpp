@@ -206,8 +206,7 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
         .quirks = quirks_of(report)};
     if (device.missing.empty()) read_limits(report, settings, device), choose_tiers(report, settings, device);
 
-    const auto [known, is_new] =
-        by_uuid.emplace(formatted("{:02x}", join(report.v11.deviceUUID, "", "{:02x}")), devices.size());
+    const auto [known, is_new] = by_uuid.emplace(join(report.v11.deviceUUID, "", "{:02x}"), devices.size());
     const auto drawbacks = [](const Capabilities& it) {
       return std::pair(!it.missing.empty(), it.quirks.second_choice);
     };
