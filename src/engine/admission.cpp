@@ -11,14 +11,6 @@ namespace {
 // Of prompts in a step that others are waiting on for their next token.
 constexpr int kRowsBesideStreams = 512;
 
-// An encoder's keys depend on its whole text, so its pages hang from a hash of that. The top bit keeps
-// the hash apart from the cache's own serial numbers.
-uint64_t root_of(const Tokens& source) {
-  uint64_t hash = 0;
-  for (const int32_t token : source) hash = mix(hash, token);
-  return hash | uint64_t(1) << 63;
-}
-
 }  // namespace
 
 // The head of the queue, if there is room for its prompt and for a page more for each that is running.
@@ -43,7 +35,7 @@ std::vector<Slice> Scheduler::choose_sources() {
     const Job& job = sequence->job;
     const auto length = int(job.source.size());
     const bool decodes = !job.tokens.empty();
-    if (network_.decoder) sequence->source.chain = root_of(job.source);
+    if (network_.decoder) sequence->source.origin = {job.cache_salt, job.source};
     const bool cached = decodes && cache_.share(sequence->source, job.source);
     if (!cached) {
       rows += length;
@@ -111,7 +103,9 @@ void Scheduler::choose_prefills(std::vector<Slice>& slices) {
 void Scheduler::attach(Sequence& sequence) {
   const Job& job = sequence.job;
   sequence.attached = true;
+  sequence.table.origin = {job.cache_salt};
   sequence.table.chain = sequence.source.chain;
+  if (options_.whole_pages) sequence.table.owner = job.lineage;
   const int skippable = job.rules ? sequence.length() - 1 : sequence.unread;
   if (sequence.shares)
     sequence.computed = cache_.reuse(sequence.table, std::span(job.tokens).first(skippable));
@@ -123,6 +117,7 @@ void Scheduler::attach(Sequence& sequence) {
 
 void Scheduler::count_prompt(Sequence& sequence, int tokens, int cached) {
   if (sequence.cached) return;
+  if (options_.whole_pages) cached -= cached % kPageTokens;
   sequence.cached = cached;
   if (sequence.job.generated() > 0) return;
   metrics_.prompt_tokens += tokens;

@@ -106,6 +106,8 @@ Job continued(const Job& prompt, std::span<const int32_t> generated) {
   Job job{.source = prompt.source,
           .tokens = prompt.tokens,
           .prompt_length = prompt.prompt_length,
+          .cache_salt = prompt.cache_salt,
+          .lineage = prompt.lineage,
           .rules = prompt.rules,
           .stream = prompt.stream,
           .length_limit = prompt.length_limit};

@@ -12,6 +12,8 @@ namespace plancha::engine {
 PageCache::Key PageCache::key_of(const PageTable& table, std::span<const int32_t> tokens) {
   const auto rest = tokens.subspan(size_t(table.published) * kPageTokens);
   Key key{table.chain};
+  if (table.chain == 0) key.origin = table.origin;
+  if (rest.size() < kPageTokens) key.owner = table.owner;
   key.tokens.fill(-1);
   std::copy_n(rest.begin(), std::min<size_t>(rest.size(), kPageTokens), key.tokens.begin());
   return key;
@@ -33,9 +35,12 @@ int PageCache::reuse(PageTable& table, std::span<const int32_t> tokens) {
   const int whole = table.published * kPageTokens;
 
   // In sorted order, the page with the longest common start is one of the key's two neighbours.
-  const Key key = key_of(table, tokens);
+  Key key = key_of(table, tokens);
+  key.owner = table.owner;
   const auto common = [&](Tree::iterator node) {
-    if (node == tree_.end() || node->first.parent != key.parent) return 0;
+    if (node == tree_.end() || node->first.parent != key.parent || node->first.origin != key.origin ||
+        node->first.owner != key.owner)
+      return 0;
     const auto length = std::ranges::mismatch(key.tokens, node->first.tokens).in1 - key.tokens.begin();
     return int(std::min(length, std::ssize(tokens) - whole));
   };

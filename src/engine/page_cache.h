@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -14,12 +15,21 @@
 
 namespace plancha::engine {
 
+/// What divides the cache. It is compared in full, since a hash could be made to collide.
+struct Origin {
+  std::string salt;
+  std::vector<int32_t> source;  // an encoder's keys depend on its whole text
+  auto operator<=>(const Origin&) const = default;
+};
+
 /// A sequence's pages.
 struct PageTable {
+  Origin origin;
+  uint64_t owner = 0;  // if not 0, parts of pages pass only between tables with the same
   std::vector<int> pages;
   int dropped = 0;     // leading pages that a window has left, which are -1
   int published = 0;   // leading pages that others can find
-  uint64_t chain = 0;  // what the next page to be published hangs from
+  uint64_t chain = 0;  // what the next page to be published hangs from; 0 for the origin
   /// Yet to be made, before the sequence's first step. Its source is held until then.
   std::optional<PageCopy> copy;
 };
@@ -35,7 +45,7 @@ class PageCache {
   PageCache(int limit, int idle_limit, std::function<void(int)> grow)
       : limit_(limit), ceiling_(limit), idle_limit_(idle_limit), grow_(std::move(grow)) {}
 
-  /// Starts an empty table, whose `chain` is a root, with the longest known prefix of `tokens`.
+  /// Starts an empty table with the longest known prefix of `tokens`.
   /// Returns its length. The table's last page is then its own to write to.
   int reuse(PageTable& table, std::span<const int32_t> tokens);
   /// The same, but all or nothing, and for reading only.
@@ -63,6 +73,8 @@ class PageCache {
  private:
   struct Key {
     uint64_t parent;
+    Origin origin;                            // if it has no parent
+    uint64_t owner = 0;                       // if it is not full
     std::array<int32_t, kPageTokens> tokens;  // padded with -1
     auto operator<=>(const Key&) const = default;
   };

@@ -4,6 +4,11 @@
 
 namespace plancha::engine {
 
+uint64_t next_serial() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
 void Request::post(Event event) {
   const std::lock_guard lock(mutex_);
   if (event.finish) --unfinished_;

@@ -20,6 +20,9 @@ struct Readout {
   std::optional<Output> pooled;  // tokens, none before `first`, that make one output; else each makes its own
 };
 
+/// Above 0, and higher than any before it.
+uint64_t next_serial();
+
 /// One sequence's work. The engine trusts it: whoever makes one checks its ids and lengths.
 /// A job names no earlier one. It gives all its tokens, and the cache finds those already computed.
 struct Job {
@@ -28,6 +31,8 @@ struct Job {
   Tokens positions, token_types;  // a token each, or empty for 0, 1, 2, ... and for zeros
   int prompt_length = 0;          // of `tokens`; the rest were generated
   Readout readout;
+  std::string cache_salt;            // jobs with different salts share no pages
+  uint64_t lineage = next_serial();  // a job has that of the one that it carries on
 
   // To generate instead of reading out:
   std::shared_ptr<const Rules> rules;

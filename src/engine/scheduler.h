@@ -13,6 +13,8 @@ struct SchedulerOptions {
   int64_t cache_bytes = 0;  // 0 for what the device has
   int max_sequences = 256;
   bool prompt_lookup = true;
+  /// Jobs reuse only whole pages of another lineage, so that none can confirm a prompt a token at a time.
+  bool whole_pages = false;
 };
 
 /// A model on a device, and the choice of what each of its steps holds: first a token for every sequence

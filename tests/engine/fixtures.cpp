@@ -148,10 +148,10 @@ std::unique_ptr<engine::Engine> start(const Checkpoint& checkpoint, const Settin
   if (setup.draft) draft = models::build_network(*setup.draft, {});
   return std::make_unique<engine::Engine>(
       std::move(network), std::move(draft), open({}),
-      engine::EngineOptions{
-          open,
-          {Precision::kFloat32, setup.pages * page_bytes, setup.max_sequences, setup.prompt_lookup},
-          setup.max_queue});
+      engine::EngineOptions{open,
+                            {Precision::kFloat32, setup.pages * page_bytes, setup.max_sequences,
+                             setup.prompt_lookup, setup.whole_pages},
+                            setup.max_queue});
 }
 
 std::vector<engine::Job> jobs_for(const engine::Engine& engine, std::vector<Tokens> prompts,

@@ -31,7 +31,7 @@ struct Settings {
   Rig* gpu = nullptr;  // or the CPU
   int pages = 0;       // of the cache; 0 for plenty
   int max_sequences = 256, max_queue = 0;
-  bool prompt_lookup = false;
+  bool prompt_lookup = false, whole_pages = false;
   std::optional<Checkpoint> draft;
 };
 
