@@ -30,7 +30,7 @@ GgufOptions describe(const Checkpoint& checkpoint, GgufOptions options) {
   if (network.task == Task::kTokenClassification || network.task == Task::kQuestionAnswering)
     fail(ErrorKind::kUnsupported, "{} has a {} head, which GGUF cannot hold", checkpoint.name,
          task_name(network.task));
-  if (network.rope) options.rope_divisors = network.rope->divisors();
+  if (!network.ropes.empty()) options.rope_divisors = network.ropes[0].divisors();
   options.labels = network.labels;
   if (models::is_sentence_embedder(checkpoint)) {
     using enum models::SentencePooling;

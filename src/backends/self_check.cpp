@@ -46,7 +46,7 @@ Program layer() {
                2,
                {matrix(Format::kQ4_K, kWidth), matrix(Format::kQ4_K, kWidth / 2),
                 matrix(Format::kQ6_K, kWidth / 2)}},
-        RopeStore{2, 3, kHeads, 0, true}, Attention{3, 4, kHeads, 0, Mask::kCausal, 0.125F},
+        RopeStore{2, 3, kHeads, 0, 0}, Attention{3, 4, kHeads, 0, Mask::kCausal, 0.125F},
         Linear{4, 5, {matrix(Format::kF16, kWidth)}},
         Norm{5, 6, weight(Format::kF32, {kWidth}, 1), {}, 1e-5F},
         Linear{
@@ -56,13 +56,13 @@ Program layer() {
 }
 
 Batch batch_of(std::vector<Span> spans) {
-  Batch batch{.spans = std::move(spans), .wanted = {kLogits}};
+  Batch batch{.spans = std::move(spans), .rotations = {{}}, .wanted = {kLogits}};
   for (const Span& span : batch.spans) {
     for (int index = span.start; index < span.start + span.length; ++index) {
-      batch.tokens.push_back((index * 7 + span.pages[0]) % kVocabulary);
+      batch.tokens.push_back((index * 7 + span.pages[0][0]) % kVocabulary);
       for (const float phase : {0.0F, 1.5707963F})
         for (int i = 0; i < kHeadDim / 2; ++i)
-          batch.rotations.push_back(std::cos(float(index) / float(i + 1) - phase));
+          batch.rotations[0].push_back(std::cos(float(index) / float(i + 1) - phase));
     }
     batch.outputs.push_back({batch.rows() - 1});
     batch.samplings.emplace_back();
@@ -91,9 +91,11 @@ std::string self_check(Device& device) {
   const Program program = layer();
   const std::unique_ptr<Device> cpu = cpu::open({.threads = 1});
   std::vector<Span> several;
-  for (int page = 0; page < kSequences; ++page) several.push_back({0, 1, {page}});
+  for (int page = 0; page < kSequences; ++page) several.push_back({0, 1, {{page}}});
   const std::vector<std::vector<std::vector<Span>>> trials = {
-      {{Span{0, kPrompt, {0, 1}}}}, {several}, {{Span{0, 1, {0}}}, {Span{1, 1, {0}}}, {Span{2, 1, {0}}}}};
+      {{Span{0, kPrompt, {{0, 1}}}}},
+      {several},
+      {{Span{0, 1, {{0}}}}, {Span{1, 1, {{0}}}}, {Span{2, 1, {{0}}}}}};
   std::vector<std::array<std::unique_ptr<Runner>, 2>> runners(trials.size());
   for (auto& pair : runners) {
     pair = {device.load(program, Precision::kAuto), cpu->load(program, Precision::kFloat32)};

@@ -15,37 +15,12 @@ namespace {
 // Calls the visitors on each index that an op holds. They may change it.
 template <class AnyOp, class OnValue, class OnWeight, class OnCacheLayer>
 void visit_indices(AnyOp& op, OnValue on_value, OnWeight on_weight, OnCacheLayer on_cache_layer) {
-  const auto each = [](auto& visitor, auto&... indices) {
-    const auto one = [&](auto& index) {
-      if constexpr (requires { *index; }) {
-        if (index) visitor(*index);
-      } else {
-        visitor(index);
-      }
-    };
-    (one(indices), ...);
-  };
-  std::visit(
-      [&](auto& it) {
-        if constexpr (requires { it.in; }) each(on_value, it.in);
-        if constexpr (requires { it.out; }) each(on_value, it.out);
-        if constexpr (requires { it.queries; }) each(on_value, it.queries);
-        if constexpr (requires { it.residual; }) each(on_value, it.residual);
-        if constexpr (requires { it.logits; }) each(on_value, it.logits);
-        if constexpr (requires { it.inputs; }) {
-          for (auto& input : it.inputs) each(on_value, input);
-          each(on_value, it.factor);
-        }
-        if constexpr (requires { it.cache_layer; }) each(on_cache_layer, it.cache_layer);
-        if constexpr (requires { it.tokens; }) each(on_weight, it.tokens, it.positions, it.token_types);
-        if constexpr (requires { it.weight; }) each(on_weight, it.weight, it.bias);
-        if constexpr (requires { it.query_norm; }) each(on_weight, it.query_norm, it.key_norm);
-        if constexpr (requires { it.relative_bias; }) each(on_weight, it.relative_bias);
-        if constexpr (requires { it.segments; }) {
-          for (auto& segment : it.segments) each(on_weight, segment.matrix, segment.bias);
-        }
-      },
-      op);
+  Op copy = op;
+  edit_operands(copy, [&](Operand kind, int& index) {
+    if (is_weight(kind)) return on_weight(index);
+    kind == Operand::kCache ? on_cache_layer(index) : on_value(index);
+  });
+  if constexpr (!std::is_const_v<AnyOp>) op = std::move(copy);
 }
 
 // Copies the items that are used from a list to a shorter one, and renumbers the indices to them.

@@ -26,7 +26,7 @@ void check_column(const Tokens& ids, const Tokens& tokens, int limit, std::strin
 
 Tokens positions_of(const Engine& engine, const Input& input) {
   const models::Network& network = engine.network();
-  if (!input.positions.empty() && network.position_rows == 0 && !network.rope)
+  if (!input.positions.empty() && network.position_rows == 0 && network.ropes.empty())
     fail(ErrorKind::kInvalidArgument, "this model takes no position ids");
   check_column(input.positions, input.tokens,
                network.position_rows > 0 ? network.position_rows : network.context, "position id");

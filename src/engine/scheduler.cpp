@@ -65,8 +65,9 @@ void Scheduler::add(const std::shared_ptr<Request>& request, std::vector<Job> jo
     Sequence& sequence =
         *waiting_.emplace_back(std::make_shared<Sequence>(std::move(jobs[index]), request, index));
     const Job& job = sequence.job;
-    sequence.shares =
-        job.positions.empty() && !(network_.rope && network_.rope->stretches(job.prompt_length));
+    sequence.shares = job.positions.empty() && std::ranges::none_of(network_.ropes, [&](const auto& rope) {
+                        return rope.stretches(job.prompt_length);
+                      });
     sequence.unread = job.readout.first;
   }
 }

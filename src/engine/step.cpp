@@ -20,8 +20,9 @@ void add_rows(Batch& batch, const Sequence& sequence, const Tokens& tokens, Rang
     if (network.position_rows > 0) batch.positions.push_back(position);
     if (network.token_types > 0)
       batch.token_types.push_back(job.token_types.empty() ? 0 : job.token_types[i]);
-    if (network.rope)
-      network.rope->append(batch.rotations, position, std::max(job.prompt_length, position + 1));
+    for (size_t table = 0; table < network.ropes.size(); ++table)
+      network.ropes[table].append(batch.rotations[table], position,
+                                  std::max(job.prompt_length, position + 1));
   }
 }
 
@@ -63,6 +64,7 @@ void add_readout(Batch& batch, Slice& slice, Range range) {
 Batch Step::lay_out(models::Network& network) {
   Batch batch{.plan = encodes ? network.encoder->plan : network.decoder->plan};
   std::ranges::stable_partition(slices, [](const Slice& slice) { return slice.rows == 1; });
+  batch.rotations.resize(network.ropes.size());
   batch.spans.reserve(slices.size());
   for (Slice& slice : slices) {
     Sequence& sequence = *slice.sequence;
@@ -71,9 +73,12 @@ Batch Step::lay_out(models::Network& network) {
     const auto guesses = int(slice.guesses.size());
     const int start = encodes ? 0 : sequence.computed;
     const Range range{start, start + slice.rows + guesses, batch.rows()};
-    batch.spans.push_back(encodes ? Span{0, slice.rows, sequence.source.pages}
-                                  : Span{start, range.end - start, sequence.table.pages,
-                                         sequence.source.pages, int(job.source.size())});
+    batch.spans.push_back(encodes ? Span{0, slice.rows, {sequence.source.pages}}
+                                  : Span{start,
+                                         range.end - start,
+                                         {sequence.table.pages},
+                                         sequence.source.pages,
+                                         int(job.source.size())});
 
     tokens.insert(tokens.end(), slice.guesses.begin(), slice.guesses.end());
     add_rows(batch, sequence, tokens, range, network);

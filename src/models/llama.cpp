@@ -59,10 +59,10 @@ void llama(Blueprint& blueprint) {
   const Scope model = blueprint.builder.base(root.has("transformer") ? "transformer" : "model");
   blueprint.builder.allow_unused({"rotary_emb."});
   const int trained = config.get<int>("max_position_embeddings", type == "llama" ? 2048 : 32768);
-  network.rope = Rope(config, head_dim, trained);
+  Rope& rope = network.ropes.emplace_back(config, head_dim, trained);
   if (root.has("rope_freqs.weight"))
-    network.rope->divide(root.tensor("rope_freqs.weight", {head_dim / 2}).to_floats());
-  network.context = network.rope->context();
+    rope.divide(root.tensor("rope_freqs.weight", {head_dim / 2}).to_floats());
+  network.context = rope.context();
 
   Stack& stack = network.decoder.emplace(Stack{blueprint.builder.begin_plan()});
   const Vocabulary tokens = vocabulary(blueprint, model / "embed_tokens", root / "lm_head",
@@ -72,7 +72,7 @@ void llama(Blueprint& blueprint) {
     stack.hidden_states.push_back(x);
     const Scope attention = layer / "self_attn", mlp = layer / "mlp";
     AttentionOptions options{
-        .heads = heads, .cache_layer = layer.layer(), .mask = Mask::kCausal, .rotate = true};
+        .heads = heads, .cache_layer = layer.layer(), .mask = Mask::kCausal, .rotary = 0};
     if (type == "qwen3") {
       options.query_norm = attention.weight("q_norm.weight", {head_dim});
       options.key_norm = attention.weight("k_norm.weight", {head_dim});

@@ -26,7 +26,7 @@ struct Network {
   std::optional<Stack> encoder, decoder;
   int layers = 0, hidden_size = 0, heads = 0, vocab_size = 0;
   int context = 0;
-  std::optional<Rope> rope;
+  std::vector<Rope> ropes;                // one for each table of Batch::rotations
   int position_rows = 0;                  // of the position table, if there is one
   std::optional<int32_t> position_pad;    // RoBERTa: positions count on from this token's id, and skip it
   int token_types = 0;                    // rows of that table, if there is one

@@ -12,11 +12,24 @@ namespace plancha {
 struct Span {
   int start = 0;  // tokens already in the cache: row i of the span has cache index start + i
   int length = 0;
-  /// Cache index i is in pages[i / kPageTokens]. A page that every window has left may be -1.
-  std::vector<int> pages;
-  /// For cross-attention: the encoded sequence.
+  /// For each cache group: index i is in its [i / kPageTokens]. A page that the group's window has left may
+  /// be -1.
+  std::vector<std::vector<int>> pages;
+  /// For cross-attention, whose layers are in one group: the encoded sequence.
   std::vector<int> source_pages;
   int source_length = 0;
+  /// Cache indices [first, end) whose rows see each other, as an image's do. In order, and within the span.
+  struct Block {
+    int first, end;
+  };
+  std::vector<Block> blocks;
+
+  /// The end of the block that an index lies in, or 0.
+  int block_end(int index) const {
+    for (const auto [first, end] : blocks)
+      if (index >= first && index < end) return end;
+    return 0;
+  }
 };
 
 /// The token rows that Select pools into one row.
@@ -60,7 +73,7 @@ struct Batch {
   std::vector<Span> spans;
   std::vector<int32_t> tokens;
   std::vector<int32_t> positions, token_types;  // a row each, if the plan's Embed has such a table
-  std::vector<float> rotations;                 // [rows, head_dim]: the cosines, then the sines
+  std::vector<std::vector<float>> rotations;    // each table's [rows, head_dim]: the cosines, then the sines
   std::vector<Output> outputs;                  // with none, ops on output rows are skipped
   std::vector<Sampling> samplings;              // an output each; with none, Sample is skipped
   std::vector<PageCopy> page_copies;            // made before the step

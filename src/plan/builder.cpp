@@ -113,16 +113,34 @@ void Scope::emit(Op op) const {
   plan().ops.push_back(std::move(op));
 }
 
+Value Scope::embed(Embed op) const {
+  op.out = new_value(Rows::kTokens, builder_->program_.weights[op.tokens].columns());
+  emit(op);
+  return op.out;
+}
+
 Value Scope::embed(Weight tokens, std::optional<Weight> positions, std::optional<Weight> types) const {
-  const Value out = new_value(Rows::kTokens, builder_->program_.weights[tokens].columns());
-  emit(Embed{.out = out, .tokens = tokens, .positions = positions, .token_types = types});
-  return out;
+  return embed({.tokens = tokens, .positions = positions, .token_types = types});
+}
+
+Value Scope::norm(Norm op) const {
+  if (op.parts > 1 && width(op.in) % (4 * op.parts) != 0)
+    fail(ErrorKind::kUnsupported, "{}: a norm's parts must be a multiple of 4 wide", builder_->model_);
+  op.out = like(op.in, width(op.in));
+  emit(op);
+  return op.out;
+}
+
+Value Scope::map(Map op) const {
+  if (op.factor_column % 4 != 0)
+    fail(ErrorKind::kUnsupported, "{}: a factor must start at a multiple of 4 columns", builder_->model_);
+  op.out = like(op.in, width(op.in));
+  emit(op);
+  return op.out;
 }
 
 Value Scope::rms_norm(Weight weight, Value in, float epsilon) const {
-  const Value out = like(in, width(in));
-  emit(Norm{.in = in, .out = out, .weight = weight, .epsilon = epsilon});
-  return out;
+  return norm({.in = in, .weight = weight, .epsilon = epsilon});
 }
 
 Value Scope::rms_norm(std::string_view name, Value in, float epsilon) const {
@@ -130,19 +148,24 @@ Value Scope::rms_norm(std::string_view name, Value in, float epsilon) const {
 }
 
 Value Scope::layer_norm(std::string_view name, Value in, float epsilon) const {
-  const Scope norm = *this / name;
-  const bool tensorflow_names = norm.has("gamma");
-  const Weight weight = norm.weight(tensorflow_names ? "gamma" : "weight", {width(in)});
-  const Weight bias = norm.weight(tensorflow_names ? "beta" : "bias", {width(in)});
-  const Value out = like(in, width(in));
-  emit(Norm{.in = in, .out = out, .weight = weight, .bias = bias, .epsilon = epsilon, .centred = true});
-  return out;
+  const Scope module = *this / name;
+  const bool tensorflow_names = module.has("gamma");
+  const Weight weight = module.weight(tensorflow_names ? "gamma" : "weight", {width(in)});
+  const Weight bias = module.weight(tensorflow_names ? "beta" : "bias", {width(in)});
+  return norm({.in = in, .weight = weight, .bias = bias, .epsilon = epsilon, .centred = true});
+}
+
+Value Scope::linear(Linear op) const {
+  int64_t outputs = 0;
+  for (const Linear::Segment& segment : op.segments)
+    outputs += builder_->program_.weights[segment.matrix].rows();
+  op.out = like(op.in, op.gated ? outputs / 2 : outputs);
+  emit(op);
+  return op.out;
 }
 
 Value Scope::linear(Linear::Segment segment, Value in) const {
-  const Value out = like(in, builder_->program_.weights[segment.matrix].rows());
-  emit(Linear{.in = in, .out = out, .segments = {segment}});
-  return out;
+  return linear({.in = in, .segments = {segment}});
 }
 
 Value Scope::linear(std::initializer_list<Projection> projections, Value in,
@@ -160,7 +183,6 @@ Value Scope::linear(std::initializer_list<Projection> projections, Value in,
             .activation = std::get<Activation>(options.activation),
             .gated = options.gated,
             .residual = options.residual};
-  int64_t outputs = 0;
   for (const Projection& projection : projections) {
     const Scope module = *this / projection.name;
     const Tensor matrix = options.transposed
@@ -168,11 +190,8 @@ Value Scope::linear(std::initializer_list<Projection> projections, Value in,
                               : module.tensor("weight", {projection.outputs, width(in)});
     op.segments.push_back({add(matrix, projection.role)});
     if (options.bias) op.segments.back().bias = module.weight("bias", {projection.outputs});
-    outputs += projection.outputs;
   }
-  op.out = like(in, options.gated ? outputs / 2 : outputs);
-  emit(op);
-  return op.out;
+  return linear(op);
 }
 
 void Scope::store(Value in, int cache_layer) const {
@@ -184,12 +203,14 @@ Value Scope::attention(Value in, const AttentionOptions& options) const {
   Value queries = in;
   if (options.mask != Mask::kCross) {
     queries = like(in, int64_t(options.heads) * head_dim);
-    emit(RopeStore{in, queries, options.heads, options.cache_layer, options.rotate, options.query_norm,
-                   options.key_norm, options.epsilon});
+    emit(RopeStore{in, queries, options.heads, options.cache_layer, options.rotary, options.query_norm,
+                   options.key_norm, options.epsilon, options.query_rotary, options.value_norm,
+                   options.stores});
   }
   const Value out = like(in, width(queries));
   emit(Attention{queries, out, options.heads, options.cache_layer, options.mask,
-                 options.scale.value_or(1 / std::sqrt(float(head_dim))), options.relative_bias});
+                 options.scale.value_or(1 / std::sqrt(float(head_dim))), options.relative_bias,
+                 options.radius, options.soft_cap, options.sinks, options.gate, options.sees_blocks});
   return out;
 }
 

@@ -66,10 +66,18 @@ struct AttentionOptions {
   int cache_layer;
   Mask mask;
   std::optional<float> scale;  // by default 1 / sqrt(head_dim)
-  bool rotate = false;
+  // The rest are as in RopeStore and Attention.
+  std::optional<int> rotary, query_rotary;
   std::optional<Weight> query_norm, key_norm;
+  bool value_norm = false;
   float epsilon = 0;
+  bool stores = true;
   std::optional<Weight> relative_bias;
+  int radius = 0;
+  float soft_cap = 0;
+  std::optional<Weight> sinks;
+  std::optional<Value> gate;
+  bool sees_blocks = false;
 };
 
 /// A module of the model: names are relative to its path.
@@ -89,15 +97,20 @@ class Scope {
   int width(Value value) const;
 
   Value embed(Weight tokens, std::optional<Weight> positions = {}, std::optional<Weight> types = {}) const;
+  // These three fill in the op's `out`.
+  Value embed(Embed op) const;
+  Value norm(Norm op) const;
+  Value map(Map op) const;
   Value rms_norm(Weight weight, Value in, float epsilon) const;
   Value rms_norm(std::string_view name, Value in, float epsilon) const;
   Value layer_norm(std::string_view name, Value in, float epsilon) const;
   Value linear(Linear::Segment segment, Value in) const;
+  Value linear(Linear op) const;  // likewise
   Value linear(std::initializer_list<Projection> projections, Value in,
                const LinearOptions& options = {}) const;
   /// Puts the keys and values that `in` holds in the cache.
   void store(Value in, int cache_layer) const;
-  /// `in` holds queries, keys and values; for cross-attention, only queries.
+  /// `in` holds queries, keys and values; only queries, if nothing is to be stored or for cross-attention.
   Value attention(Value in, const AttentionOptions& options) const;
   Value select(Value in, Pooling pooling = Pooling::kMean) const;
   void sample(Value logits) const;

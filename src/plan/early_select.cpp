@@ -20,7 +20,7 @@ std::optional<EarlySelect> select_early(const Plan& plan) {
   if (select == plan.ops.end() || std::any_of(select + 1, plan.ops.end(), reads_tokens)) return {};
   auto first = select;
   while (first != plan.ops.begin() && reads_tokens(first[-1]) &&
-         (std::holds_alternative<Linear>(first[-1]) || std::holds_alternative<Norm>(first[-1])))
+         operands(first[-1], Operand::kCache).empty() && !std::holds_alternative<Custom>(first[-1]))
     --first;
   if (first == select || writes(select[-1]) != std::get<Select>(*select).in) return {};
 
@@ -36,13 +36,13 @@ std::optional<EarlySelect> select_early(const Plan& plan) {
   };
   for (auto place = first; place != select; ++place) {
     Op op = *place;
-    auto* linear = std::get_if<Linear>(&op);
-    narrow(linear ? linear->in : std::get<Norm>(op).in);
-    if (linear && linear->residual) narrow(*linear->residual);
-    Value& out = linear ? linear->out : std::get<Norm>(op).out;
-    early.changed.push_back(selected[out] = out);
-    early.plan.values[out].rows = Rows::kOutputs;
-    if (place + 1 == select) out = std::get<Select>(*select).out;
+    edit_operands(op, [&](Operand kind, Value& value) {
+      if (kind == Operand::kRead) narrow(value);
+      if (kind != Operand::kWrite) return;
+      early.changed.push_back(selected[value] = value);
+      early.plan.values[value].rows = Rows::kOutputs;
+      if (place + 1 == select) value = std::get<Select>(*select).out;
+    });
     early.plan.ops.push_back(std::move(op));
   }
   early.plan.ops.insert(early.plan.ops.end(), select + 1, plan.ops.end());

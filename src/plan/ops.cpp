@@ -1,35 +1,45 @@
 #include "plan/ops.h"
 
 namespace plancha {
+namespace {
 
-std::vector<Value> reads(const Op& op) {
-  return std::visit(
-      []<class Kind>(const Kind& it) {
-        std::vector<Value> values;
-        if constexpr (requires { it.in; }) values.push_back(it.in);
-        if constexpr (std::is_same_v<Kind, Attention>) values.push_back(it.queries);
-        if constexpr (std::is_same_v<Kind, Sample>) values.push_back(it.logits);
-        if constexpr (std::is_same_v<Kind, Linear>) {
-          if (it.residual) values.push_back(*it.residual);
-        }
-        if constexpr (std::is_same_v<Kind, Custom>) {
-          values = it.inputs;
-          if (it.factor) values.push_back(*it.factor);
-        }
-        return values;
-      },
-      op);
+int* if_present(int& index) { return &index; }
+int* if_present(std::optional<int>& index) { return index ? &*index : nullptr; }
+
+void for_operands(Op& op, const auto& visit) {
+  const auto each = [&](Operand kind, auto&... indices) {
+    for (int* index : {if_present(indices)...})
+      if (index) visit(kind, *index);
+  };
+  std::visit([&](auto& it) { it.operands(each); }, op);
+}
+
+}  // namespace
+
+void edit_operands(Op& op, const OperandVisitor& visit) { for_operands(op, visit); }
+
+void visit_operands(const Op& op, const std::function<void(Operand, int)>& visit) {
+  for_operands(const_cast<Op&>(op), visit);  // which is given copies
+}
+
+std::vector<int> operands(const Op& op, Operand kind) {
+  std::vector<int> found;
+  visit_operands(op, [&](Operand its, int index) {
+    if (its == kind) found.push_back(index);
+  });
+  return found;
 }
 
 std::optional<Value> writes(const Op& op) {
-  return std::visit(
-      []<class Kind>(const Kind& it) {
-        std::optional<Value> value;
-        if constexpr (requires { it.out; }) value = it.out;
-        if constexpr (std::is_same_v<Kind, RopeStore>) value = it.queries;
-        return value;
-      },
-      op);
+  std::optional<Value> found;
+  visit_operands(op, [&](Operand kind, int index) {
+    if (kind == Operand::kWrite) found = index;
+  });
+  return found;
+}
+
+std::string_view name_of(const Op& op) {
+  return std::visit([](const auto& it) { return it.name; }, op);
 }
 
 }  // namespace plancha

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string_view>
 #include <variant>
 #include <vector>
 
 #include "plancha/kernel.h"
 
 // The fused ops that models are written in. tests/backends/reference.cpp defines each one exactly.
+// An op lists its operands once; lifetimes, uploads, splitting and profiles all follow from that.
 namespace plancha {
 
 /// A float32 matrix [rows, width]: an index into Plan::values. One op writes it, once.
@@ -14,24 +17,74 @@ using Value = int;
 /// An index into Program::weights.
 using Weight = int;
 
+enum class Operand {
+  kRead,    // a Value
+  kWrite,   // a Value
+  kMatrix,  // a Weight to multiply by
+  kBias,    // a Weight that goes with a matrix
+  kTable,   // a Weight to look rows up in
+  kVector,  // a Weight that is read as floats
+  kCache,   // an index into Program::cache_layers
+};
+constexpr bool is_weight(Operand kind) { return kind >= Operand::kMatrix && kind <= Operand::kVector; }
+
 /// out = scale * tokens[token] + positions[position] + token_types[type]; tables are [count, width].
 struct Embed {
   Value out;
   Weight tokens;
   float scale = 1;
   std::optional<Weight> positions, token_types;
+  bool on_host = false;  // `tokens` is huge and serves nothing else, so a GPU reads it from host memory
+
+  static constexpr std::string_view name = "embed";
+  void operands(auto&& visit) {
+    visit(Operand::kWrite, out);
+    visit(Operand::kTable, tokens, positions, token_types);
+  }
 };
 
-/// RMS norm, or layer norm if `centred`.
+/// out = scale * (norm(in) + residual), by RMS norm, or layer norm if `centred`.
 struct Norm {
   Value in, out;
   Weight weight;
   std::optional<Weight> bias;
   float epsilon;
   bool centred = false;
+  std::optional<Value> residual;
+  float scale = 1;
+  int parts = 1;  // of a row, each normed alone by the same weight; several are each a multiple of 4 wide
+
+  /// Whether it is only a norm of whole rows, which a product can do as it reads them.
+  bool is_plain() const { return !residual && scale == 1 && parts == 1; }
+
+  static constexpr std::string_view name = "norm";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, in, residual);
+    visit(Operand::kWrite, out);
+    visit(Operand::kVector, weight, bias);
+  }
 };
 
-enum class Activation { kNone, kSilu, kGelu, kGeluTanh, kRelu, kTanh };
+enum class Activation { kNone, kSilu, kGelu, kGeluTanh, kRelu, kTanh, kSigmoid };
+
+/// out = scale * activation(in_scale * in) * vector * factor + addend, element by element.
+/// A soft cap c is kTanh, with an in_scale of 1 / c and a scale of c.
+struct Map {
+  Value in, out;
+  float in_scale = 1;
+  Activation activation = Activation::kNone;
+  float scale = 1;
+  std::optional<Weight> vector;
+  std::optional<Value> factor, addend;
+  int factor_column = 0;  // where its columns start in a wider `factor`; a multiple of 4
+
+  static constexpr std::string_view name = "map";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, in, factor, addend);
+    visit(Operand::kWrite, out);
+    visit(Operand::kVector, vector);
+  }
+};
 
 /// out = activation([in * segment^T + bias, for each segment, side by side]) + residual.
 /// If `gated`, two segments of one shape give activation(first) * second instead.
@@ -45,18 +98,43 @@ struct Linear {
   Activation activation = Activation::kNone;
   bool gated = false;
   std::optional<Value> residual;
+
+  static constexpr std::string_view name = "linear";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, in, residual);
+    visit(Operand::kWrite, out);
+    for (Segment& segment : segments) {
+      visit(Operand::kMatrix, segment.matrix);
+      visit(Operand::kBias, segment.bias);
+    }
+  }
 };
 
 /// Splits `in` into `heads` queries, then the cache layer's keys, then its values. Queries and keys get an
 /// RMS norm a head and RoPE, which pairs element i with i + head_dim / 2. Keys and values go to the cache.
+/// Other pairings, and heads that rotate in part, come from reordering the projections' rows at loading.
 struct RopeStore {
   Value in;
   std::optional<Value> queries;  // [rows, heads * head_dim]; absent if heads is 0
   int heads;
   int cache_layer;
-  bool rotate = false;  // by Batch::rotations
+  std::optional<int> rotary;  // a table of Batch::rotations
   std::optional<Weight> query_norm, key_norm;
   float epsilon = 0;
+  std::optional<int> query_rotary;  // in place of `rotary` for the queries, as where positions scale them
+  bool value_norm = false;          // an RMS norm with no weight
+  bool stores = true;               // if not, `in` has only queries, for keys that an earlier op has stored
+
+  /// Whether the keys and values go to the cache as they are.
+  bool only_copies() const { return stores && !rotary && !key_norm && !value_norm; }
+
+  static constexpr std::string_view name = "rope_store";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, in);
+    visit(Operand::kWrite, queries);
+    visit(Operand::kVector, query_norm, key_norm);
+    visit(Operand::kCache, cache_layer);
+  }
 };
 
 enum class Mask {
@@ -65,7 +143,7 @@ enum class Mask {
   kCross,          // the keys in the span's source pages
 };
 
-/// out = softmax(scale * queries * keys^T + bias) * values, a head at a time.
+/// out = softmax(cap(scale * queries * keys^T) + bias) * values * sigmoid(gate), a head at a time.
 /// Head h reads the cache layer's head h / (heads / kv_heads).
 struct Attention {
   Value queries, out;
@@ -75,6 +153,24 @@ struct Attention {
   float scale;
   /// [heads, 2 * reach + 1], at column reach + clamp(key's index - query's index, -reach, reach).
   std::optional<Weight> relative_bias;
+  int radius = 0;               // with kBidirectional, how far a query sees each way; 0 for no limit
+  float soft_cap = 0;           // cap(x) = soft_cap * tanh(x / soft_cap); 0 for none
+  std::optional<Weight> sinks;  // [heads]: a score that joins the softmax and has no value
+  std::optional<Value> gate;    // as wide as `out`
+  bool sees_blocks = false;     // with kCausal, a query in one of Span::blocks sees on to that block's end
+
+  /// The keys that a query sees up to its own, or 0 for all.
+  int window(int cache_window) const {
+    return mask == Mask::kCausal ? cache_window : radius != 0 ? radius + 1 : 0;
+  }
+
+  static constexpr std::string_view name = "attention";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, queries, gate);
+    visit(Operand::kWrite, out);
+    visit(Operand::kVector, relative_bias, sinks);
+    visit(Operand::kCache, cache_layer);
+  }
 };
 
 enum class Pooling { kMean, kMax };
@@ -83,11 +179,20 @@ enum class Pooling { kMean, kMax };
 struct Select {
   Value in, out;
   Pooling pooling = Pooling::kMean;
+
+  static constexpr std::string_view name = "select";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, in);
+    visit(Operand::kWrite, out);
+  }
 };
 
 /// Chooses a token for each output, by Batch::samplings. It leaves `logits` as they are.
 struct Sample {
   Value logits;
+
+  static constexpr std::string_view name = "sample";
+  void operands(auto&& visit) { visit(Operand::kRead, logits); }
 };
 
 /// out = kernel(inputs) * factor, all of one shape.
@@ -100,12 +205,26 @@ struct Custom {
   bool bans = false;  // minus infinity becomes kBannedLogit, as Sample takes infinite logits for a fault
 
   Value input(size_t index) const { return inputs[index < inputs.size() ? index : 0]; }
+
+  static constexpr std::string_view name = "custom";
+  void operands(auto&& visit) {
+    for (Value& value : inputs) visit(Operand::kRead, value);
+    visit(Operand::kRead, factor);
+    visit(Operand::kWrite, out);
+  }
 };
 constexpr float kBannedLogit = -1e30F;
 
-using Op = std::variant<Embed, Norm, Linear, RopeStore, Attention, Select, Sample, Custom>;
+using Op = std::variant<Embed, Norm, Map, Linear, RopeStore, Attention, Select, Sample, Custom>;
 
-std::vector<Value> reads(const Op& op);
+using OperandVisitor = std::function<void(Operand kind, int& index)>;
+/// Calls `visit` with each operand that the op has, which it may renumber.
+void edit_operands(Op& op, const OperandVisitor& visit);
+void visit_operands(const Op& op, const std::function<void(Operand kind, int index)>& visit);
+
+std::vector<int> operands(const Op& op, Operand kind);
+inline std::vector<Value> reads(const Op& op) { return operands(op, Operand::kRead); }
 std::optional<Value> writes(const Op& op);
+std::string_view name_of(const Op& op);
 
 }  // namespace plancha

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "checkpoint/tensor.h"
+#include "plan/cache.h"
 #include "plan/ops.h"
 
 namespace plancha {
@@ -22,19 +23,6 @@ struct Plan {
   std::vector<Value> inputs;  // written by no op: each Batch brings them
   std::vector<int> layers;    // for each op, the model's layer that it goes with when devices share the work
 };
-
-/// A cache page holds the keys and values of this many tokens, for every cache layer.
-constexpr int kPageTokens = 32;
-
-/// Layers of a model may share one: an encoder needs its keys for one op only.
-struct CacheLayer {
-  int kv_heads;
-  int head_dim;    // at most kMaxHeadDim
-  int window = 0;  // keys that a causal query sees, its own included; 0 for all
-  /// Each head's key and value is kept as 8-bit levels and one scale, its largest magnitude over 127.
-  bool eight_bit = false;
-};
-constexpr int kMaxHeadDim = 256;
 
 /// All that a back end needs of a model. Its plans, such as an encoder and a decoder, share the weights
 /// and the cache. A weight may serve several ops, as tied heads do.

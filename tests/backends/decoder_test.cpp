@@ -22,8 +22,7 @@ class Decoders : public BackendTest {
       Value y =
           sketch.linear({.in = sketch.norm(x),
                          .segments = {segment(queries, width), segment(keys, width), segment(keys, width)}});
-      y = sketch.rope_store(
-          {.in = y, .heads = heads, .cache_layer = sketch.cache_layer(shape), .rotate = true});
+      y = sketch.rope_store({.in = y, .heads = heads, .cache_layer = sketch.cache_layer(shape), .rotary = 0});
       y = sketch.attention({.queries = y, .heads = heads, .cache_layer = layer, .mask = Mask::kCausal});
       x = sketch.linear({.in = y, .segments = {segment(width, queries)}, .residual = x});
       y = sketch.linear({.in = sketch.norm(x),
@@ -119,7 +118,7 @@ TEST_P(Decoders, ProfileCountsOnlyWhileItIsOn) {
   write_decoder(Format::kBF16, 72, 200, 6, {2, 24});
   load(1);
   const auto step = [&] {
-    runner->submit(sketch.batch({{.length = 1, .pages = {0}}}, {}));
+    runner->submit(sketch.batch({{.length = 1, .pages = {{0}}}}, {}));
     runner->wait();
   };
   step();

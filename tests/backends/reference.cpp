@@ -31,6 +31,8 @@ double activate(Activation activation, double x) {
       return x < 0 ? 0 : x;
     case Activation::kTanh:
       return std::tanh(x);
+    case Activation::kSigmoid:
+      return 1 / (1 + std::exp(-x));
   }
   return x;
 }
@@ -58,10 +60,10 @@ class Reference : public Runner {
   }
 
   int64_t page_bytes() const override {
-    int64_t numbers = 0;
-    for (const CacheLayer& layer : program_.cache_layers)
-      numbers += int64_t(2) * layer.kv_heads * layer.head_dim;
-    return numbers * kPageTokens * int64_t(sizeof(double));
+    const auto head_bytes = [](const CacheLayer& layer) {
+      return int64_t(2 * sizeof(double)) * kPageTokens * layer.head_dim;
+    };
+    return PageLayout(program_.cache_layers, head_bytes).bytes;
   }
   void grow_cache(int pages) override {
     cache_.resize(std::max<size_t>(pages, cache_.size()), Page(program_.cache_layers.size()));
@@ -135,8 +137,25 @@ class Reference : public Runner {
   void run(const Norm& op) {
     for_rows(op.out, [&](Row& out, int64_t r) {
       out = values_[op.in][r];
-      normalise(out, weights_[op.weight], op.epsilon, op.centred);
-      for (size_t i = 0; op.bias && i < out.size(); ++i) out[i] += weights_[*op.bias][i];
+      const size_t part = out.size() / op.parts;
+      for (size_t first = 0; first < out.size(); first += part)
+        normalise(std::span(out).subspan(first, part), weights_[op.weight], op.epsilon, op.centred);
+      for (size_t i = 0; i < out.size(); ++i) {
+        if (op.bias) out[i] += weights_[*op.bias][i % part];
+        if (op.residual) out[i] += values_[*op.residual][r][i];
+        out[i] *= op.scale;
+      }
+    });
+  }
+
+  void run(const Map& op) {
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      for (size_t i = 0; i < out.size(); ++i) {
+        out[i] = op.scale * activate(op.activation, op.in_scale * values_[op.in][r][i]);
+        if (op.vector) out[i] *= weights_[*op.vector][i];
+        if (op.factor) out[i] *= values_[*op.factor][r].at(op.factor_column + i);
+        if (op.addend) out[i] += values_[*op.addend][r][i];
+      }
     });
   }
 
@@ -158,21 +177,30 @@ class Reference : public Runner {
   }
 
   void run(const RopeStore& op) {
-    const auto [kv_heads, dim, window, eight_bit] = program_.cache_layers[op.cache_layer];
+    const CacheLayer& layer = program_.cache_layers[op.cache_layer];
+    const int dim = layer.head_dim, kv_heads = op.stores ? layer.kv_heads : 0;
     for (size_t r = 0; r < places_.size(); ++r) {
       Row row = values_[op.in][r];
-      for (int head = 0; head < op.heads + kv_heads; ++head) {
+      for (int head = 0; head < op.heads + 2 * kv_heads; ++head) {
         const std::span<double> x = std::span(row).subspan(size_t(head) * dim, dim);
+        if (head >= op.heads + kv_heads) {
+          if (op.value_norm) normalise(x, std::vector<float>(dim, 1), op.epsilon, false);
+          continue;
+        }
         if (const auto norm = head < op.heads ? op.query_norm : op.key_norm)
           normalise(x, weights_[*norm], op.epsilon, false);
-        for (int i = 0, j = dim / 2; op.rotate && j < dim; ++i, ++j) {
-          const double cos = batch_.rotations.at(r * dim + i), sin = batch_.rotations.at(r * dim + j);
+        const auto rotary = head < op.heads && op.query_rotary ? op.query_rotary : op.rotary;
+        for (int i = 0, j = dim / 2; rotary && j < dim; ++i, ++j) {
+          const std::vector<float>& table = batch_.rotations.at(*rotary);
+          const double cos = table.at(r * dim + i), sin = table.at(r * dim + j);
           std::tie(x[i], x[j]) = std::pair(x[i] * cos - x[j] * sin, x[j] * cos + x[i] * sin);
         }
       }
       const auto keys = row.begin() + ptrdiff_t(op.heads) * dim;
       if (op.queries) values_[*op.queries][r].assign(row.begin(), keys);
-      entry(places_[r].span->pages, op.cache_layer, places_[r].index).assign(keys, row.end());
+      if (op.stores)
+        entry(places_[r].span->pages.at(layer.group), op.cache_layer, places_[r].index)
+            .assign(keys, row.end());
     }
   }
 
@@ -181,11 +209,16 @@ class Reference : public Runner {
     const int64_t dim = layer.head_dim;
     for_rows(op.out, [&](Row& out, int64_t r) {
       const auto [span, query] = places_[r];
-      const int first = op.mask == Mask::kCausal && layer.window ? std::max(query + 1 - layer.window, 0) : 0;
-      const int end = op.mask == Mask::kCausal          ? query + 1
-                      : op.mask == Mask::kBidirectional ? span->start + span->length
-                                                        : span->source_length;
-      const std::vector<int>& pages = op.mask == Mask::kCross ? span->source_pages : span->pages;
+      int first = 0, end = op.mask == Mask::kCross ? span->source_length : span->start + span->length;
+      if (op.mask == Mask::kCausal) {
+        if (layer.window) first = std::max(query + 1 - layer.window, 0);
+        end = std::max(query + 1, op.sees_blocks ? span->block_end(query) : 0);
+      } else if (op.radius) {
+        first = std::max(query - op.radius, 0);
+        end = std::min(query + op.radius + 1, end);
+      }
+      const std::vector<int>& pages =
+          op.mask == Mask::kCross ? span->source_pages : span->pages.at(layer.group);
       for (int head = 0; head < op.heads; ++head) {
         const int64_t kv_head = head / (op.heads / layer.kv_heads);
         const double* q = &values_[op.queries][r][head * dim];
@@ -193,17 +226,21 @@ class Reference : public Runner {
         for (int key = first; key < end; ++key) {
           const double* k = &entry(pages, op.cache_layer, key).at(kv_head * dim);
           scores.push_back(op.scale * std::inner_product(q, q + dim, k, 0.0));
+          if (op.soft_cap != 0) scores.back() = op.soft_cap * std::tanh(scores.back() / op.soft_cap);
           if (!op.relative_bias) continue;
           const int columns = int(weights_[*op.relative_bias].size()) / op.heads, reach = columns / 2;
           scores.back() +=
               weights_[*op.relative_bias][head * columns + reach + std::clamp(key - query, -reach, reach)];
         }
+        if (op.sinks) scores.push_back(weights_[*op.sinks][head]);
         const Row shares = softmax(scores);
         for (int key = first; key < end; ++key) {
           const double* v = &entry(pages, op.cache_layer, key).at((layer.kv_heads + kv_head) * dim);
           for (int i = 0; i < dim; ++i) out[head * dim + i] += shares[key - first] * v[i];
         }
       }
+      for (size_t i = 0; op.gate && i < out.size(); ++i)
+        out[i] *= activate(Activation::kSigmoid, values_[*op.gate][r][i]);
     });
   }
 

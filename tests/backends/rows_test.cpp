@@ -59,6 +59,45 @@ TEST_P(RowOps, Norms) {
   for (const int rows : {1, 37}) check(sketch.batch({{.length = rows}}, wanted), kFloatNoise);
 }
 
+TEST_P(RowOps, NormsAddResidualsAndTakeParts) {
+  std::vector<Value> wanted;
+  for (const auto& [part, parts] : {std::pair(1031, 1), {12, 5}}) {
+    wanted.push_back(sketch.norm({.in = sketch.input(part * parts),
+                                  .weight = sketch.vector(part, 0.3F, 1),
+                                  .epsilon = 1e-5F,
+                                  .residual = sketch.input(part * parts),
+                                  .scale = 0.7F,
+                                  .parts = parts}));
+    wanted.push_back(sketch.norm(wanted.back()));
+  }
+  load();
+  for (const int rows : {1, 37}) check(sketch.batch({{.length = rows}}, wanted), kFloatNoise);
+}
+
+TEST_P(RowOps, Maps) {
+  const Value in = sketch.input(77);
+  const std::vector<Value> wanted = {
+      sketch.map({.in = in, .in_scale = 1.0F / 30, .activation = Activation::kTanh, .scale = 30}),
+      sketch.map({.in = in,
+                  .activation = Activation::kSigmoid,
+                  .vector = sketch.vector(77),
+                  .addend = sketch.input(77)}),
+      sketch.map(
+          {.in = in, .activation = Activation::kGeluTanh, .factor = sketch.input(90), .factor_column = 12})};
+  load();
+  for (const int rows : {1, 37}) check(sketch.batch({{.length = rows}}, wanted), kFloatNoise);
+}
+
+TEST_P(RowOps, EmbedReadsATableInHostMemory) {
+  const Value out =
+      sketch.embed({.tokens = sketch.matrix(Format::kQ6_K, 40, 512), .scale = 3, .on_host = true});
+  const Value normed = sketch.norm(out);
+  load();
+  Batch batch = sketch.batch({{.length = 3}}, {out, normed});
+  batch.tokens = {39, 0, 17};
+  check(batch, kFloatNoise);
+}
+
 TEST_P(RowOps, NormsTakeRowsOfAnySize) {
   const Value in = sketch.input(200);
   const std::vector<Value> wanted = {sketch.norm(in), sketch.norm(in, true, true)};

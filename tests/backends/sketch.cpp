@@ -87,8 +87,19 @@ Value Sketch::embed(Embed op) {
 }
 
 Value Sketch::norm(Value in, bool centred, bool bias) {
-  Norm op{in, value(width(in), plan().values[in].rows), vector(width(in), 0.3F, 1), {}, 1e-5F, centred};
+  Norm op{.in = in, .weight = vector(width(in), 0.3F, 1), .epsilon = 1e-5F, .centred = centred};
   if (bias) op.bias = vector(width(in), 0.5F);
+  return norm(op);
+}
+
+Value Sketch::norm(Norm op) {
+  op.out = value(width(op.in), plan().values[op.in].rows);
+  plan().ops.emplace_back(op);
+  return op.out;
+}
+
+Value Sketch::map(Map op) {
+  op.out = value(width(op.in), plan().values[op.in].rows);
   plan().ops.emplace_back(op);
   return op.out;
 }
@@ -137,13 +148,18 @@ Batch Sketch::batch(std::vector<Span> spans, std::vector<Value> wanted, int plan
   }
   for (const Op& op : program.plans[plan].ops) {
     const auto* rope = std::get_if<RopeStore>(&op);
-    if (!rope || !rope->rotate) continue;
-    for (int row = 0; row < batch.rows(); ++row) {
-      const std::vector<float> angles = normal(program.cache_layers[rope->cache_layer].head_dim / 2, 3);
-      for (const float angle : angles) batch.rotations.push_back(std::cos(angle));
-      for (const float angle : angles) batch.rotations.push_back(std::sin(angle));
+    if (!rope) continue;
+    for (const std::optional<int> index : {rope->rotary, rope->query_rotary}) {
+      if (!index) continue;
+      batch.rotations.resize(std::max<size_t>(batch.rotations.size(), *index + 1));
+      std::vector<float>& table = batch.rotations[*index];
+      for (const int dim = program.cache_layers[rope->cache_layer].head_dim;
+           int(table.size()) < batch.rows() * dim;) {
+        const std::vector<float> angles = normal(dim / 2, 3);
+        for (const float angle : angles) table.push_back(std::cos(angle));
+        for (const float angle : angles) table.push_back(std::sin(angle));
+      }
     }
-    break;
   }
   return batch;
 }
@@ -159,11 +175,16 @@ int Pages::take() {
   return page;
 }
 
-Span Pages::advance(Span& span, int length, int window) {
+Span Pages::advance(Span& span, int length, const std::vector<CacheGroup>& groups) {
   span.start += span.length;
   span.length = length;
-  while (int(span.pages.size()) * kPageTokens < span.start + length) span.pages.push_back(take());
-  if (window) std::fill_n(span.pages.begin(), std::max(span.start + 1 - window, 0) / kPageTokens, -1);
+  span.pages.resize(groups.size());
+  for (size_t group = 0; group < groups.size(); ++group) {
+    std::vector<int>& pages = span.pages[group];
+    while (int(pages.size()) * kPageTokens < span.start + length) pages.push_back(take());
+    if (const int window = groups[group].window)
+      std::fill_n(pages.begin(), std::max(span.start + 1 - window, 0) / kPageTokens, -1);
+  }
   return span;
 }
 

@@ -25,6 +25,8 @@ class Sketch {
   Value input(int width, Rows rows = Rows::kTokens);
   Value embed(Embed op);
   Value norm(Value in, bool centred = false, bool bias = false);
+  Value norm(Norm op);
+  Value map(Map op);
   Value linear(Linear op);
   Value linear(Value in, Format format, int outputs);
   /// Returns the queries; -1 if there are none.
@@ -48,8 +50,8 @@ class Pages {
   explicit Pages(int count);
   int count() const { return count_; }
   int take();
-  /// Moves `span` on to its next `length` tokens. Pages that a `window` has left become -1.
-  Span advance(Span& span, int length, int window = 0);
+  /// Moves `span` on to its next `length` tokens. Pages that a group's window has left become -1.
+  Span advance(Span& span, int length, const std::vector<CacheGroup>& groups = {{}});
 
  private:
   int count_;

@@ -13,6 +13,8 @@ namespace {
 /// not depend on the threads, and so neither does the result.
 constexpr int kPartKeys = 2 * kChunk;
 
+constexpr int kNoLimit = 1 << 29;
+
 /// Joins the results of tasks that differ only in their keys.
 void merge(std::span<const AttentionTask> parts) {
   const AttentionTask& task = parts[0];
@@ -34,18 +36,17 @@ void merge(std::span<const AttentionTask> parts) {
 }  // namespace
 
 Cache::Cache(std::vector<CacheLayer> layers, Precision precision)
-    : layers_(std::move(layers)), half_(precision == Precision::kAuto) {
-  for (const CacheLayer& layer : layers_)
-    offsets_.push_back(offsets_.back() + layer.kv_heads * head_bytes(layer));
-}
+    : layers_(std::move(layers)),
+      half_(precision == Precision::kAuto),
+      layout_(layers_, [this](const CacheLayer& layer) { return head_bytes(layer); }) {}
 
 int64_t Cache::head_bytes(const CacheLayer& layer) const {
-  const int scale_bytes = element_bytes(layer) == 1 ? sizeof(float) : 0;
+  const int scale_bytes = half_ ? sizeof(float) : 0;
   return int64_t(2) * kPageTokens * (layer.head_dim * element_bytes(layer) + scale_bytes);
 }
 
 CachedHead Cache::head(int layer, int head) const {
-  return {offsets_[layer] + head * head_bytes(layers_[layer]), layers_[layer].head_dim,
+  return {layout_.offsets[layer] + head * head_bytes(layers_[layer]), layers_[layer].head_dim,
           element_bytes(layers_[layer])};
 }
 
@@ -58,24 +59,28 @@ void Cache::grow(int pages) {
 }
 
 void Step::operator()(const RopeStore& op) const {
-  const int kv_heads = cache.layer(op.cache_layer).kv_heads;
-  const ptrdiff_t dim = cache.layer(op.cache_layer).head_dim;
+  const CacheLayer& layer = cache.layer(op.cache_layer);
+  const int kv_heads = op.stores ? layer.kv_heads : 0;
+  const ptrdiff_t dim = layer.head_dim;
+  static const std::vector<float> ones(kMaxHeadDim + kSlackFloats, 1);
   std::vector<std::pair<std::byte*, int>> slots;  // a page and a place in it, for each row
   slots.reserve(batch.rows());
   for (const Span& span : batch.spans)
     for (int index = span.start; index < span.start + span.length; ++index)
-      slots.emplace_back(cache.pages()[span.pages[index / kPageTokens]], index % kPageTokens);
+      slots.emplace_back(cache.pages()[span.pages[layer.group][index / kPageTokens]], index % kPageTokens);
 
   // A head at a time over a run of rows, as neighbouring tokens' keys share cache lines.
   pool.run(ceil_div(batch.rows(), kPageTokens), [&](int run) {
     float normed[kMaxHeadDim + kSlackFloats], rotated[kMaxHeadDim + kSlackFloats];
+    float normed_value[kMaxHeadDim + kSlackFloats];
     const int first = run * kPageTokens, end = std::min(first + kPageTokens, batch.rows());
     const auto prepare = [&](int index, int head, std::optional<Weight> norm, float* out) {
       const float* in = row(op.in, index) + head * dim;
       if (norm) kernels.norm(in, int(dim), weights.floats(norm), nullptr, op.epsilon, false, normed);
       if (norm) in = normed;
-      if (op.rotate) kernels.rotate(in, &batch.rotations[index * dim], int(dim), out);
-      return op.rotate ? out : in;
+      const std::optional<int> rotary = head < op.heads && op.query_rotary ? op.query_rotary : op.rotary;
+      if (rotary) kernels.rotate(in, &batch.rotations[*rotary][index * dim], int(dim), out);
+      return rotary ? out : in;
     };
     for (int index = first; index < end; ++index) {
       for (int head = 0; head < op.heads; ++head) {
@@ -86,9 +91,13 @@ void Step::operator()(const RopeStore& op) const {
     }
     for (int head = op.heads; head < op.heads + kv_heads; ++head) {
       const CachedHead place = cache.head(op.cache_layer, head - op.heads);
-      for (int index = first; index < end; ++index)
-        kernels.store(prepare(index, head, op.key_norm, rotated), row(op.in, index) + (head + kv_heads) * dim,
-                      place, slots[index].first, slots[index].second);
+      for (int index = first; index < end; ++index) {
+        const float* value = row(op.in, index) + (head + kv_heads) * dim;
+        if (op.value_norm)
+          kernels.norm(value, int(dim), ones.data(), nullptr, op.epsilon, false, normed_value);
+        kernels.store(prepare(index, head, op.key_norm, rotated), op.value_norm ? normed_value : value, place,
+                      slots[index].first, slots[index].second);
+      }
     }
   });
 }
@@ -96,11 +105,15 @@ void Step::operator()(const RopeStore& op) const {
 void Step::operator()(const Attention& op) const {
   const CacheLayer& layer = cache.layer(op.cache_layer);
   const int columns = op.relative_bias ? int(weights.count(*op.relative_bias)) / op.heads : 0;
+  const int window = op.window(layer.window);
   AttentionTask task{.width = width(op.out),
                      .group = op.heads / layer.kv_heads,
-                     .causal = op.mask == Mask::kCausal,
-                     .window = op.mask == Mask::kCausal ? layer.window : 0,
+                     .window = window != 0 ? window : kNoLimit,
+                     .ahead = op.mask == Mask::kCausal ? 0
+                              : op.radius != 0         ? op.radius
+                                                       : kNoLimit,
                      .scale = op.scale,
+                     .soft_cap = op.soft_cap,
                      .reach = columns / 2,
                      .pages = cache.pages()};
   std::vector<AttentionTask> tasks;
@@ -109,11 +122,12 @@ void Step::operator()(const Attention& op) const {
   int first_token = 0;
   for (const Span& span : batch.spans) {
     const int query_rows = span.length * task.group;
-    const int first_key = task.window ? std::max(span.start + 1 - task.window, 0) : 0;
+    const int first_key = std::max(span.start + 1 - task.window, 0);
     const int end_key = op.mask == Mask::kCross ? span.source_length : span.start + span.length;
     const int parts = query_rows <= kMaxAttentionRows ? std::max((end_key - first_key) / kPartKeys, 1) : 1;
     task.start = span.start;
-    task.page_table = (op.mask == Mask::kCross ? span.source_pages : span.pages).data();
+    task.page_table = (op.mask == Mask::kCross ? span.source_pages : span.pages[layer.group]).data();
+    task.blocks = op.sees_blocks ? &span : nullptr;
     for (ptrdiff_t head = 0; head < layer.kv_heads; ++head) {
       task.head = cache.head(op.cache_layer, int(head));
       task.queries = row(op.queries, first_token) + head * task.group * layer.head_dim;
@@ -126,6 +140,7 @@ void Step::operator()(const Attention& op) const {
         for (int part = 0; part < parts; ++part) {
           task.first_key = first_key + part * kPartKeys;
           task.end_key = part + 1 < parts ? task.first_key + kPartKeys : end_key;
+          task.sinks = op.sinks && part == 0 ? weights.floats(op.sinks) + head * task.group : nullptr;
           tasks.push_back(task);
         }
       }
@@ -140,6 +155,8 @@ void Step::operator()(const Attention& op) const {
   pool.run(int(tasks.size()), [&](int i) { kernels.attend(tasks[i]); });
   pool.run(int(splits.size()),
            [&](int i) { merge(std::span(tasks).subspan(splits[i].first, splits[i].second)); });
+  if (op.gate)
+    (*this)(Map{.in = *op.gate, .out = op.out, .activation = Activation::kSigmoid, .factor = op.out});
 }
 
 }  // namespace plancha::cpu

@@ -49,7 +49,7 @@ class CpuRunner : public Runner {
     for (int32_t& token : batch.tokens)
       if (token < 0) token = size_t(-1 - token) < sampled_.size() ? sampled_[-1 - token] : 0;
     sampled_.clear();
-    batch.rotations.resize(batch.rotations.size() + kSlackFloats);
+    for (std::vector<float>& table : batch.rotations) table.resize(table.size() + kSlackFloats);
     for (const auto [from, to] : batch.page_copies)
       std::memmove(cache_.pages()[to], cache_.pages()[from], cache_.page_bytes());
 
@@ -106,9 +106,7 @@ class CpuRunner : public Runner {
   }
 
   std::string describe_op(const Op& op) const {
-    constexpr std::array kNames = {"embed",     "norm",   "linear", "rope_store",
-                                   "attention", "select", "sample", "custom"};
-    std::string name = kNames[op.index()];
+    std::string name(name_of(op));
     if (const auto* linear = std::get_if<Linear>(&op)) {
       for (const Linear::Segment& segment : linear->segments) {
         const Matrix& matrix = weights_.matrix(segment.matrix);

@@ -42,9 +42,10 @@ namespace plancha::cpu::HWY_NAMESPACE {
 
 template <bool kDotInstructions>
 Kernels kernels(std::string_view tier) {
-  return {tier,       kStrip,  widen,        encode,        linear<kDotInstructions>,
-          unpack_row, norm,    rotate,       store,         attend,
-          all_finite, softmax, exponentiate, find_at_least, stream};
+  return {tier,       kStrip,     widen,   encode,       linear<kDotInstructions>,
+          unpack_row, norm,       map,     rotate,       store,
+          attend,     all_finite, softmax, exponentiate, find_at_least,
+          stream};
 }
 
 }  // namespace plancha::cpu::HWY_NAMESPACE

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/layout.h"
+#include "plan/batch.h"
 #include "plan/program.h"
 
 // The vector code, compiled once for each instruction set. Each call is one thread's task.
@@ -35,7 +36,7 @@ struct LinearTask {
 
 /// A head's place in each cache page. Its keys are [head_dim, kPageTokens], and its values, which follow,
 /// [kPageTokens, head_dim]: both are then the right-hand side of a plain matrix product.
-/// Bytes are followed by a float scale for each key, then for each value.
+/// Bytes and float16 are followed by a float scale for each key, then for each value.
 struct CachedHead {
   int64_t offset;
   int head_dim;
@@ -51,16 +52,28 @@ struct AttentionTask {
   int group, first_row, rows;
   int start;  // the cache index of the span's first token
   int first_key, end_key;
-  bool causal;
-  int window;
-  float scale;
-  const float* bias;  // optional; at the group's first head
+  int window, ahead;   // keys that a query sees up to its own, and after it
+  const Span* blocks;  // optional
+  float scale, soft_cap;
+  const float* sinks;  // optional; at the group's first head
+  const float* bias;   // optional; at the group's first head
   int reach;
   CachedHead head;
   const int* page_table;
   std::byte* const* pages;
   /// If set, takes the place of `out`: [rows, head_dim + 1], the last column the log of the softmax's sum.
   float* partial;
+};
+
+/// One row of a Map. The last three are optional.
+struct MapTask {
+  const float* in;
+  float* out;
+  int width;
+  float in_scale;
+  Activation activation;
+  float scale;
+  const float *vector, *factor, *addend;
 };
 
 /// The largest logit, and the sum of exp(logit - largest).
@@ -81,6 +94,7 @@ struct Kernels {
   void (*unpack_row)(const Matrix& matrix, int output, float* to);
   void (*norm)(const float* in, int width, const float* weight, const float* bias, float epsilon,
                bool centred, float* out);
+  void (*map)(const MapTask& task);
   void (*rotate)(const float* in, const float* rotations, int head_dim, float* out);
   void (*store)(const float* key, const float* value, const CachedHead& head, std::byte* page, int token);
   void (*attend)(const AttentionTask& task);

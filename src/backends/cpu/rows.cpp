@@ -25,8 +25,24 @@ void Step::operator()(const Embed& op) const {
 
 void Step::operator()(const Norm& op) const {
   for_rows(op.out, [&](int index) {
-    kernels.norm(row(op.in, index), width(op.in), weights.floats(op.weight), weights.floats(op.bias),
-                 op.epsilon, op.centred, row(op.out, index));
+    const int part = width(op.in) / op.parts;
+    float* out = row(op.out, index);
+    for (int first = 0; first < width(op.in); first += part)
+      kernels.norm(row(op.in, index) + first, part, weights.floats(op.weight), weights.floats(op.bias),
+                   op.epsilon, op.centred, out + first);
+    const auto finish = [&](float scale, const float* addend) {
+      kernels.map({out, out, width(op.out), 1, Activation::kNone, scale, nullptr, nullptr, addend});
+    };
+    if (op.residual) finish(1, row(*op.residual, index));
+    if (op.scale != 1) finish(op.scale, nullptr);
+  });
+}
+
+void Step::operator()(const Map& op) const {
+  for_rows(op.out, [&](int index) {
+    kernels.map({row(op.in, index), row(op.out, index), width(op.out), op.in_scale, op.activation, op.scale,
+                 weights.floats(op.vector), op.factor ? row(*op.factor, index) + op.factor_column : nullptr,
+                 op.addend ? row(*op.addend, index) : nullptr});
   });
 }
 

@@ -22,12 +22,12 @@ class Scratch {
   HostMemory memory_;
 };
 
-/// The pages of keys and values. Each holds every head of every layer.
+/// The pages of keys and values. Each holds every head of a group's layers.
 class Cache {
  public:
   Cache(std::vector<CacheLayer> layers, Precision precision);
 
-  int64_t page_bytes() const { return offsets_.back(); }
+  int64_t page_bytes() const { return layout_.bytes; }
   void grow(int pages);
   const CacheLayer& layer(int index) const { return layers_[index]; }
   CachedHead head(int layer, int head) const;
@@ -39,7 +39,7 @@ class Cache {
 
   std::vector<CacheLayer> layers_;
   bool half_;
-  std::vector<int64_t> offsets_ = {0};  // of each layer in a page, then of the end
+  PageLayout layout_;
   std::vector<HostMemory> slabs_;
   std::vector<std::byte*> pages_;
 };
@@ -73,6 +73,7 @@ struct Step {
 
   void operator()(const Embed& op) const;
   void operator()(const Norm& op) const;
+  void operator()(const Map& op) const;
   void operator()(const Linear& op) const;
   void operator()(const RopeStore& op) const;
   void operator()(const Attention& op) const;

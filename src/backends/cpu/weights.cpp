@@ -130,22 +130,17 @@ struct Uses {
   std::set<Weight> matrices;
   std::vector<std::optional<Weight>> floats, tables;
 
-  void operator()(const Embed& op) { tables.insert(tables.end(), {op.tokens, op.positions, op.token_types}); }
-  void operator()(const Norm& op) { floats.insert(floats.end(), {op.weight, op.bias}); }
-  void operator()(const RopeStore& op) { floats.insert(floats.end(), {op.query_norm, op.key_norm}); }
-  void operator()(const Attention& op) { floats.push_back(op.relative_bias); }
-  void operator()(const Select& /*op*/) {}
-  void operator()(const Sample& /*op*/) {}
-  void operator()(const Custom& /*op*/) {}
-  void operator()(const Linear& op) {
+  void add(const Op& op) {
+    const auto* linear = std::get_if<Linear>(&op);
     bool joins = false;
-    for (const auto& [matrix, bias] : op.segments) {
-      floats.push_back(bias);
-      if (!matrices.insert(matrix).second) continue;
+    visit_operands(op, [&](Operand kind, Weight weight) {
+      if (kind == Operand::kTable) tables.push_back(weight);
+      if (kind == Operand::kBias || kind == Operand::kVector) floats.push_back(weight);
+      if (kind != Operand::kMatrix || !matrices.insert(weight).second) return;
       if (!joins) groups.emplace_back();
-      groups.back().push_back(matrix);
-      joins = op.gated;
-    }
+      groups.back().push_back(weight);
+      joins = linear && linear->gated;
+    });
   }
 };
 
@@ -158,7 +153,7 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
       tables_(program.weights.size()) {
   Uses uses;
   for (const Plan& plan : program.plans)
-    for (const Op& op : plan.ops) std::visit(uses, op);
+    for (const Op& op : plan.ops) uses.add(op);
   for (const std::optional<Weight> weight : uses.tables)
     if (weight && !uses.matrices.contains(*weight)) tables_[*weight] = program.weights[*weight];
   for (const std::optional<Weight> weight : uses.floats) {

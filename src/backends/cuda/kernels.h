@@ -113,7 +113,7 @@ struct FinishKernel {
   bool interleaved;  // gate and up alternate in eights
 };
 
-/// source + residual, then a norm. Each of the outputs may be null.
+/// scale * (norm(source + residual) + addend). Each of the outputs may be null.
 struct NormKernel {
   Control* control;
   Source source;
@@ -123,6 +123,8 @@ struct NormKernel {
   Sink halves;
   float* row_scales;  // if not null, `halves` are scaled so that they cannot overflow
   int rows, width;
+  const float* addend = nullptr;
+  float scale = 1;
 };
 
 /// Norm, product and epilogue for one row or a few.
@@ -189,8 +191,9 @@ struct Heads {
   int count;      // of queries
   Cache cache;
   const gpu::RowEntry* rows;
-  const float *rotations, *query_norm, *key_norm;  // each may be null
+  const float *rotations, *query_rotations, *query_norm, *key_norm;  // each may be null
   float epsilon;
+  bool value_norm;
 };
 
 struct RopeStoreKernel {
@@ -198,6 +201,7 @@ struct RopeStoreKernel {
   Heads heads;
   Sink queries;  // may be null
   int tokens;
+  bool stores;
 };
 
 struct AttentionKernel {
@@ -206,18 +210,18 @@ struct AttentionKernel {
   Sink result;
   const gpu::TileEntry* tiles;
   const gpu::Address* tables;
-  const float* relative_bias;
+  const float *relative_bias, *sinks, *gate;  // each may be null
   float4* parts;
-  int tile_count, most_keys, window, reach;
-  float scale;
+  int tile_count, most_keys, window, radius, reach;
+  float scale, soft_cap;
   Mask mask;
-  bool wide;
+  bool wide, sees_blocks;
   bool stores;  // it does rope_store's work too
   bool direct;  // keys and values are f16 beside the queries, not in the cache
   // Set by fit().
-  int group, tile_blocks, blocks, splits, stages, part_vectors, shared_bytes;
+  int group, slices, tile_blocks, blocks, splits, stages, part_vectors, shared_bytes;
 };
-bool attends_on_tensor_cores(const Cache& cache);
+bool attends_on_tensor_cores(const Card& card, const Cache& cache);
 void fit(const Card& card, AttentionKernel& kernel);
 
 struct SampleKernel {
@@ -233,11 +237,13 @@ struct SampleKernel {
 };
 void fit(const Card& card, SampleKernel& kernel);
 
-/// What the custom op does to the result of a user's kernel.
-struct AfterCustomKernel {
+/// The Map op, and what the custom op does to the result of a user's kernel.
+struct MapKernel {
+  const float *source, *vector, *factor, *addend;  // the last three may be null
   float* result;
-  const float* factor;
-  int count;
+  int rows, stride, factor_stride;
+  float in_scale, scale;
+  Activation activation;
   bool bans;
 };
 
@@ -260,7 +266,7 @@ void launch(Stream& stream, const UnpackKernel& kernel);
 void launch(Stream& stream, const RopeStoreKernel& kernel);
 void launch(Stream& stream, const AttentionKernel& kernel);
 void launch(Stream& stream, const SampleKernel& kernel);
-void launch(Stream& stream, const AfterCustomKernel& kernel);
+void launch(Stream& stream, const MapKernel& kernel);
 void launch(Stream& stream, const StreamKernel& kernel);
 
 /// The compute capability, times ten, that the current card's kernels were built for. Throws if it has none.

@@ -71,15 +71,24 @@ void Lowering::finish(Value value, bool as_halves) {
                     sums.interleaved});
 }
 
+void Lowering::lower(const Norm& op) {
+  values_[op.out].norm = &op;
+  if (!op.is_plain()) plain(op.out);
+}
+
 // Runs the value's norm if that is still to do, adding the residual of the product before it on the way.
 void Lowering::normalise(Value value, bool as_halves) {
   State& state = values_[value];
   const Norm* norm = state.buffer ? nullptr : state.norm;
   const Value in = norm ? norm->in : value;
   const std::optional<Sums>& sums = sums_[in];
-  const bool finishes = sums && !sums->activates() && !values_[in].buffer;
+  const int parts = norm ? norm->parts : 1,
+            addend = norm && norm->residual ? plain(*norm->residual) : kAbsent;
+  const bool finishes = parts == 1 && sums && !sums->activates() && !values_[in].buffer;
   const int residual = finishes && sums->residual() ? plain(*sums->residual()) : kAbsent;
-  const Operand input = finishes ? sums->operand : any_form(in);
+  const Operand input = finishes     ? sums->operand
+                        : parts == 1 ? any_form(in)
+                                     : Operand{plain(in), {.stride = width(in) / parts}};
 
   const int64_t bytes = int64_t(4) * rows(value) * stride(value);
   const bool keeps_sum = finishes && (values_[in].wanted || values_[in].readers.size() > 1);
@@ -94,7 +103,8 @@ void Lowering::normalise(Value value, bool as_halves) {
   }
   emit(norm ? "norm" : "narrow", width(value),
        NormKernel{target_.control, source(input), reads(residual), arguments_of(norm), writes(sum),
-                  writes(floats), sink(narrowed), writes(narrowed.row_scales), rows(value), width(value)});
+                  writes(floats), sink(narrowed), writes(narrowed.row_scales), rows(value) * parts,
+                  width(value) / parts, reads(addend), norm ? norm->scale : 1});
 }
 
 bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
@@ -154,7 +164,8 @@ Lowering::Operand Lowering::large_matmul(const Linear& op, const Matrices& matri
   // Logits, results and what users' kernels read keep all their digits.
   const bool out_halves =
       narrows() && !out.wanted && std::none_of(out.readers.begin(), out.readers.end(), [](const Op* reader) {
-        return std::holds_alternative<Sample>(*reader) || std::holds_alternative<Custom>(*reader);
+        return std::holds_alternative<Sample>(*reader) || std::holds_alternative<Custom>(*reader) ||
+               std::holds_alternative<Map>(*reader);
       });
   const int padded = round_up(columns, out_halves ? 8 : 4), number_bytes = out_halves ? 2 : 4;
   Operand sums{scratch(int64_t(number_bytes) * rows(op.in) * padded),

@@ -61,8 +61,8 @@ void Lowering::lower(const Embed& op) {
     tables.each[tables.count++] = weight ? matrix_of(target_.weights.table(*weight)[0]) : Matrix{};
   const int result = plain(op.out);
   emit("embed", 0,
-       EmbedKernel{target_.control, tables, reads<gpu::RowEntry>(table(layout_.rows)), writes(result),
-                   shape_.tokens, stride(op.out), op.scale});
+       EmbedKernel{target_.control, tables, reads<gpu::RowEntry>(table(layout_.groups[0].rows)),
+                   writes(result), shape_.tokens, stride(op.out), op.scale});
 }
 
 void Lowering::lower(const Select& op) {
@@ -93,14 +93,23 @@ void Lowering::lower(const Sample& op) {
 
 void Lowering::lower(const Custom& op) {
   const std::array inputs = {plain(op.input(0)), plain(op.input(1)), plain(op.input(2))};
-  const int factor = op.factor ? plain(*op.factor) : kAbsent, result = plain(op.out);
+  const int result = plain(op.out);
   const CustomArguments arguments{reads(inputs[0]), reads(inputs[1]), reads(inputs[2]), writes(result),
                                   width(op.out),    stride(op.out),   op.parameters};
   if (run_) launch(run_->stream, *op.kernel, rows(op.out), arguments);
   launched("custom " + op.kernel->name, 0);
-  if (op.factor || op.bans)
-    emit("after custom", 0,
-         AfterCustomKernel{writes(result), reads(factor), rows(op.out) * stride(op.out), op.bans});
+  if (op.factor || op.bans) lower(Map{.in = op.out, .out = op.out, .factor = op.factor}, op.bans);
+}
+
+void Lowering::lower(const Map& op, bool bans) {
+  const int input = plain(op.in), factor = op.factor ? plain(*op.factor) : kAbsent;
+  const int addend = op.addend ? plain(*op.addend) : kAbsent, result = plain(op.out);
+  const float* factors = reads(factor);
+  emit("map", width(op.out),
+       MapKernel{reads(input), pointer<float>(target_.weights.vector(op.vector)),
+                 factors ? factors + op.factor_column : nullptr, reads(addend), writes(result), rows(op.out),
+                 stride(op.out), op.factor ? stride(*op.factor) : 0, op.in_scale, op.scale, op.activation,
+                 bans});
 }
 
 void Lowering::read_back(Value value, int64_t offset) {
@@ -114,9 +123,12 @@ void Lowering::read_back(Value value, int64_t offset) {
 }
 
 Heads Lowering::heads_of(const Operand& input, int count, int cache_layer, const RopeStore* rope) {
-  Heads heads{source(input), count, target_.caches[cache_layer], reads<gpu::RowEntry>(table(layout_.rows))};
+  Heads heads{source(input), count, target_.caches[cache_layer],
+              reads<gpu::RowEntry>(table(group_of(cache_layer).rows))};
   if (!rope) return heads;
-  if (rope->rotate) heads.rotations = reads(table(layout_.rotations));
+  if (rope->rotary) heads.query_rotations = heads.rotations = reads(table(layout_.rotations[*rope->rotary]));
+  if (rope->query_rotary) heads.query_rotations = reads(table(layout_.rotations[*rope->query_rotary]));
+  heads.value_norm = rope->value_norm;
   heads.query_norm = pointer<float>(target_.weights.vector(rope->query_norm));
   heads.key_norm = pointer<float>(target_.weights.vector(rope->key_norm));
   heads.epsilon = rope->epsilon;
@@ -125,12 +137,14 @@ Heads Lowering::heads_of(const Operand& input, int count, int cache_layer, const
 
 // Whether keys and values pass unchanged to the next op alone, as in an encoder: a later op overwrites them.
 bool Lowering::is_transient(const RopeStore& op) const {
-  if (!op.queries || !values_[*op.queries].alias || op.key_norm ||
+  if (!op.queries || !values_[*op.queries].alias || !op.only_copies() ||
       target_.caches[op.cache_layer].number_bytes != 2)
     return false;
   const Op* next = values_[*op.queries].readers[0];
   const auto& reader = std::get<Attention>(*next);
-  if (reader.mask != Mask::kBidirectional || reader.cache_layer != op.cache_layer) return false;
+  if (reader.mask != Mask::kBidirectional || reader.cache_layer != op.cache_layer || reader.soft_cap != 0 ||
+      reader.sinks)
+    return false;
   while (++next != plan_.ops.data() + plan_.ops.size()) {
     if (const auto* store = std::get_if<RopeStore>(next)) return store->cache_layer == op.cache_layer;
     if (std::holds_alternative<Attention>(*next)) break;
@@ -139,7 +153,7 @@ bool Lowering::is_transient(const RopeStore& op) const {
 }
 
 void Lowering::lower(const RopeStore& op) {
-  if (attends_on_tensor_cores(target_.caches[op.cache_layer]) && fold(op)) return;
+  if (attends_on_tensor_cores(target_.card, target_.caches[op.cache_layer]) && fold(op)) return;
   const Operand input = any_form(op.in);
   if (input.source.halves && is_transient(op)) {
     direct_ = true;
@@ -155,7 +169,7 @@ void Lowering::lower(const RopeStore& op) {
   }
   emit("rope_store", 0,
        RopeStoreKernel{target_.control, heads_of(input, op.heads, op.cache_layer, &op), sink(queries),
-                       shape_.tokens});
+                       shape_.tokens, op.stores});
 }
 
 void Lowering::lower(const Attention& op) {
@@ -166,6 +180,8 @@ void Lowering::lower(const Attention& op) {
   const bool as_halves = target_.precision == Precision::kAuto && !cache.eight_bit && rows(op.out) > 1 &&
                          width(op.out) % 8 == 0 && only_feeds_products(op.out);
   const Operand result = as_halves ? halves_[op.out].emplace(new_halves(op.out)) : any_form(op.out);
+  const int gate = op.gate ? plain(*op.gate) : kAbsent;
+  const gpu::StepLayout::Group& group = group_of(op.cache_layer);
   const bool direct = std::exchange(direct_, false);
   for (const bool wide : {true, false}) {
     const int tiles = wide ? shape_.wide_tiles : shape_.narrow_tiles;
@@ -174,16 +190,21 @@ void Lowering::lower(const Attention& op) {
         .control = target_.control,
         .heads = heads_of(queries, op.heads, op.cache_layer, state.rope),
         .result = sink(result),
-        .tiles = reads<gpu::TileEntry>(table(wide ? layout_.wide_tiles : layout_.narrow_tiles)),
+        .tiles = reads<gpu::TileEntry>(table(wide ? group.wide_tiles : group.narrow_tiles)),
         .tables = reads<gpu::Address>(table(0)),
         .relative_bias = pointer<float>(target_.weights.vector(op.relative_bias)),
+        .sinks = pointer<float>(target_.weights.vector(op.sinks)),
+        .gate = reads(gate),
         .tile_count = tiles,
         .most_keys = most_keys(op, cache),
-        .window = cache.window,
+        .window = op.window(cache.window),
+        .radius = op.radius,
         .reach = op.relative_bias ? target_.weights.width(*op.relative_bias) / 2 : 0,
         .scale = op.scale,
+        .soft_cap = op.soft_cap,
         .mask = op.mask,
         .wide = wide,
+        .sees_blocks = op.sees_blocks,
         .stores = state.rope != nullptr,
         .direct = direct};
     fit(target_.card, kernel);

@@ -54,7 +54,8 @@ class Lowering : gpu::Planner {
   };
 
   void lower(const Embed& op);
-  void lower(const Norm& op) { values_[op.out].norm = &op; }
+  void lower(const Norm& op);
+  void lower(const Map& op, bool bans = false);
   void lower(const Linear& op);
   void lower(const RopeStore& op);
   void lower(const Attention& op);

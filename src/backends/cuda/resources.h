@@ -23,7 +23,7 @@ Event make_event(bool timed = false);
 /// Memory on the card, or on the host where kernels can reach it.
 class Buffer {
  public:
-  enum class Place { kDevice, kHost };
+  using Place = gpu::Place;
   Buffer() = default;
   Buffer(int64_t bytes, Place place);
 

@@ -20,19 +20,22 @@ constexpr int kUsesBeforeGraph = 2, kMostGraphTokens = 256;
 CudaRunner::CudaRunner(const Card& card, const Program& program, Precision precision)
     : QueuedRunner(program),
       weights_(program, precision, kLargestBlock,
-               [&](int64_t bytes) { return blocks_.emplace_back(bytes, Buffer::Place::kDevice).address(); }),
+               [&](int64_t bytes, gpu::Place place) { return blocks_.emplace_back(bytes, place).address(); }),
       control_(sizeof(Control), Buffer::Place::kDevice),
       report_(kReportBytes, Buffer::Place::kHost),
       target_{card, precision, program_, weights_, pointer<Control>(control_.address())} {
   for (const CustomKernel* kernel : kernels_of(program)) function_of(card, *kernel);
-  for (const CacheLayer& layer : program.cache_layers) {
+  const auto cache_of = [&](const CacheLayer& layer, int64_t offset = 0) {
     const int number_bytes = layer.eight_bit ? 1 : precision == Precision::kAuto ? 2 : 4;
     const int row_bytes = round_up(layer.head_dim, 8) * number_bytes;
     const int head_bytes = 2 * kPageTokens * (row_bytes + (layer.eight_bit ? 4 : 0));
-    target_.caches.push_back(
-        {target_.page_bytes, layer.kv_heads, layer.head_dim, number_bytes, row_bytes, head_bytes});
-    target_.page_bytes += int64_t(layer.kv_heads) * head_bytes;
-  }
+    return Cache{offset, layer.kv_heads, layer.head_dim, number_bytes, row_bytes, head_bytes};
+  };
+  const PageLayout page(program.cache_layers,
+                        [&](const CacheLayer& layer) { return cache_of(layer).head_bytes; });
+  for (size_t i = 0; i < page.offsets.size(); ++i)
+    target_.caches.push_back(cache_of(program.cache_layers[i], page.offsets[i]));
+  target_.page_bytes = page.bytes;
   check(cudaMemsetAsync(control_.data(), 0, sizeof(Control), stream_.get()), "clearing counters");
   clear_faults();
   upload_weights();
@@ -51,7 +54,7 @@ void CudaRunner::upload_weights() {
     for (auto pieces = pack(staging.data()); !pieces.empty(); pieces = pack(staging.data())) {
       for (const gpu::Parcel::Piece& piece : pieces)
         check(cudaMemcpyAsync(pointer<void>(piece.target), staging.data() + piece.offset, piece.bytes,
-                              cudaMemcpyHostToDevice, stream.get()),
+                              cudaMemcpyDefault, stream.get()),
               "uploading weights");
       check(cudaStreamSynchronize(stream.get()), "uploading weights");
     }

@@ -5,7 +5,11 @@
 namespace plancha::gpu {
 
 Planner::Planner(const Program& program, const StepShape& shape, const StepLayout& layout)
-    : shape_(shape), layout_(layout), plan_(program.plans[shape.plan]), values_(plan_.values.size()) {
+    : program_(program),
+      shape_(shape),
+      layout_(layout),
+      plan_(program.plans[shape.plan]),
+      values_(plan_.values.size()) {
   for (const Op& op : plan_.ops)
     for (const Value value : reads(op)) values_[value].readers.push_back(&op);
   for (const Value value : shape.wanted) values_[value].wanted = true;
@@ -28,16 +32,17 @@ bool Planner::fold(const RopeStore& op) {
   const auto* reader = std::get_if<Attention>(next);
   if (!reader || std::get_if<RopeStore>(next - 1) != &op) return false;
 
-  const bool folds =
-      shape_.single_tokens && reader->mask == Mask::kCausal && reader->cache_layer == op.cache_layer;
+  const bool folds = op.stores && shape_.single_tokens && reader->mask == Mask::kCausal &&
+                     reader->cache_layer == op.cache_layer;
   if (folds) queries.rope = &op;
-  if (folds || (!op.rotate && !op.query_norm)) queries.alias = op.in;
-  return folds;
+  if (folds || (!op.rotary && !op.query_rotary && !op.query_norm)) queries.alias = op.in;
+  return folds || (queries.alias && !op.stores);
 }
 
 int Planner::most_keys(const Attention& op, const CacheLayer& cache) const {
   if (op.mask == Mask::kCross) return shape_.source_keys;
-  return op.mask == Mask::kCausal && cache.window != 0 ? std::min(shape_.keys, cache.window) : shape_.keys;
+  const int window = op.window(cache.window);
+  return window != 0 ? std::min(shape_.keys, window + op.radius) : shape_.keys;
 }
 
 }  // namespace plancha::gpu

@@ -29,8 +29,8 @@ class Planner {
   }
 
   bool only_feeds_products(Value value) const;
-  /// Makes the queries an alias of the op's input where they need not be written. Returns true if the
-  /// attention that follows is to do all of the op's work.
+  /// Makes the queries an alias of the op's input where they need not be written. Returns true if that
+  /// leaves nothing to do, or if the attention that follows is to do it.
   bool fold(const RopeStore& op);
   /// The most keys that a query of this step can see.
   int most_keys(const Attention& op, const CacheLayer& cache) const;
@@ -41,6 +41,11 @@ class Planner {
   int width(Value value) const { return plan_.values[value].width; }
   int stride(Value value) const { return stride_of(plan_.values[value]); }
 
+  const StepLayout::Group& group_of(int cache_layer) const {
+    return layout_.groups[program_.cache_layers[cache_layer].group];
+  }
+
+  const Program& program_;
   const StepShape& shape_;
   const StepLayout& layout_;
   const Plan& plan_;

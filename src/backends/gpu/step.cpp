@@ -33,31 +33,62 @@ int64_t append(std::byte* tables, Cursor& cursor, const std::vector<Entry>& entr
   return offset;
 }
 
-void write_spans(const StepLayout& layout, const Batch& batch, std::span<const Address> pages, Cursor& cursor,
-                 std::byte* tables) {
-  const auto append_pages = [&](const std::vector<int>& ids) {
-    const int64_t offset = cursor.take(int64_t(ids.size() * sizeof(Address)));
-    for (size_t i = 0; i < ids.size(); ++i) put(tables, offset, i, ids[i] < 0 ? 0 : pages[ids[i]]);
-    return int32_t(offset / int64_t(sizeof(Address)));
+// Calls visit(first index, tokens, whether wide) for each tile, the slowest first. None crosses a block's
+// edge.
+void for_tiles(const Span& span, const auto& visit) {
+  const bool is_wide = span.length > kLongestNarrowSpan;
+  const int step = is_wide ? kWideTileTokens : 1;
+  int end = span.start + span.length;
+  const auto back_to = [&](int start) {
+    while (end > start) {
+      const int first = start + (end - start - 1) / step * step;
+      visit(first, end - first, is_wide);
+      end = first;
+    }
   };
+  for (auto block = span.blocks.rbegin(); block != span.blocks.rend(); ++block)
+    back_to(block->end), back_to(block->first);
+  back_to(span.start);
+}
+
+// Without those that a window has left.
+std::span<const int> held(const std::vector<int>& pages) {
+  return {std::partition_point(pages.begin(), pages.end(), [](int page) { return page < 0; }), pages.end()};
+}
+
+const std::vector<int>& pages_of(const Span& span, size_t group) {
+  static const std::vector<int> none;
+  return group < span.pages.size() ? span.pages[group] : none;
+}
+
+void write_spans(const StepLayout& layout, size_t group, const Batch& batch, std::span<const Address> pages,
+                 Cursor& cursor, std::byte* tables) {
+  // Returns where the table would start if it were whole.
+  const auto append_pages = [&](const std::vector<int>& all) {
+    const std::span<const int> ids = held(all);
+    const int64_t offset = cursor.take(int64_t(ids.size() * sizeof(Address)));
+    for (size_t i = 0; i < ids.size(); ++i) put(tables, offset, i, pages[ids[i]]);
+    return int32_t(offset / int64_t(sizeof(Address))) - int32_t(all.size() - ids.size());
+  };
+  const auto [rows, narrow_tiles, wide_tiles] = layout.groups[group];
   int row = 0, narrow = 0, wide = 0;
   for (const Span& span : batch.spans) {
+    const std::vector<int>& own = pages_of(span, group);
     TileEntry tile{.keys = span.start + span.length,
-                   .pages = append_pages(span.pages),
+                   .pages = append_pages(own),
                    .source_keys = span.source_length,
                    .source_pages = append_pages(span.source_pages)};
-    const bool is_wide = span.length > kLongestNarrowSpan;
-    const int step = is_wide ? kWideTileTokens : 1;
-    for (int first = (span.length - 1) / step * step; first >= 0; first -= step) {  // the slowest tiles first
-      tile.first_row = row + first;
-      tile.tokens = std::min(step, span.length - first);
-      tile.first_index = span.start + first;
-      put(tables, is_wide ? layout.wide_tiles : layout.narrow_tiles, is_wide ? wide++ : narrow++, tile);
-    }
+    for_tiles(span, [&](int first, int tokens, bool is_wide) {
+      tile.first_row = row + first - span.start;
+      tile.tokens = tokens;
+      tile.first_index = first;
+      tile.block_end = span.block_end(first);
+      put(tables, is_wide ? wide_tiles : narrow_tiles, is_wide ? wide++ : narrow++, tile);
+    });
     for (int index = span.start; index < span.start + span.length; ++index, ++row) {
       const auto of_row = [&](const std::vector<int32_t>& all) { return all.empty() ? 0 : all[row]; };
-      const Address page = span.pages.empty() ? 0 : pages[span.pages[index / kPageTokens]];
-      put(tables, layout.rows, row,
+      const Address page = own.empty() ? 0 : pages[own[index / kPageTokens]];
+      put(tables, rows, row,
           RowEntry{page, batch.tokens[row], of_row(batch.positions), of_row(batch.token_types), index});
     }
   }
@@ -76,10 +107,7 @@ StepShape shape_of(const Batch& batch) {
                   .single_tokens = int(batch.spans.size()) == batch.rows(),
                   .wanted = batch.wanted};
   for (const Span& span : batch.spans) {
-    if (span.length > kLongestNarrowSpan)
-      shape.wide_tiles += ceil_div(span.length, kWideTileTokens);
-    else
-      shape.narrow_tiles += span.length;
+    for_tiles(span, [&](int, int, bool is_wide) { ++(is_wide ? shape.wide_tiles : shape.narrow_tiles); });
     shape.keys = std::max(shape.keys, key_bound(span.start + span.length));
     shape.source_keys = std::max(shape.source_keys, key_bound(span.source_length));
   }
@@ -88,20 +116,26 @@ StepShape shape_of(const Batch& batch) {
 
 StepLayout::StepLayout(const Program& program, const StepShape& shape) {
   const Plan& plan = program.plans[shape.plan];
-  int64_t rotated = 0;
-  for (const Op& op : plan.ops) {
-    const auto* rope = std::get_if<RopeStore>(&op);
-    if (rope && rope->rotate)
-      rotated = std::max<int64_t>(rotated, program.cache_layers[rope->cache_layer].head_dim);
-  }
   const auto value_bytes = [&](Value value) {
     return int64_t(4) * shape.rows(plan.values[value]) * stride_of(plan.values[value]);
   };
   Cursor tables{16}, results;
-  rows = tables.take(shape.tokens * int64_t(sizeof(RowEntry)));
-  rotations = tables.take(shape.tokens * rotated * 4);
-  narrow_tiles = tables.take(shape.narrow_tiles * int64_t(sizeof(TileEntry)));
-  wide_tiles = tables.take(shape.wide_tiles * int64_t(sizeof(TileEntry)));
+  groups.resize(cache_groups(program.cache_layers).size());
+  for (Group& group : groups)
+    group = {tables.take(shape.tokens * int64_t(sizeof(RowEntry))),
+             tables.take(shape.narrow_tiles * int64_t(sizeof(TileEntry))),
+             tables.take(shape.wide_tiles * int64_t(sizeof(TileEntry)))};
+  for (const Op& op : plan.ops) {
+    const auto* rope = std::get_if<RopeStore>(&op);
+    if (!rope) continue;
+    for (const std::optional<int> table : {rope->rotary, rope->query_rotary}) {
+      if (!table) continue;
+      rotations.resize(std::max<size_t>(rotations.size(), *table + 1));
+      if (rotations[*table] == 0)
+        rotations[*table] =
+            tables.take(int64_t(4) * shape.tokens * program.cache_layers[rope->cache_layer].head_dim);
+    }
+  }
   outputs = tables.take(shape.outputs * int64_t(sizeof(Output)));
   samplings = tables.take(shape.outputs * int64_t(sizeof(SamplingEntry)));
   page_copies = tables.take(shape.page_copies * int64_t(2 * sizeof(Address)));
@@ -116,8 +150,10 @@ StepLayout::StepLayout(const Program& program, const StepShape& shape) {
 int64_t table_bytes(const StepLayout& layout, const Batch& batch) {
   Cursor cursor{layout.fixed_bytes};
   for (const Span& span : batch.spans) {
-    cursor.take(int64_t(span.pages.size() * sizeof(Address)));
-    cursor.take(int64_t(span.source_pages.size() * sizeof(Address)));
+    for (size_t group = 0; group < layout.groups.size(); ++group) {
+      cursor.take(int64_t(held(pages_of(span, group)).size() * sizeof(Address)));
+      cursor.take(int64_t(span.source_pages.size() * sizeof(Address)));
+    }
   }
   for (const Sampling& sampling : batch.samplings) {
     cursor.take(int64_t(sampling.adjustments.size() * sizeof(Adjustment)));
@@ -129,10 +165,11 @@ int64_t table_bytes(const StepLayout& layout, const Batch& batch) {
 void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch,
                   std::span<const Address> pages, uint32_t serial, std::byte* tables) {
   Cursor cursor{layout.fixed_bytes};
-  write_spans(layout, batch, pages, cursor, tables);
-  std::copy_n(batch.rotations.begin(),
-              std::min<size_t>(batch.rotations.size(), (layout.narrow_tiles - layout.rotations) / 4),
-              reinterpret_cast<float*>(tables + layout.rotations));
+  for (size_t group = 0; group < layout.groups.size(); ++group)
+    write_spans(layout, group, batch, pages, cursor, tables);
+  for (size_t i = 0; i < std::min(layout.rotations.size(), batch.rotations.size()); ++i)
+    if (layout.rotations[i] != 0)
+      std::ranges::copy(batch.rotations[i], reinterpret_cast<float*>(tables + layout.rotations[i]));
   for (size_t i = 0; i < batch.outputs.size(); ++i) put(tables, layout.outputs, i, batch.outputs[i]);
   for (size_t i = 0; i < batch.page_copies.size(); ++i)
     put(tables, layout.page_copies, i,

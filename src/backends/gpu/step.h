@@ -34,7 +34,8 @@ struct RowEntry {
 };
 struct TileEntry {
   int32_t first_row, tokens, first_index;
-  int32_t keys, pages, source_keys, source_pages, unused;
+  int32_t keys, pages, source_keys, source_pages;
+  int32_t block_end;  // of the block that all its rows are in, or 0
 };
 struct SamplingEntry {
   float temperature;
@@ -57,7 +58,13 @@ enum Fault : uint32_t {
 struct StepLayout {
   StepLayout(const Program& program, const StepShape& shape);
 
-  int64_t rows, rotations, narrow_tiles, wide_tiles, outputs, samplings, page_copies;
+  /// Rows and tiles name pages, so each cache group has its own.
+  struct Group {
+    int64_t rows, narrow_tiles, wide_tiles;
+  };
+  std::vector<Group> groups;
+  std::vector<int64_t> rotations;  // by table; 0 for one that the plan does not use
+  int64_t outputs, samplings, page_copies;
   std::vector<int64_t> inputs;
   int64_t fixed_bytes;  // page tables, adjustments and masks follow
   int64_t choices;

@@ -96,7 +96,7 @@ int64_t first_row_of(const Matrix& matrix) { return int64_t(matrix.first_column)
 }  // namespace
 
 Weights::Weights(const Program& program, Precision precision, int64_t largest_block,
-                 const std::function<Address(int64_t)>& allocate)
+                 const std::function<Address(int64_t, Place)>& allocate)
     : largest_block_(largest_block - kOverrun) {
   for (const Tensor& tensor : program.weights) {
     const bool narrowed = precision == Precision::kAuto && tensor.format == Format::kF32;
@@ -108,8 +108,9 @@ Weights::Weights(const Program& program, Precision precision, int64_t largest_bl
   for (size_t first = 0, end = 0; first < claims_.size(); first = end) {
     int64_t bytes = 0;
     do bytes += round_up(claims_[end++].bytes, kAlignment);
-    while (end < claims_.size() && bytes + round_up(claims_[end].bytes, kAlignment) <= largest_block_);
-    Address address = allocate(bytes + kOverrun);
+    while (end < claims_.size() && claims_[end].memory == claims_[first].memory &&
+           bytes + round_up(claims_[end].bytes, kAlignment) <= largest_block_);
+    Address address = allocate(bytes + kOverrun, claims_[first].memory);
     for (size_t i = first; i < end; ++i) {
       claims_[i].place(address);
       address += round_up(claims_[i].bytes, kAlignment);
@@ -145,18 +146,16 @@ std::vector<Product> Weights::products(const Linear& op) const {
 }
 
 void Weights::claim(const Program& program, const Op& op) {
-  std::vector<std::optional<Weight>> vectors;
   if (const auto* linear = std::get_if<Linear>(&op)) claim_linear(program, *linear);
-  if (const auto* embed = std::get_if<Embed>(&op)) {
-    for (const auto table : {std::optional(embed->tokens), embed->positions, embed->token_types})
-      if (table) claim_linear(program, {.segments = {{*table}}});
-  }
-  if (const auto* norm = std::get_if<Norm>(&op)) vectors = {norm->weight, norm->bias};
-  if (const auto* rope = std::get_if<RopeStore>(&op)) vectors = {rope->query_norm, rope->key_norm};
-  if (const auto* attention = std::get_if<Attention>(&op)) vectors = {attention->relative_bias};
-  for (const auto weight : vectors)
-    if (weight && !vectors_.contains(*weight))
-      claim_floats(program.weights[*weight].to_floats(), vectors_[*weight]);
+  visit_operands(op, [&](Operand kind, Weight weight) {
+    if (kind == Operand::kVector && !vectors_.contains(weight))
+      claim_floats(program.weights[weight].to_floats(), vectors_[weight]);
+    if (kind != Operand::kTable) return;
+    const size_t first = claims_.size();
+    claim_linear(program, {.segments = {{weight}}});
+    if (const auto* embed = std::get_if<Embed>(&op); embed && embed->on_host && embed->tokens == weight)
+      for (Claim& claim : std::span(claims_).subspan(first)) claim.memory = Place::kHost;
+  });
 }
 
 void Weights::claim_linear(const Program& program, const Linear& op) {

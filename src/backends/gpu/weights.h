@@ -10,6 +10,9 @@ namespace plancha::gpu {
 
 using Address = uint64_t;
 
+/// The device's own memory, or the host's that the device can reach.
+enum class Place { kDevice, kHost };
+
 /// What one dispatch multiplies by: segments of one format joined, or a range of their rows if they are more
 /// than one allocation holds. If `gated`, groups alternate between the two segments.
 struct Matrix {
@@ -47,7 +50,7 @@ class Weights {
 
   /// Calls `allocate` for a few blocks of at most `largest_block` bytes.
   Weights(const Program& program, Precision precision, int64_t largest_block,
-          const std::function<Address(int64_t)>& allocate);
+          const std::function<Address(int64_t, Place)>& allocate);
 
   /// They read the program's tensors when they are written, and keep them alive until then.
   std::vector<Parcel> take_parcels() { return std::move(parcels_); }
@@ -75,6 +78,7 @@ class Weights {
   struct Claim {
     int64_t bytes;
     std::function<void(Address)> place;
+    Place memory = Place::kDevice;
   };
 
   std::vector<Biases> joins(const Linear& op) const;

@@ -1,6 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/cmake/vulkan.cmake)
 
-foreach(kernel begin copy embed select prepare matvec matmul_tiled rope_store attention sample after_custom stream)
+foreach(kernel begin copy embed select prepare matvec matmul_tiled rope_store attention sample map stream)
   plancha_kernel(${kernel} ${kernel})
 endforeach()
 plancha_kernel(matvec_int8 matvec -DINT8_DOT)

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <span>
 
+#include "backends/gpu/weights.h"
 #include "backends/vulkan/capabilities.h"
 
 namespace plancha::vulkan {
@@ -66,7 +67,7 @@ class Gpu {
 /// A buffer with an allocation of its own, in the device's memory or mapped from the host's.
 class Buffer {
  public:
-  enum class Place { kDevice, kHost };
+  using Place = gpu::Place;
   Buffer(Gpu& gpu, int64_t bytes, Place place);
   ~Buffer();
   Buffer(const Buffer&) = delete;

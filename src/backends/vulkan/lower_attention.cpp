@@ -9,7 +9,12 @@ namespace {
 
 constexpr int keys_in_step(bool fragments, int dim) { return !fragments ? 4 : dim <= 64 ? 32 : 16; }
 
-int padded_dim(const CacheLayer& layer) { return round_up(layer.head_dim, 32); }
+int padded_dim(const CacheLayer& layer) { return round_up(layer.head_dim, layer.head_dim > 128 ? 128 : 32); }
+
+// A wide head's sums do not fit in registers, so several workgroups each take a slice of its values.
+int value_slices(bool fragments, int dim) { return fragments ? ceil_div(dim, 128) : ceil_div(dim, 256); }
+
+uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
 
 int number_bytes(const CacheLayer& layer, Precision precision) {
   return layer.eight_bit ? 1 : precision == Precision::kAuto ? 2 : 4;
@@ -24,12 +29,10 @@ int most_lanes(const Capabilities& device, int dim) {
 
 using gpu::Dispatch;
 
-int64_t Target::layer_offset(size_t layer) const {
-  int64_t bytes = 0;
-  for (const CacheLayer& it : std::span(program.cache_layers).first(layer))
-    bytes += int64_t(2) * kPageTokens * it.kv_heads *
-             (padded_dim(it) * number_bytes(it, precision) + (it.eight_bit ? 4 : 0));
-  return bytes;
+PageLayout page_layout(const Program& program, Precision precision) {
+  return {program.cache_layers, [&](const CacheLayer& it) {
+            return 2 * kPageTokens * (padded_dim(it) * number_bytes(it, precision) + (it.eight_bit ? 4 : 0));
+          }};
 }
 
 // The next op, if all that it does with the linear's output is to copy keys and values to a 16-bit cache.
@@ -39,8 +42,7 @@ const RopeStore* Lowering::plain_store_of(const Linear& linear) {
   const auto* op =
       state.readers.size() == 1 && !state.wanted ? std::get_if<RopeStore>(state.readers[0]) : nullptr;
   if (!op || std::get_if<Linear>(state.readers[0] - 1) != &linear) return nullptr;
-  if (op->rotate || op->key_norm || fold(*op) || (op->queries && !values_[*op->queries].alias))
-    return nullptr;
+  if (!op->only_copies() || fold(*op) || (op->queries && !values_[*op->queries].alias)) return nullptr;
   const CacheLayer& cache = target_.program.cache_layers[op->cache_layer];
   return number_bytes(cache, target_.precision) == 2 && cache.head_dim == padded_dim(cache) ? op : nullptr;
 }
@@ -53,7 +55,7 @@ void Lowering::bind_layer(Dispatch& dispatch, int layer, int heads) const {
                       {"KV_HEADS", cache.kv_heads},
                       {"NUMBER_BYTES", number_bytes(cache, target_.precision)},
                       {"FRAGMENT_ORDER", target_.has_fragments()}});
-  dispatch.set("layer_offset", target_.layer_offset(layer));
+  dispatch.set("layer_offset", target_.page.offsets[layer]);
 }
 
 void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeStore* rope) {
@@ -62,45 +64,54 @@ void Lowering::bind_cache(Dispatch& dispatch, int layer, int heads, const RopeSt
     dispatch.reads("", cache_layers_[layer]);
     return;
   }
-  dispatch.constants({{"ROTATE", rope->rotate},
+  const std::optional<int> query_rotary = rope->query_rotary ? rope->query_rotary : rope->rotary;
+  dispatch.constants({{"ROTATE", rope->rotary.has_value()},
+                      {"ROTATE_QUERIES", query_rotary.has_value()},
                       {"QUERY_NORM", rope->query_norm.has_value()},
-                      {"KEY_NORM", rope->key_norm.has_value()}});
-  dispatch.writes("", cache_layers_[layer])
-      .reads("rows", table(layout_.rows))
-      .reads("rotations", table(layout_.rotations));
+                      {"KEY_NORM", rope->key_norm.has_value()},
+                      {"VALUE_NORM", rope->value_norm},
+                      {"EPSILON", bits_of(rope->epsilon)}});
+  if (rope->stores) dispatch.writes("", cache_layers_[layer]);
+  dispatch.reads("rows", table(group_of(layer).rows));
+  if (rope->rotary) dispatch.set("rotations", layout_.rotations[*rope->rotary] / 4);
+  if (query_rotary) dispatch.set("query_rotations", layout_.rotations[*query_rotary] / 4);
   dispatch.set("query_norm", target_.weights.vector(rope->query_norm))
       .set("key_norm", target_.weights.vector(rope->key_norm));
-  dispatch.set("epsilon", rope->epsilon);
 }
 
 void Lowering::lower(const RopeStore& op) {
   if (&op == stored_ || fold(op)) return;
   const bool writes_queries = op.queries && !values_[*op.queries].alias;
   const int source = plain(op.in), result = writes_queries ? plain(*op.queries) : -1;
-  const int heads =
-      (writes_queries ? op.heads : 0) + 2 * target_.program.cache_layers[op.cache_layer].kv_heads;
-  const int threads = std::min(device_.threads, 256), batch = shape_.tokens > 64 ? 4 : 1;
-  Dispatch& it = add("rope_store", "rope_store", threads)
-                     .constants({{"FIRST_HEAD", writes_queries ? 0 : op.heads}, {"BATCH", batch}});
+  const CacheLayer& cache = target_.program.cache_layers[op.cache_layer];
+  const int heads = (writes_queries ? op.heads : 0) + (op.stores ? 2 * cache.kv_heads : 0);
+  const int threads = std::min(device_.threads, 256),
+            batch = shape_.tokens > 64 && cache.head_dim <= 128 ? 4 : 1;
+  Dispatch& it =
+      add("rope_store", "rope_store", threads)
+          .constants(
+              {{"FIRST_HEAD", writes_queries ? 0 : op.heads}, {"HEAD_COUNT", heads}, {"BATCH", batch}});
+  it.reads("tables", table(0));
   bind_cache(it, op.cache_layer, op.heads, &op);
-  it.reads("source", source).set("source_stride", stride(op.in)).set("tokens", shape_.tokens);
+  it.constants({{"SOURCE_STRIDE", stride(op.in)}}).reads("source", source).set("tokens", shape_.tokens);
   if (writes_queries) it.writes("result", result).set("stride", stride(*op.queries));
   spread(it, ceil_div(int64_t(shape_.tokens) * heads, int64_t(threads / device_.subgroup) * batch));
 }
 
 // Shapes a dispatch of single tokens: a workgroup has the heads that share keys, and its teams divide the
 // keys.
-void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
+void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles, int slices) {
   const CacheLayer& cache = target_.program.cache_layers[op.cache_layer];
   const bool fragments = target_.has_fragments();
-  const int dim = padded_dim(cache), group = op.heads / cache.kv_heads,
-            lanes = fragments ? 4 : most_lanes(device_, dim);
+  const int dim = padded_dim(cache), group = op.heads / cache.kv_heads, slice = dim / slices,
+            lanes = fragments ? 4 : most_lanes(device_, slice);
   const int team_threads = fragments ? 32 : lanes, fewest_threads = std::max(device_.subgroup, 32);
   int threads = std::min(device_.threads, 256);
   if (fragments && device_.emulates_fragments) threads = 32;
   int heads = std::min(group, fragments ? 8 : std::clamp(64 * lanes / dim, 1, 8));
   const auto fits = [&] {
-    return (threads / team_threads * heads + heads + 2) * (4 * dim + 16) + 512 <= device_.shared_bytes;
+    return threads / team_threads * heads * (4 * slice + 16) + (heads + 2) * 4 * dim + 512 <=
+           device_.shared_bytes;
   };
   while (group % heads != 0 || !fits()) {
     if (group % heads == 0 && threads > fewest_threads && (threads > 128 || heads == 1))
@@ -112,7 +123,7 @@ void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
   const int step_keys = keys_in_step(fragments, dim);
 
   const int keys = most_keys(op, cache);
-  const int workgroups = tiles * op.heads / heads;
+  const int workgroups = tiles * op.heads / heads * slices;
   const int most_splits = device_.cores * (fragments ? 1 : 4) / workgroups;
   const int splits = std::max(std::min({most_splits, keys / (teams * step_keys * 2), 64}), 1);
 
@@ -122,10 +133,10 @@ void Lowering::divide_keys(Dispatch& dispatch, const Attention& op, int tiles) {
                       {"QUERIES", fragments ? 1 : heads},
                       {"KEY_TEAMS", teams},
                       {"STEP_KEYS", step_keys}});
-  dispatch.workgroups = {op.heads / heads, tiles, splits};
+  dispatch.workgroups = {op.heads / heads * slices, tiles, splits};
   if (splits > 1) {
     dispatch.tickets = workgroups;
-    dispatch.writes("parts", scratch(dispatch.workgroup_count() * heads * (4 * dim + 16)));
+    dispatch.writes("parts", scratch(dispatch.workgroup_count() * heads * (4 * slice + 16)));
   }
 }
 
@@ -135,6 +146,7 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
   const Value from = queries.alias.value_or(op.queries);
   const int source = plain(from), result = output(op.out, order), dim = padded_dim(cache);
   const bool fragments = target_.has_fragments();
+  const int gate = op.gate ? plain(*op.gate) : -1, slices = value_slices(fragments, dim);
   Dispatch& it =
       schedule_.dispatches.emplace_back(Dispatch{wide ? "attention, tiles" : "attention",
                                                  {!fragments                   ? "attention"
@@ -142,32 +154,38 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
                                                                                : "attention_fragments"}});
   bind_cache(it, op.cache_layer, op.heads, queries.rope);
   it.constants({{"MASK", int(op.mask)},
-                {"WINDOW", cache.window},
+                {"WINDOW", op.window(cache.window)},
+                {"RADIUS", op.radius},
+                {"SEES_BLOCKS", op.sees_blocks},
+                {"SCALE", bits_of(op.scale)},
+                {"SOFT_CAP", bits_of(op.soft_cap)},
+                {"SINKS", op.sinks.has_value()},
+                {"GATE", op.gate.has_value()},
+                {"SLICES", slices},
                 {"REACH", op.relative_bias ? target_.weights.width(*op.relative_bias) / 2 : 0},
                 {"STORES", queries.rope != nullptr},
-
+                {"SOURCE_STRIDE", stride(from)},
                 {"PREPARED_FOR", order}});
-  it.reads("source", source)
-      .set("source_stride", stride(from))
-      .writes("result", result)
-      .set("stride", stride(op.out));
-  it.reads("tiles", table(wide ? layout_.wide_tiles : layout_.narrow_tiles),
+  it.reads("source", source).writes("result", result);
+  if (op.gate) it.reads("gate", gate);
+  const gpu::StepLayout::Group& group = group_of(op.cache_layer);
+  it.reads("tiles", table(wide ? group.wide_tiles : group.narrow_tiles),
            first_tile * int64_t(sizeof(gpu::TileEntry)));
   it.reads("tables", table(0))
       .set("relative_bias", target_.weights.vector(op.relative_bias))
-      .set("scale", op.scale);
+      .set("sinks", target_.weights.vector(op.sinks));
   if (!wide) {
-    divide_keys(it, op, tiles);
+    divide_keys(it, op, tiles, slices);
     return it;
   }
   const int lanes =
-      !fragments && dim > 128 && device_.threads >= 256 ? std::min(most_lanes(device_, dim), 8) : 4;
+      !fragments && dim > 128 && device_.threads >= 256 ? std::min(most_lanes(device_, dim / slices), 8) : 4;
   it.constants({{"THREADS", gpu::kWideTileTokens / 2 * lanes},
                 {"TILE_TOKENS", gpu::kWideTileTokens},
                 {"LANES", lanes},
                 {"QUERIES", 2},
                 {"STEP_KEYS", keys_in_step(fragments, dim)}});
-  it.workgroups = {op.heads, tiles, 1};
+  it.workgroups = {op.heads * slices, tiles, 1};
   return it;
 }
 

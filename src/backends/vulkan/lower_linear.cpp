@@ -63,14 +63,21 @@ int Lowering::direct_order(Value value) const {
              : 0;
 }
 
-void Lowering::lower(const Norm& op) { values_[op.out].norm = &op; }
+void Lowering::lower(const Norm& op) {
+  values_[op.out].norm = &op;
+  if (op.is_plain()) return;
+  plain(op.out);
+  values_[op.out].norm = nullptr;
+}
 
 // Writes a value for matrices with items of this size, if that is not 0, and a norm as floats too if it has
 // other readers.
 void Lowering::prepare(Value value, int item_weights) {
   State& state = values_[value];
   const Norm* norm = state.buffer ? nullptr : state.norm;
-  const int source = plain(norm ? norm->in : value), vectors = round_up(width(value), 128) / 4;
+  const int source = plain(norm ? norm->in : value),
+            residual = norm && norm->residual ? plain(*norm->residual) : -1;
+  const int parts = norm ? norm->parts : 1, vectors = round_up(width(value) / parts, 128) / 4;
   const bool bytes = item_weights == kByteOrder;
   const bool halves = item_weights != 0 && method_for(value) >= Method::kMatrix;
   const bool as_floats = norm && (item_weights == 0 || !only_feeds_products(value));
@@ -79,11 +86,15 @@ void Lowering::prepare(Value value, int item_weights) {
 
   Dispatch& it = add(formatted("{} {}", norm ? "norm" : "prepare", width(value)),
                      bytes ? "prepare_int8" : "prepare", threads);
-  it.constants(
-      {{"WIDTH", width(value)}, {"PLAIN", as_floats}, {"PREPARED_FOR", item_weights}, {"HALVES", halves}});
+  it.constants({{"WIDTH", width(value) / parts},
+                {"PLAIN", as_floats},
+                {"PREPARED_FOR", item_weights},
+                {"HALVES", halves}});
   bind_norm(it, norm);
-  it.reads("source", source).set("tokens", rows(value));
-  spread(it, rows(value));
+  it.reads("source", source).set("tokens", rows(value) * parts);
+  if (residual >= 0) it.constants({{"RESIDUAL", true}}).reads("residual", residual);
+  if (norm && norm->scale != 1) it.constants({{"SCALED", true}}).set("result_scale", norm->scale);
+  spread(it, int64_t(rows(value)) * parts);
   if (as_floats) it.writes("result", state.buffer.emplace(scratch(int64_t(4) * rows(value) * stride(value))));
   if (item_weights == 0) return;
   Prepared& made = prepared_[value][item_weights];
@@ -225,7 +236,8 @@ void Lowering::lower(const Linear& op) {
           {{"PREPARED_FOR", order}, {"ALIGNED", matrix.first_column % 4 == 0 && matrix.columns % 4 == 0}});
     if (stored_) {
       bind_layer(it.constants({{"STORES", true}}), stored_->cache_layer, stored_->heads);
-      it.writes("", cache_layers_[stored_->cache_layer]).reads("rows", table(layout_.rows));
+      it.writes("", cache_layers_[stored_->cache_layer])
+          .reads("rows", table(group_of(stored_->cache_layer).rows));
     }
     it.writes("result", result, int64_t(4) * matrix.first_column).set("bias", product.bias);
     if (adds) it.reads("residual", residual, int64_t(4) * matrix.first_column);

@@ -65,7 +65,7 @@ void Lowering::lower(const Embed& op) {
           add("embed", "embed", std::max(matrix.layout.row_items <= 64 ? 64 : 128, device_.subgroup))
               .constants({{"TABLE", kind}});
       bind_matrix(it, matrix);
-      it.reads("rows", table(layout_.rows))
+      it.reads("rows", table(layout_.groups[0].rows))
           .writes("result", result)
           .reads("", sampled_)
           .set("sampled", target_.sampled);
@@ -107,7 +107,7 @@ void Lowering::lower(const Sample& op) {
 
 void Lowering::lower(const Custom& op) {
   const std::array buffers = {plain(op.input(0)), plain(op.input(1)), plain(op.input(2)), plain(op.out)};
-  const int factor = op.factor ? plain(*op.factor) : -1, most_rows = device_.workgroups[1];
+  const int most_rows = device_.workgroups[1];
   const int across = std::min(workgroups_in_row(*op.kernel, width(op.out)), device_.workgroups[0]);
   for (int first = 0; first < rows(op.out); first += most_rows) {
     Dispatch it{"custom " + op.kernel->name,
@@ -120,11 +120,24 @@ void Lowering::lower(const Custom& op) {
     it.shares_output = first != 0;
     schedule_.dispatches.push_back(std::move(it));
   }
-  if (!op.factor && !op.bans) return;
-  Dispatch& it = add("after custom", "after_custom", 128)
-                     .constants({{"MULTIPLY", op.factor.has_value()}, {"BANS", op.bans}});
-  if (op.factor) it.reads("factor", factor);
-  sweep(it.writes("result", buffers[3]).set("banned", kBannedLogit), op.out);
+  if (op.factor || op.bans) lower(Map{.in = op.out, .out = op.out, .factor = op.factor}, op.bans);
+}
+
+void Lowering::lower(const Map& op, bool bans) {
+  const int source = plain(op.in), factor = op.factor ? plain(*op.factor) : -1;
+  const int addend = op.addend ? plain(*op.addend) : -1, result = plain(op.out);
+  Dispatch& it = add("map", "map", 128);
+  it.constants({{"ACTIVATION", int(op.activation)},
+                {"VECTOR", op.vector.has_value()},
+                {"MULTIPLY", op.factor.has_value()},
+                {"RESIDUAL", op.addend.has_value()},
+                {"BANS", bans},
+                {"WIDTH", width(op.out)}});
+  it.reads("source", source).writes("result", result).set("vector", target_.weights.vector(op.vector));
+  if (op.factor)
+    it.reads("factor", factor, int64_t(4) * op.factor_column).set("factor_vectors", stride(*op.factor) / 4);
+  if (op.addend) it.reads("addend", addend);
+  sweep(it.set("in_scale", op.in_scale).set("scale", op.scale).set("banned", kBannedLogit), op.out);
 }
 
 void Lowering::read_back(Value value, int64_t offset) {

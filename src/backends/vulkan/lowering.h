@@ -8,6 +8,8 @@
 // From a plan and the shape of a step to dispatches. Here ops are fused further, where that pays.
 namespace plancha::vulkan {
 
+PageLayout page_layout(const Program& program, Precision precision);
+
 /// All that is the same for every step of a loaded program.
 struct Target {
   const Capabilities& device;
@@ -19,14 +21,13 @@ struct Target {
   std::function<Launch(const Problem&)> choose;
   gpu::Address sampled = 0;    // the tokens that the last step chose
   bool narrow_outputs = true;  // products may write f16 for the next one; a fault says when that overflows
+  PageLayout page = page_layout(program, precision);
 
   bool has_fragments() const { return tier == Tier::kFragments && precision == Precision::kAuto; }
   bool takes_int8(const gpu::Layout& layout) const {
     return info(layout.format).quantised() && precision == Precision::kAuto && tier >= Tier::kInt8 &&
            device.has_dot;
   }
-  /// Where a cache layer starts in a page; past the last layer, the page's size.
-  int64_t layer_offset(size_t layer) const;
 };
 
 class Lowering : gpu::Planner {
@@ -45,6 +46,7 @@ class Lowering : gpu::Planner {
 
   void lower(const Embed& op);
   void lower(const Norm& op);
+  void lower(const Map& op, bool bans = false);
   void lower(const Linear& op);
   void lower(const RopeStore& op);
   void lower(const Attention& op);
@@ -70,7 +72,7 @@ class Lowering : gpu::Planner {
   void bind_layer(gpu::Dispatch& dispatch, int layer, int heads) const;
   void bind_cache(gpu::Dispatch& dispatch, int layer, int heads, const RopeStore* rope);
   gpu::Dispatch& attend(const Attention& op, int order, int first_tile, int tiles, bool wide);
-  void divide_keys(gpu::Dispatch& dispatch, const Attention& op, int tiles);
+  void divide_keys(gpu::Dispatch& dispatch, const Attention& op, int tiles, int slices);
 
   gpu::Dispatch& add(std::string label, std::string_view kernel, int threads);
   /// Spreads `count` workgroups over x and y.

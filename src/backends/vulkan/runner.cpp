@@ -30,12 +30,11 @@ VulkanRunner::VulkanRunner(std::shared_ptr<Context> context, Tier tier, const Pr
       context_(std::move(context)),
       gpu_(context_->gpu),
       weights_(program, precision, gpu_.capabilities().largest_allocation,
-               [&](int64_t bytes) {
-                 return blocks_.emplace_back(std::make_unique<Buffer>(gpu_, bytes, Buffer::Place::kDevice))
-                     ->address();
+               [&](int64_t bytes, gpu::Place place) {
+                 return blocks_.emplace_back(std::make_unique<Buffer>(gpu_, bytes, place))->address();
                }),
       target_{gpu_.capabilities(), tier, precision, context_->settings, program_, weights_},
-      page_bytes_(target_.layer_offset(program.cache_layers.size())),
+      page_bytes_(target_.page.bytes),
       sampled_(gpu_, kMostSamples * sizeof(int32_t), Buffer::Place::kDevice),
       report_(gpu_, kReportBytes, Buffer::Place::kHost),
       shared_{std::make_shared<Buffer>(gpu_, kControlBytes, Buffer::Place::kDevice)},

@@ -15,7 +15,12 @@ Batch blank_batch(const Program& program, int plan, int tokens, bool is_prompt) 
   Batch batch{.plan = plan, .tokens = std::vector<int32_t>(tokens)};
   const int length = is_prompt ? std::min(tokens, 512) : 1;
   for (int row = 0; row < tokens; row += length) {
-    batch.spans.push_back({0, length, std::vector<int>(ceil_div(length, kPageTokens)), {0}, 1});
+    batch.spans.push_back({0,
+                           length,
+                           std::vector(cache_groups(program.cache_layers).size(),
+                                       std::vector<int>(ceil_div(length, kPageTokens))),
+                           {0},
+                           1});
     batch.outputs.push_back({row + length - 1});
   }
   const Plan& steps = program.plans[plan];

@@ -20,8 +20,8 @@ Batch random_batch(int seed) {
   Batch batch;
   for (auto spans = 1 + random() % 5; spans > 0; --spans) {
     Span span{int(random() % 300), 1 + int(random() % (random() % 2 ? 10 : 200))};
-    span.pages.resize(ceil_div(span.start + span.length, kPageTokens));
-    for (int& page : span.pages) page = int(random() % kPages);
+    span.pages.emplace_back(ceil_div(span.start + span.length, kPageTokens));
+    for (int& page : span.pages[0]) page = int(random() % kPages);
     for (int i = 0; i < span.length; ++i) batch.tokens.push_back(int(random() % 1000));
     batch.spans.push_back(span);
     batch.outputs.push_back({batch.rows() - 1});
@@ -51,14 +51,14 @@ TEST(StepTables, FitTheirStatedSizeAndPlaceEveryRowInOneTile) {
     std::vector<std::pair<const Span*, int>> places;  // each row's span and cache index
     for (const Span& span : batch.spans)
       for (int i = 0; i < span.length; ++i) places.emplace_back(&span, span.start + i);
-    const auto* rows = reinterpret_cast<const RowEntry*>(&tables[layout.rows]);
+    const auto* rows = reinterpret_cast<const RowEntry*>(&tables[layout.groups[0].rows]);
     std::vector<int> visits(batch.rows());
-    for (const auto& [offset, count] :
-         {std::pair(layout.narrow_tiles, shape.narrow_tiles), {layout.wide_tiles, shape.wide_tiles}}) {
+    for (const auto& [offset, count] : {std::pair(layout.groups[0].narrow_tiles, shape.narrow_tiles),
+                                        {layout.groups[0].wide_tiles, shape.wide_tiles}}) {
       for (const TileEntry& tile : std::span(reinterpret_cast<const TileEntry*>(&tables[offset]), count)) {
         for (int row = tile.first_row; row < tile.first_row + tile.tokens; ++row) {
           const auto [span, index] = places.at(row);
-          const Address page = pages[span->pages[index / kPageTokens]];
+          const Address page = pages[span->pages[0][index / kPageTokens]];
           ASSERT_EQ(tile.first_index + row - tile.first_row, index);
           ASSERT_EQ(tile.keys, span->start + span->length);
           ASSERT_LE(tile.keys, shape.keys);

@@ -32,7 +32,7 @@ TEST(Weights, AMatrixPastTheLargestAllocationIsSplitByRows) {
   const Tensor table{"table", Format::kF16, {151936, 896}};  // 272 MB
   const Program program = one_linear(table);
   std::vector<int64_t> blocks;
-  Weights weights(program, Precision::kAuto, kLimit, [&](int64_t bytes) {
+  Weights weights(program, Precision::kAuto, kLimit, [&](int64_t bytes, Place) {
     EXPECT_LE(bytes, kLimit);
     blocks.push_back(bytes);
     return (blocks.size() - 1) * kApart;
@@ -65,7 +65,8 @@ TEST(Weights, AMatrixPastTheLargestAllocationIsSplitByRows) {
 TEST(Weights, AFloatTooLargeFor16BitsIsAnErrorOnlyWhenNarrowed) {
   const Program program = one_linear(make_tensor("huge", {1, 8}, std::vector<float>(8, 1e5F)));
   const auto pack = [&](Precision precision) {
-    const Parcel parcel = Weights(program, precision, 1 << 20, [](int64_t) { return 0; }).take_parcels()[0];
+    const Parcel parcel =
+        Weights(program, precision, 1 << 20, [](int64_t, Place) { return 0; }).take_parcels()[0];
     parcel.write(std::vector<std::byte>(parcel.bytes()).data());
   };
   EXPECT_THROW(pack(Precision::kAuto), Error);

@@ -32,7 +32,7 @@ Program decoder(const Shape& shape) {
   y = sketch.rope_store({.in = y,
                          .heads = shape.heads,
                          .cache_layer = sketch.cache_layer({shape.kv_heads, shape.head_dim}),
-                         .rotate = true});
+                         .rotary = 0});
   y = sketch.attention({.queries = y, .heads = shape.heads, .mask = Mask::kCausal});
   x = sketch.linear({.in = y, .segments = {matrix(width, queries)}, .residual = x});
   y = sketch.linear({.in = sketch.norm(x),
@@ -158,6 +158,7 @@ TEST(Limits, EveryLaunchSuitsEveryProfile) {
                              {2048, 8192, 32, 8, 64, 128256, Format::kBF16},
                              {2560, 6912, 32, 8, 80, 32000, Format::kQ8_0},
                              {3072, 24576, 16, 4, 256, 256000, Format::kIQ4_XS},
+                             {5376, 21504, 32, 4, 512, 262144, Format::kQ4_0},
                              {3584, 18944, 28, 4, 128, 152064, Format::kQ6_K},
                              {8192, 28672, 64, 8, 128, 128256, Format::kQ4_K}}) {
     const Program program = decoder(shape);
@@ -166,7 +167,8 @@ TEST(Limits, EveryLaunchSuitsEveryProfile) {
       const vulkan::Capabilities device = vulkan::find_devices({}).at(0);
       std::set<gpu::Kernel> seen;
       for (const Precision precision : {Precision::kAuto, Precision::kFloat32}) {
-        const gpu::Weights weights(program, precision, device.largest_allocation, [](int64_t) { return 0; });
+        const gpu::Weights weights(program, precision, device.largest_allocation,
+                                   [](int64_t, gpu::Place) { return 0; });
         for (const vulkan::Tier tier : device.tiers) {
           SCOPED_TRACE(formatted("{}, tier {}, width {}", card.name, name_of(tier), shape.width));
           if (precision == Precision::kAuto || tier == vulkan::Tier::kPortable)

@@ -1,19 +1,23 @@
 // The cache write, and flash attention: keys go by in blocks under a running softmax.
 namespace plancha::cpu::HWY_NAMESPACE {
 
-/// Returns the scale that `to` is in.
+/// Returns the scale that `to` is in. For float16 that is 1, unless it would overflow.
 template <class T>
 HWY_INLINE float narrow(const float* from, int count, T* to) {
   if constexpr (std::is_same_v<T, int8_t>) return round_to_bytes(from, count, to);
-  for (int i = 0; i < count; i += kLanes) {
-    if constexpr (std::is_same_v<T, Half>) {
-      const Floats finite = hn::Min(splat(65504), hn::Max(splat(-65504), load(from + i)));  // NaN passes
-      hn::StoreU(hn::DemoteTo(kNarrow<Half>, finite), kNarrow<Half>, to + i);
-    } else if constexpr (std::is_same_v<T, float>) {
-      hn::StoreU(load(from + i), kF, to + i);
-    }
+  float scale = 1;
+  if constexpr (std::is_same_v<T, Half>) {
+    Floats sizes = splat(0);
+    for (int i = 0; i < count; i += kLanes)
+      sizes = hn::Max(sizes, hn::Abs(first_lanes(count - i, load(from + i))));
+    const float peak = hn::GetLane(hn::MaxOfLanes(kF, sizes));
+    if (peak > 0x1p15F) scale = peak * 0x1p-15F;
+    for (int i = 0; i < count; i += kLanes)
+      hn::StoreU(hn::DemoteTo(kNarrow<Half>, load(from + i) * splat(1 / scale)), kNarrow<Half>, to + i);
+  } else if constexpr (std::is_same_v<T, float>) {
+    for (int i = 0; i < count; i += kLanes) hn::StoreU(load(from + i), kF, to + i);
   }
-  return 1;
+  return scale;
 }
 
 template <class T>
@@ -25,7 +29,7 @@ void store_as(const float* key, const float* value, int head_dim, std::byte* pla
 #pragma GCC unroll 8
   for (int i = 0; i < head_dim; ++i) keys[i * kPageTokens + token] = narrowed[0][i];
   std::memcpy(keys + (kPageTokens + token) * head_dim, narrowed[1], head_dim * sizeof(T));
-  if constexpr (std::is_same_v<T, int8_t>) {
+  if constexpr (!std::is_same_v<T, float>) {
     auto* scales = reinterpret_cast<float*>(keys + 2 * kPageTokens * head_dim);
     scales[token] = key_scale;
     scales[kPageTokens + token] = value_scale;
@@ -65,7 +69,7 @@ class Attender {
  private:
   using Tile = FloatTile<T>;
   static constexpr int kStride = Tile::kInputStride;
-  static constexpr bool kScaled = std::is_same_v<T, int8_t>;
+  static constexpr bool kScaled = !std::is_same_v<T, float>;
 
   struct Row {
     int index, head;         // in the cache; in the group
@@ -74,12 +78,16 @@ class Attender {
     float largest, total;    // of the softmax so far
   };
 
+  /// A row's floats, a chunk of its dimensions in each plane.
+  using Planes = FloatInputs[kMaxHeadDim / kChunk][kMaxAttentionRows];
+  static float* at(Planes& planes, int r, int i) { return planes[i / kChunk][r].values + i % kChunk; }
+
   const T* keys(int key) const {
     return as<T>(task_.pages[task_.page_table[key / kPageTokens]] + task_.head.offset);
   }
   const T* values(int key) const { return keys(key) + dim_ * kPageTokens; }
 
-  /// Bytes only: the scales of the keys from `key` on, or with a `side` of 1, of the values.
+  /// The scales of the keys from `key` on, or with a `side` of 1, of the values.
   HWY_INLINE Floats scales(int key, int side) const {
     return load(as<float>(values(key) + dim_ * kPageTokens) + side * kPageTokens + key % kPageTokens);
   }
@@ -98,11 +106,13 @@ class Attender {
                            task_.end_key,
                            std::numeric_limits<float>::lowest(),
                            0};
-    if (task_.causal) row.end_key = std::min(row.end_key, row.index + 1);
-    if (task_.window) row.first_key = std::max(row.first_key, row.index + 1 - task_.window);
+    const int block_end = task_.blocks ? task_.blocks->block_end(row.index) : 0;
+    row.end_key = std::min(row.end_key, std::max(row.index + 1 + task_.ahead, block_end));
+    row.first_key = std::max(row.first_key, row.index + 1 - task_.window);
+    if (task_.sinks) row.largest = task_.sinks[head], row.total = 1;
     for (int i = 0; i < round_up(dim_, kStrip); i += kLanes) {
-      hn::Store(load(task_.queries + row.place + i) * splat(task_.scale), kF, queries_[r].values + i);
-      hn::Store(splat(0), kF, sums_[r].values + i);
+      hn::Store(load(task_.queries + row.place + i) * splat(task_.scale), kF, at(queries_, r, i));
+      hn::Store(splat(0), kF, at(sums_, r, i));
     }
   }
 
@@ -111,8 +121,10 @@ class Attender {
       const int next = key / kPageTokens * kPageTokens + kPageTokens, steps = ceil_div(dim_, kPrefetchDepth);
       Prefetcher ahead = fetch(tile, next < end ? keys(next) : values(base), steps * (kPageTokens / kStrip));
       ahead.next += key % kPageTokens / kStrip * steps * ahead.stride;
-      run_tile<Tile>(rows, queries_[tile].values, keys(key) + key % kPageTokens, kPageTokens, dim_,
-                     Sums{scores_[0].values + key - base, kStride, true}, ahead);
+      for (int i = 0; i < dim_; i += kChunk, ahead.next += kChunk / kPrefetchDepth * ahead.stride)
+        run_tile<Tile>(rows, at(queries_, tile, i), keys(key) + i * kPageTokens + key % kPageTokens,
+                       kPageTokens, std::min(kChunk, dim_ - i),
+                       Sums{scores_[0].values + key - base, kStride, i == 0}, ahead);
     }
   }
 
@@ -124,6 +136,8 @@ class Attender {
               last = std::clamp(row.end_key - base, 0, count);
     for (int i = 0; kScaled && i < count; i += kLanes)
       hn::Store(load(scores + i) * scales(base + i, 0), kF, scores + i);
+    for (int i = 0; task_.soft_cap != 0 && i < count; i += kLanes)
+      hn::Store(tanh(load(scores + i) * splat(1 / task_.soft_cap)) * splat(task_.soft_cap), kF, scores + i);
     if (task_.bias) {
       const float* bias = task_.bias + row.head * (2 * task_.reach + 1) + task_.reach;
       for (int i = first; i < last; ++i)
@@ -141,8 +155,7 @@ class Attender {
     }
     if (row.total != 0) {
       const Floats shrink = exp(splat(row.largest) - largest);
-      for (int i = 0; i < dim_; i += kLanes)
-        hn::Store(load(sums_[r].values + i) * shrink, kF, sums_[r].values + i);
+      for (int i = 0; i < dim_; i += kLanes) hn::Store(load(at(sums_, r, i)) * shrink, kF, at(sums_, r, i));
       row.total *= hn::GetLane(shrink);
     }
     row.total += sum_of(total);
@@ -157,7 +170,7 @@ class Attender {
       Prefetcher ahead = fetch(tile, upcoming, kSteps * ceil_div(dim_, kStrip));
       for (int i = 0; i < dim_; i += kStrip, ahead.next += kSteps * ahead.stride)
         run_tile<Tile>(rows, scores_[0].values + from - base, values(page) + (from - page) * dim_ + i, dim_,
-                       depth, Sums{sums_[tile].values + i, kStride, false}, ahead);
+                       depth, Sums{at(sums_, tile, i), kStride, false}, ahead);
     }
   }
 
@@ -166,18 +179,18 @@ class Attender {
     float* out = task_.partial ? task_.partial + r * (dim_ + 1) : task_.out + row.place;
     const Floats factor =
         splat(row.total == 0 ? 0 : 1 / row.total);  // a part of the keys may hold none of its
-    for (int i = 0; i < dim_; i += kLanes) store_first(dim_ - i, load(sums_[r].values + i) * factor, out + i);
+    for (int i = 0; i < dim_; i += kLanes) store_first(dim_ - i, load(at(sums_, r, i)) * factor, out + i);
     if (task_.partial) out[dim_] = row.largest + std::log(row.total);
   }
 
-  FloatInputs queries_[kMaxAttentionRows], sums_[kMaxAttentionRows], scores_[kTileRows];
+  Planes queries_, sums_;
+  FloatInputs scores_[kTileRows];
   Row rows_[kMaxAttentionRows];
   const AttentionTask& task_;
   const int dim_;
 };
 
 inline void attend(const AttentionTask& task) {
-  static_assert(kMaxHeadDim <= kChunk);
   if (task.head.element_bytes == 1) return Attender<int8_t>(task).run();
   if (task.head.element_bytes == 2) return Attender<Half>(task).run();
   Attender<float>(task).run();

@@ -82,6 +82,16 @@ inline void norm(const float* in, int width, const float* weight, const float* b
   }
 }
 
+inline void map(const MapTask& task) {
+  for (int i = 0; i < task.width; i += kLanes) {
+    Floats x = activate(task.activation, load(task.in + i) * splat(task.in_scale)) * splat(task.scale);
+    if (task.vector) x *= load(task.vector + i);
+    if (task.factor) x *= load(task.factor + i);
+    if (task.addend) x += load(task.addend + i);
+    store_first(task.width - i, x, task.out + i);
+  }
+}
+
 inline void rotate(const float* in, const float* rotations, int head_dim, float* out) {
   const int half = head_dim / 2;
   for (int i = 0; i < half; i += kLanes) {

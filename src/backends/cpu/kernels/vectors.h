@@ -95,6 +95,12 @@ HWY_INLINE Floats gelu(Floats x) {
   return hn::NegMulAdd(size, tail, hn::Max(x, splat(0)));
 }
 
+/// Near 0 the sigmoid would cancel, and a soft cap magnifies that.
+HWY_INLINE Floats tanh(Floats x) {
+  const Floats series = x * polynomial(x * x, 1, -1.0F / 3, 2.0F / 15, -17.0F / 315, 62.0F / 2835);
+  return hn::IfThenElse(hn::Abs(x) < splat(0.3F), series, times_sigmoid(splat(2), x + x) - splat(1));
+}
+
 HWY_INLINE Floats activate(Activation activation, Floats x) {
   switch (activation) {
     case Activation::kNone:
@@ -108,7 +114,9 @@ HWY_INLINE Floats activate(Activation activation, Floats x) {
     case Activation::kRelu:
       return hn::IfThenZeroElse(x < splat(0), x);
     case Activation::kTanh:
-      return times_sigmoid(splat(2), x + x) - splat(1);
+      return tanh(x);
+    case Activation::kSigmoid:
+      return times_sigmoid(splat(1), x);
   }
   return x;
 }

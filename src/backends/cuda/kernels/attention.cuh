@@ -1,15 +1,18 @@
 #pragma once
 
+#include <climits>
+
 #include "backends/cuda/kernels/cache.cuh"
 
 // What the two attention kernels share. A block has either the heads of one token that share their keys, or
 // some tokens of one head. Neighbouring blocks may divide the keys, and the last to finish merges their
-// parts.
+// parts. They may also divide a wide head's values, into slices of kSliceDim.
 namespace plancha::cuda {
 
 constexpr int kAttentionThreads = 128;
 constexpr int kBlockHeads = 8;
 constexpr int kStepKeys = 2 * kPageTokens;
+constexpr int kSliceDim = 128;
 constexpr float kLowest = -1e30F;  // of scores, which are in bits
 
 constexpr int padded_dim(const Cache& cache) { return round_up(cache.head_dim, 8); }
@@ -21,7 +24,8 @@ struct Work {
         block(blockIdx.x / in.splits),
         split(blockIdx.x % in.splits),
         tile(in.tiles[min(block / in.tile_blocks, in.tile_count - 1)]) {
-    const int own = block % in.tile_blocks, group = in.group;
+    const int own = block % in.tile_blocks / in.slices, group = in.group;
+    first_dim = block % in.slices * kSliceDim;
     if (wide) {
       const int pieces = gpu::kWideTileTokens / block_tokens, first = own % pieces * block_tokens;
       tile.first_row += first, tile.first_index += first;
@@ -34,10 +38,10 @@ struct Work {
       first_head = kv_head * group + first;
       queries = min(group - first, kBlockHeads);
     }
-    const bool causal = in.mask == Mask::kCausal, cross = in.mask == Mask::kCross;
+    const bool cross = in.mask == Mask::kCross;
     pages = in.tables + (cross ? tile.source_pages : tile.pages);
-    end_key = cross ? tile.source_keys : causal ? tile.first_index + tile.tokens : tile.keys;
-    lowest_key = causal && in.window != 0 ? max(tile.first_index + 1 - in.window, 0) : 0;
+    end_key = cross ? tile.source_keys : min(tile.keys, end_seen(tile.first_index + tile.tokens - 1));
+    lowest_key = in.window != 0 ? max(tile.first_index + 1 - in.window, 0) : 0;
     first_key = lowest_key / kPageTokens * kPageTokens;
     parts = 1;
     if (in.splits == 1) return;
@@ -73,11 +77,36 @@ struct Work {
     return kLog2E * in.relative_bias[head(query) * (2 * in.reach + 1) + in.reach + distance];
   }
 
+  /// tanh by way of the sigmoid is coarse near 0, which only float32 would show.
+  INLINE float capped(float score, bool exactly) const {
+    const float cap = in.soft_cap * kLog2E, x = score * reciprocal(cap);
+    return cap * (exactly ? tanhf(x) : 2 * sigmoid(2 * x) - 1);
+  }
+
+  /// Of the keys that the query with this cache index sees.
+  INLINE int end_seen(int own) const {
+    if (in.mask == Mask::kCausal) return max(own + 1, in.sees_blocks ? tile.block_end : 0);
+    return in.radius != 0 ? own + in.radius + 1 : INT_MAX;
+  }
+
   /// The first key that a query sees, and the end.
   INLINE int2 seen(int query) const {
-    if (in.mask != Mask::kCausal) return {0, end_key};
-    const int end = tile.first_index + token(query) + 1;
-    return {in.window != 0 ? end - in.window : 0, min(end, end_key)};
+    const int own = tile.first_index + token(query);
+    return {in.window != 0 ? own + 1 - in.window : 0, min(end_seen(own), end_key)};
+  }
+
+  /// What turns a query's sums into its result. They and their total are relative to the score `peak`.
+  INLINE float share(int query, float peak, float total) const {
+    return reciprocal(in.sinks ? total + power_of_two(in.sinks[head(query)] * kLog2E - peak) : total);
+  }
+
+  INLINE void store_result(Place place, bool ragged, float4 x) const {
+    if (in.gate) {
+      float4 gate[1];
+      load({in.gate, round_up(in.heads.count * in.heads.cache.head_dim, 4)}, {place}, ragged, gate);
+      x = x * float4{sigmoid(gate[0].x), sigmoid(gate[0].y), sigmoid(gate[0].z), sigmoid(gate[0].w)};
+    }
+    store(in.result, place, ragged, x);
   }
 
   /// With `direct`, the biases of keys and values are left out of the sums. The first moves all of a query's
@@ -123,9 +152,9 @@ struct Work {
           row[vector] = merged;
           if (vector == 0) row[vectors] = {peak, total};
         } else {
-          merged = merged * reciprocal(total) + value_bias(4 * vector);
+          merged = merged * share(query, peak, total) + value_bias(first_dim + 4 * vector);
           check_results(sum_of(merged), peak_of(merged));
-          store(in.result, place(query, 4 * vector), ragged, merged);
+          store_result(place(query, first_dim + 4 * vector), ragged, merged);
         }
       }
       if (!own || parts == 1 || !arrives_last(in.control, block, parts)) return;
@@ -137,11 +166,11 @@ struct Work {
   const int block, split;
   gpu::TileEntry tile;
   const gpu::Address* pages;
-  int queries, first_head, kv_head, parts;
+  int queries, first_head, kv_head, first_dim, parts;
   int lowest_key, first_key, end_key;
 };
 
-/// attention_floats.cu: for float32, and for heads too wide for the tensor cores' kernel.
+/// attention_floats.cu: for float32, and for heads that do not suit the tensor cores' kernel.
 constexpr int kFloatQueries = 16;
 void launch_floats(Stream& stream, const AttentionKernel& kernel);
 

@@ -8,11 +8,11 @@ constexpr int kThreads = 256;
 constexpr int kWarpQueries = kFloatQueries / (kAttentionThreads / 32);
 
 constexpr int heads_of(const RopeStoreKernel& in) {
-  return (in.queries.data ? in.heads.count : 0) + 2 * in.heads.cache.kv_heads;
+  return (in.queries.data ? in.heads.count : 0) + (in.stores ? 2 * in.heads.cache.kv_heads : 0);
 }
 
 // A team for each head of each token. Queries that need no change stay where they are.
-template <bool kRagged>
+template <bool kRagged, int kRounds>
 __global__ void __launch_bounds__(kThreads) rope_store(const __grid_constant__ RopeStoreKernel in) {
   admit_next();
   const Cache& cache = in.heads.cache;
@@ -22,18 +22,20 @@ __global__ void __launch_bounds__(kThreads) rope_store(const __grid_constant__ R
   const int row = exists ? team / heads_of(in) : 0;
   const gpu::RowEntry entry = in.heads.rows[row];
   const bool stores = exists && !is_void(in.control);
-  Head<kRagged> head(in.heads, lanes, row, team % heads_of(in) + (in.queries.data ? 0 : in.heads.count));
+  Head<kRagged, kRounds> head(in.heads, lanes, row,
+                              team % heads_of(in) + (in.queries.data ? 0 : in.heads.count));
   await_inputs();
   head.fetch(in.heads, in.control);
   const bool is_query = head.head < in.heads.count;
   head.keep(in.heads, entry, stores && !is_query);
   if (exists && is_query)
-    UNROLLED (side, 2)
+    UNROLLED (side, 2 * kRounds)
       store(in.queries, head_place(cache, lanes, side, row, head.head * cache.head_dim), kRagged,
             head.x[side]);
 }
 
 // A page at a time. For the scores a lane has a key; for the sums it has four dimensions in every 128.
+template <int kHeld>
 __global__ void __launch_bounds__(kAttentionThreads) attend(const __grid_constant__ AttentionKernel in) {
   extern __shared__ float4 shared[];
   admit_next();
@@ -50,7 +52,7 @@ __global__ void __launch_bounds__(kAttentionThreads) attend(const __grid_constan
     queries[i / vectors * pitch + i % vectors] = x[0] * (in.scale * kLog2E);
   }
 
-  float4 sums[kWarpQueries][2] = {};
+  float4 sums[kWarpQueries][kHeld] = {};
   float peaks[kWarpQueries], totals[kWarpQueries] = {};
   UNROLLED (q, kWarpQueries) peaks[q] = kLowest;
   for (int first = work.first_key; first < work.end_key; first += kPageTokens) {
@@ -71,18 +73,19 @@ __global__ void __launch_bounds__(kAttentionThreads) attend(const __grid_constan
       UNROLLED (q, kWarpQueries)
         weights[q] = dot(queries[(first_query + q) * pitch + i], page[lane * pitch + i], weights[q]);
     UNROLLED (q, kWarpQueries) {
+      if (in.soft_cap != 0) weights[q] = work.capped(weights[q], true);
       if (in.relative_bias) weights[q] += work.bias(first_query + q, first + lane);
       const int2 seen = work.seen(first_query + q);
       if (first + lane < seen.x || first + lane >= seen.y) weights[q] = -INFINITY;
       const float peak = fmaxf(peaks[q], over_team<Max>(weights[q])), kept = exp2f(peaks[q] - peak);
       weights[q] = exp2f(weights[q] - peak);
       totals[q] = totals[q] * kept + weights[q], peaks[q] = peak;
-      UNROLLED (j, 2) sums[q][j] = sums[q][j] * kept;
+      UNROLLED (j, kHeld) sums[q][j] = sums[q][j] * kept;
     }
     stage(kPageTokens);
 #pragma unroll 4
     for (int key = 0; works && key < kPageTokens; ++key)
-      UNROLLED (j, 2) {
+      UNROLLED (j, kHeld) {
         if (32 * j >= vectors) break;
         const float4 value = page[key * pitch + min(32 * j + lane, vectors - 1)];
         UNROLLED (q, kWarpQueries) sums[q][j] = sums[q][j] + value * __shfl_sync(kWarp, weights[q], key);
@@ -90,7 +93,7 @@ __global__ void __launch_bounds__(kAttentionThreads) attend(const __grid_constan
   }
   UNROLLED (q, kWarpQueries) {
     float4* row = queries + (first_query + q) * pitch;
-    UNROLLED (j, 2)
+    UNROLLED (j, kHeld)
       if (32 * j + lane < vectors) row[32 * j + lane] = sums[q][j];
     const float total = over_team<Sum>(totals[q]);
     if (lane == 0) row[vectors] = {peaks[q], total};
@@ -103,12 +106,16 @@ __global__ void __launch_bounds__(kAttentionThreads) attend(const __grid_constan
 
 void launch(Stream& stream, const RopeStoreKernel& kernel) {
   const int64_t threads = int64_t(kernel.tokens) * heads_of(kernel) * team_lanes(kernel.heads.cache);
-  run(stream, is_ragged(kernel.heads.cache) ? rope_store<true> : rope_store<false>,
+  const bool ragged = is_ragged(kernel.heads.cache);
+  run(stream,
+      kernel.heads.cache.head_dim > 256 ? (ragged ? rope_store<true, 2> : rope_store<false, 2>)
+                                        : (ragged ? rope_store<true, 1> : rope_store<false, 1>),
       ceil_div(threads, kThreads), kThreads, 0, kernel);
 }
 
 void launch_floats(Stream& stream, const AttentionKernel& kernel) {
-  run(stream, attend, kernel.tile_count * kernel.tile_blocks * kernel.splits, kAttentionThreads,
+  run(stream, kernel.heads.cache.head_dim > 256 ? attend<4> : attend<2>,
+      kernel.tile_count * kernel.tile_blocks * kernel.splits, kAttentionThreads,
       (kFloatQueries + kPageTokens) * (padded_dim(kernel.heads.cache) * 4 + 16), kernel);
 }
 

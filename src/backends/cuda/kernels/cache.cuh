@@ -3,7 +3,7 @@
 #include "backends/cuda/kernels/source.cuh"
 
 // Q/K norm, RoPE and the cache's rows. A *team* of lanes holds one head: each has four elements of the first
-// half, and their partners in the second.
+// half, and their partners in the second; in heads past 256 wide, two such rounds.
 namespace plancha::cuda {
 
 constexpr int half_dim(const Cache& cache) { return (cache.head_dim + 1) / 2; }
@@ -11,41 +11,50 @@ constexpr bool is_ragged(const Cache& cache) { return cache.head_dim % 8 != 0; }
 
 constexpr int team_lanes(const Cache& cache) {
   int lanes = 1;
-  while (4 * lanes < half_dim(cache)) lanes *= 2;
+  while (lanes < 32 && 4 * lanes < half_dim(cache)) lanes *= 2;
   return lanes;
 }
 
-/// This lane's elements on one side of a head that starts at `start`.
-INLINE Place head_place(const Cache& cache, int lanes, int side, int row = 0, int start = 0) {
-  const int d = side * half_dim(cache) + 4 * (threadIdx.x & (lanes - 1));
-  return {row, start + d, (side == 0 ? half_dim(cache) : cache.head_dim) - d};
+/// This lane's elements of a head that starts at `start`: on side i % 2, in round i / 2.
+INLINE Place head_place(const Cache& cache, int lanes, int i, int row = 0, int start = 0) {
+  const int d = i % 2 * half_dim(cache) + i / 2 * 128 + 4 * (threadIdx.x & (lanes - 1));
+  return {row, start + d, (i % 2 == 0 ? half_dim(cache) : cache.head_dim) - d};
 }
 
 /// One head of one row, on its way from a product. `head` counts queries, then keys, then values.
-template <bool kRagged>
+template <bool kRagged, int kRounds>
 struct Head {
+  static constexpr int kHeld = 2 * kRounds;
+
   /// Reads only what is fixed for the step.
   INLINE Head(const Heads& all, int lanes, int row, int head) : lanes(lanes), row(row), head(head) {
-    const bool is_value = head >= all.count + all.cache.kv_heads;
-    norm = is_value ? nullptr : head < all.count ? all.query_norm : all.key_norm;
-    rotates = all.rotations && !is_value;
+    const bool is_query = head < all.count, is_value = head >= all.count + all.cache.kv_heads;
+    const float* norm = is_value ? nullptr : is_query ? all.query_norm : all.key_norm;
+    const float* rotations = is_value ? nullptr : is_query ? all.query_rotations : all.rotations;
+    norms = norm || (is_value && all.value_norm), rotates = rotations;
+    UNROLLED (i, kHeld) gains[i] = splat(1);
     if (norm) read(all, {norm, 0}, 0, gains);
-    if (rotates) read(all, {all.rotations, all.cache.head_dim}, 0, turn);
+    if (rotates) read(all, {rotations, all.cache.head_dim}, 0, turn);
   }
 
   /// The whole warp calls it.
   INLINE void fetch(const Heads& all, Control* control) {
     read(all, all.source, head * all.cache.head_dim, x, control);
-    if (all.query_norm || all.key_norm) {
-      const float squares = over_team<Sum>(dot(x[0], x[0], dot(x[1], x[1])), lanes);
-      if (norm)
-        UNROLLED (i, 2)
+    if (all.query_norm || all.key_norm || all.value_norm) {
+      float squares = 0;
+      UNROLLED (i, kHeld) squares = dot(x[i], x[i], squares);
+      squares = over_team<Sum>(squares, lanes);
+      if (norms)
+        UNROLLED (i, kHeld)
           x[i] = x[i] * rsqrtf(squares * reciprocal(all.cache.head_dim) + all.epsilon) * gains[i];
     }
     if (!rotates) return;
-    const float4 low = x[0];
-    x[0] = low * turn[0] + x[1] * turn[1] * -1;
-    x[1] = x[1] * turn[0] + low * turn[1];
+    UNROLLED (round, kRounds) {
+      const float4 low = x[2 * round], high = x[2 * round + 1], cos = turn[2 * round],
+                   sin = turn[2 * round + 1];
+      x[2 * round] = low * cos + high * sin * -1;
+      x[2 * round + 1] = high * cos + low * sin;
+    }
   }
 
   /// Writes a key or a value to the cache, if `wanted`. The whole warp calls it.
@@ -56,9 +65,13 @@ struct Head {
     const int slot = is_value * kPageTokens + unsigned(entry.index) % kPageTokens;
     char* start = reinterpret_cast<char*>(entry.page + cache.offset) + kv_head * cache.head_bytes;
     char* target = start + slot * cache.row_bytes;
-    const float peak = cache.number_bytes == 1 ? over_team<Max>(peak_of(x[0], peak_of(x[1])), lanes) : 0;
+    float peak = 0;
+    if (cache.number_bytes == 1) {
+      UNROLLED (i, kHeld) peak = peak_of(x[i], peak);
+      peak = over_team<Max>(peak, lanes);
+    }
     if (!wanted) return;
-    UNROLLED (side, 2) {
+    UNROLLED (side, kHeld) {
       const Place place = head_place(cache, lanes, side);
       if (cache.number_bytes != 1) store({target, 0, cache.number_bytes == 2}, place, kRagged, x[side]);
       if (cache.number_bytes == 1)
@@ -73,16 +86,16 @@ struct Head {
     for (int i = cache.head_dim * cache.number_bytes; kRagged && i < cache.row_bytes; ++i) target[i] = 0;
   }
 
-  INLINE void read(const Heads& all, const Source& source, int start, float4 (&into)[2],
+  INLINE void read(const Heads& all, const Source& source, int start, float4 (&into)[kHeld],
                    Control* control = nullptr) const {
-    load(source, {head_place(all.cache, lanes, 0, row, start), head_place(all.cache, lanes, 1, row, start)},
-         kRagged, into, control);
+    Place places[kHeld];
+    UNROLLED (i, kHeld) places[i] = head_place(all.cache, lanes, i, row, start);
+    load(source, places, kRagged, into, control);
   }
 
   int lanes, row, head;
-  const float* norm;
-  bool rotates;
-  float4 gains[2], turn[2], x[2];  // `turn` is the cosines and the sines
+  bool norms, rotates;
+  float4 gains[kHeld], turn[kHeld], x[kHeld];  // `turn` is the cosines and the sines
 };
 
 /// Elements d to d + 3 of a head's key, or of its value if `slot` is past the page's tokens.

@@ -221,6 +221,8 @@ INLINE float activate(Activation activation, float x) {
       return x < 0 ? 0 : x;
     case Activation::kTanh:
       return tanhf(x);
+    case Activation::kSigmoid:
+      return sigmoid(x);
     default:
       return x;
   }

@@ -40,14 +40,6 @@ __global__ void stream_through(StreamKernel in) {
   if (bits == 0x12345678) in.source->x = bits;  // keeps the loads alive
 }
 
-__global__ void after_custom(AfterCustomKernel in) {
-  const int i = thread_index();
-  await_inputs();
-  if (i >= in.count) return;
-  const float x = in.bans && in.result[i] == -INFINITY ? kBannedLogit : in.result[i];
-  in.result[i] = in.factor ? x * in.factor[i] : x;
-}
-
 // A thread for four columns of a token.
 __global__ void embed(const __grid_constant__ EmbedKernel in) {
   admit_next();
@@ -91,11 +83,27 @@ __global__ void select(SelectKernel in) {
 
 template <int kCount>
 INLINE void activate_all(Activation activation, float4 (&x)[kCount]) {
-  UNROLLED (kind, int(Activation::kTanh) + 1) {
+  UNROLLED (kind, int(Activation::kSigmoid) + 1) {
     const auto of = [&](float value) { return activate(Activation(kind), value); };
     if (activation == Activation(kind))
       UNROLLED (i, kCount) x[i] = {of(x[i].x), of(x[i].y), of(x[i].z), of(x[i].w)};
   }
+}
+
+// A thread for four columns.
+__global__ void map(MapKernel in) {
+  admit_next();
+  const int row = thread_index() / (in.stride / 4), column = thread_index() % (in.stride / 4) * 4;
+  await_inputs();
+  if (row >= in.rows) return;
+  const auto banned = [&](float value) { return in.bans && value == -INFINITY ? kBannedLogit : value; };
+  const float4 read = at(in.source, thread_index());
+  float4 x[] = {float4{banned(read.x), banned(read.y), banned(read.z), banned(read.w)} * in.in_scale};
+  activate_all(in.activation, x);
+  float4 y = x[0] * in.scale;
+  if (in.vector) y = y * at(in.vector + column);
+  if (in.factor) y = y * at(in.factor + size_t(row) * in.factor_stride + column);
+  at(in.result, thread_index()) = in.addend ? y + at(in.addend, thread_index()) : y;
 }
 
 // From one large product's f16 to the next one's. A thread has eight columns of kRows rows; the last rows
@@ -184,7 +192,9 @@ __global__ void __launch_bounds__(1024) norm(NormKernel in) {
   const auto normed = [&](float4 value, Place it) {
     if (!in.norm.weight || it.count <= 0) return value;
     value = (value + -mean) * factor * at(in.norm.weight + it.column);
-    return in.norm.bias ? value + at(in.norm.bias + it.column) : value;  // both are padded with zeros
+    if (in.norm.bias) value = value + at(in.norm.bias + it.column);  // both are padded with zeros
+    if (in.addend) value = value + first(at(in.addend + size_t(row) * stride + it.column), it.count);
+    return value * in.scale;
   };
   enum Pass { kMean, kSpread, kPeak, kWrite };
   if (rounds == 1) fetch(0);
@@ -299,8 +309,8 @@ void launch(Stream& stream, const StreamKernel& kernel) {
   run(stream, stream_through, 8 * stream.card.cores, kThreads, 0, kernel);
 }
 
-void launch(Stream& stream, const AfterCustomKernel& kernel) {
-  run(stream, after_custom, blocks_for(kernel.count), kThreads, 0, kernel);
+void launch(Stream& stream, const MapKernel& kernel) {
+  run(stream, map, blocks_for(int64_t(kernel.rows) * kernel.stride / 4), kThreads, 0, kernel);
 }
 
 void launch(Stream& stream, const EmbedKernel& kernel) {

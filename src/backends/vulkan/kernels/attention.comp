@@ -1,7 +1,8 @@
 #version 460
 // Flash attention over the paged cache. A workgroup takes TILE_TOKENS tokens of TILE_HEADS heads that share
 // their keys. A team of LANES threads holds QUERIES of them, each thread a share of the dimensions.
-// Tiles of one token divide the keys, among KEY_TEAMS and over workgroups along z.
+// Tiles of one token divide the keys, among KEY_TEAMS and over workgroups along z. Wide heads divide
+// their values into SLICES, a workgroup each.
 #include "common.glsl"
 #include "rows.glsl"
 
@@ -9,7 +10,7 @@
 struct Tile {
   uint first_row, tokens, first_index;
   uint keys, pages, source_keys, source_pages;  // page tables are offsets into `tables`
-  uint unused;
+  uint block_end;
 };
 layout(buffer_reference, buffer_reference_align = 16) readonly buffer Tiles { Tile at[]; };
 
@@ -20,9 +21,10 @@ layout(push_constant) uniform Arguments {
   Tiles tiles;
   FixedWords2 tables;
   Rows rows;
-  FixedFloats rotations, query_norm, key_norm, relative_bias;
-  uint source_stride, stride, layer_offset;
-  float epsilon, scale;
+  FixedFloats query_norm, key_norm, relative_bias, sinks;
+  FreshFloats gate;
+  uint rotations, query_rotations;  // offsets into `tables`
+  uint layer_offset;
 };
 
 layout(constant_id = 39) const bool STORES = false;  // does rope_store's work too, for spans of one token
@@ -41,9 +43,16 @@ layout(constant_id = 36) const uint MASK = 0;
 layout(constant_id = 37) const uint WINDOW = 0;
 layout(constant_id = 38) const uint REACH = 0;        // of the relative bias; 0 for none
 layout(constant_id = 40) const uint PREPARED_FOR = 0;
+layout(constant_id = 41) const uint RADIUS = 0;
+layout(constant_id = 42) const bool SEES_BLOCKS = false;
+layout(constant_id = 43) const uint SCALE = 0;  // this and the next are floats' bits
+layout(constant_id = 44) const uint SOFT_CAP = 0;
+layout(constant_id = 45) const bool SINKS = false;
+layout(constant_id = 46) const bool GATE = false;
+layout(constant_id = 47) const uint SLICES = 1;
 
 const uint CAUSAL = 0, CROSS = 2;
-const uint QUERY_TEAMS = THREADS / LANES / KEY_TEAMS, PIECES = DIM / 8 / LANES;
+const uint QUERY_TEAMS = THREADS / LANES / KEY_TEAMS, PIECES = DIM / 8 / LANES, VALUE_PIECES = PIECES / SLICES;
 const float LOG2_E = 1.4426950409;
 // Scores are in bits. The reference that is taken off them may lag this far behind the largest, which
 // spares most rescalings of the sums.
@@ -62,20 +71,30 @@ uint token_of(uint q) { return min(query_of(q) / TILE_HEADS, tile.tokens - 1); }
 uint head_of(uint q) { return first_head + query_of(q) % TILE_HEADS; }
 uint key_team() { return THREAD / LANES / QUERY_TEAMS; }
 uint dimension_of(uint piece) { return (piece * LANES + THREAD % LANES) * 8; }
+uint slice() { return gl_WorkGroupID.x % SLICES; }
+uint value_piece(uint p) { return slice() * VALUE_PIECES + p; }
 
 uvec2 page_of(uint key) {
   return tables.at[(MASK == CROSS ? tile.source_pages : tile.pages) + min(key, end_key - 1) / PAGE_TOKENS];
 }
 
 float biased(float score, uint q, uint key) {
+  const float cap = uintBitsToFloat(SOFT_CAP) * LOG2_E;
+  if (SOFT_CAP != 0) score = cap * exact_tanh(score * (1 / cap));
   if (REACH == 0) return score;
   const int distance = clamp(int(key - tile.first_index - token_of(q)), -int(REACH), int(REACH));
   return score + LOG2_E * relative_bias.at[head_of(q) * (2 * REACH + 1) + uint(int(REACH) + distance)];
 }
 
+// Of the keys that the query with this cache index sees.
+uint end_seen(uint own) {
+  if (MASK == CAUSAL) return SEES_BLOCKS ? max(own + 1, tile.block_end) : own + 1;
+  return RADIUS != 0 ? own + RADIUS + 1 : ~0u;
+}
+
 float masked(float score, uint q, uint key) {
   const uint own = tile.first_index + token_of(q);
-  const bool hidden = key >= end_key || (MASK == CAUSAL && (key > own || (WINDOW != 0 && key + WINDOW <= own)));
+  const bool hidden = key >= end_key || key >= end_seen(own) || (WINDOW != 0 && key + WINDOW <= own);
   return hidden ? -INFINITY : score;
 }
 
@@ -88,9 +107,9 @@ float masked(float score, uint q, uint key) {
 #include "attention_output.glsl"
 
 void find_keys() {
-  end_key = MASK == CROSS ? tile.source_keys : MASK == CAUSAL ? tile.first_index + tile.tokens : tile.keys;
+  end_key = MASK == CROSS ? tile.source_keys : min(tile.keys, end_seen(tile.first_index + tile.tokens - 1));
   if (STORES) --end_key;  // the token's own key is not in the cache yet
-  first_key = MASK == CAUSAL && WINDOW != 0 ? max(tile.first_index + 1, WINDOW) - WINDOW : 0;
+  first_key = WINDOW != 0 ? max(tile.first_index + 1, WINDOW) - WINDOW : 0;
   if (first_key < end_key) first_key -= first_key % STEP_KEYS;
   const uint share = CEIL_DIV(end_key - first_key, gl_NumWorkGroups.z * STEP_KEYS) * STEP_KEYS;
   first_key += gl_WorkGroupID.z * share;
@@ -99,7 +118,7 @@ void find_keys() {
 
 void main() {
   tile = tiles.at[gl_WorkGroupID.y];
-  first_head = gl_WorkGroupID.x * TILE_HEADS;
+  first_head = gl_WorkGroupID.x / SLICES * TILE_HEADS;
   kv_head = first_head / (HEADS / KV_HEADS);
   find_keys();
   if (STORES) {  // the cached keys are older than this step, so their loads start before the wait

@@ -1,9 +1,10 @@
 // The walk over the keys in float32, on any device.
 
-Piece queries[QUERIES][PIECES], running[QUERIES][PIECES];
+Piece queries[QUERIES][PIECES], running[QUERIES][VALUE_PIECES];
 
 void start_walk() {}
-void start_query(const uint q, const uint p, Piece query, Piece sums) { queries[q][p] = query, running[q][p] = sums; }
+void start_query(const uint q, const uint p, Piece query) { queries[q][p] = query; }
+void start_sums(const uint q, const uint p, Piece sums) { running[q][p] = sums; }
 Piece read_sums(const uint q, const uint p) { return running[q][p]; }
 
 // A key past the end repeats the last one, so that stale memory is never read.
@@ -40,13 +41,13 @@ void walk_keys() {
       }
       if (peak > reference[q] + SLACK) {
         const float kept = exp2(reference[q] - peak);
-        UNROLLED(p, PIECES) running[q][p].low *= kept, running[q][p].high *= kept;
+        UNROLLED(p, VALUE_PIECES) running[q][p].low *= kept, running[q][p].high *= kept;
         total[q] *= kept, reference[q] = peak;
       }
       UNROLLED(k, STEP_KEYS) scores[q][k] = exp2(scores[q][k] - reference[q]), total[q] += scores[q][k];
     }
-    UNROLLED(k, STEP_KEYS) UNROLLED(p, PIECES) {
-      const Piece value = load_cached(head, true, first + k, p);
+    UNROLLED(k, STEP_KEYS) UNROLLED(p, VALUE_PIECES) {
+      const Piece value = load_cached(head, true, first + k, value_piece(p));
       UNROLLED(q, QUERIES) running[q][p].low += scores[q][k] * value.low, running[q][p].high += scores[q][k] * value.high;
     }
   }

@@ -2,17 +2,21 @@
 // the cache straight into operand registers, a step ahead of their use.
 #include "fragments.glsl"
 
-const uint BLOCKS = STEP_KEYS / 16, BLOCK_LOADS = DIM / 16;
+const uint BLOCKS = STEP_KEYS / 16, KEY_LOADS = DIM / 16, VALUE_LOADS = KEY_LOADS / SLICES;
+const bool KEYS_AHEAD = DIM <= (QUERIES == 1 ? 256 : 128);  // as far as registers allow
 
-uvec4 queries[2][PIECES], keys[BLOCKS][BLOCK_LOADS], values[BLOCKS][BLOCK_LOADS];
-Fragment running[PIECES * 4];
+uvec4 queries[2][PIECES], keys[BLOCKS][KEY_LOADS], values[BLOCKS][VALUE_LOADS];
+Fragment running[VALUE_PIECES * 4];
 vec4 scales[2][BLOCKS];
-uvec2 next_page;
+uvec2 this_page, next_page;
 
-void start_query(const uint q, const uint p, Piece query, Piece sums) {
-  UNROLLED(n, q == 0 ? 4 : 0) running[p * 4 + n] = Fragment(0.0);
+void start_query(const uint q, const uint p, Piece query) {
   if (q == 0) queries[1][p] = uvec4(0);
   queries[q][p] = uvec4(pack_halves(query.low), pack_halves(query.high));
+}
+
+void start_sums(const uint q, const uint p, Piece sums) {
+  UNROLLED(n, q == 0 ? 4 : 0) running[p * 4 + n] = Fragment(0.0);
   UNROLLED(i, 8) running[p * 4 + i / 2][q * 2 + i % 2] = i < 4 ? sums.low[i % 4] : sums.high[i % 4];
 }
 
@@ -25,12 +29,17 @@ Piece read_sums(const uint q, const uint p) {
   return sums;
 }
 
-void load_step(uvec2 page, const bool is_value, uint first, inout uvec4 operands[BLOCKS][BLOCK_LOADS]) {
+uvec4 load_operands(uvec2 step, uint i) {
+  return EIGHT_BIT ? uvec4(CachedWords2(step).at[i * 32], 0, 0) : CachedWords4(step).at[i * 32];
+}
+
+void load_step(uvec2 page, const bool is_value, uint first) {
   const uvec2 head = head_address(page, kv_head);
-  const uvec2 step = advance(head, (cache_place(is_value, first % PAGE_TOKENS, 0) + THREAD % 32 * 8) * NUMBER_BYTES);
-  UNROLLED(b, BLOCKS) UNROLLED(i, BLOCK_LOADS) {
-    const uint index = (b * BLOCK_LOADS + i) * 32;
-    operands[b][i] = EIGHT_BIT ? uvec4(CachedWords2(step).at[index], 0, 0) : CachedWords4(step).at[index];
+  const uint start = cache_place(is_value, first % PAGE_TOKENS, 0) + (is_value ? slice() * VALUE_LOADS * 256 : 0);
+  const uvec2 step = advance(head, (start + THREAD % 32 * 8) * NUMBER_BYTES);
+  UNROLLED(b, BLOCKS) {
+    UNROLLED(i, KEY_LOADS) if (!is_value) keys[b][i] = load_operands(step, b * KEY_LOADS + i);
+    UNROLLED(i, VALUE_LOADS) if (is_value) values[b][i] = load_operands(step, b * KEY_LOADS + i);
   }
   UNROLLED(b, EIGHT_BIT ? BLOCKS : 0)
     scales[uint(is_value)][b] = uintBitsToFloat(CachedWords4(head).at[scale_place(is_value, first % PAGE_TOKENS + b * 16) / 4 + THREAD % 4]);
@@ -48,10 +57,10 @@ float scale_of(const bool is_value, const uint i) { return EIGHT_BIT ? 128 * sca
 void start_walk() {
   const uint first = first_key + key_team() * STEP_KEYS;
   if (first >= end_key) return;
-  const uvec2 page = page_of(first);
+  this_page = page_of(first);
   next_page = page_of(first + KEY_TEAMS * STEP_KEYS);
-  load_step(page, false, first, keys);
-  load_step(page, true, first, values);
+  if (KEYS_AHEAD) load_step(this_page, false, first);
+  load_step(this_page, true, first);
 }
 
 uint key_of(uint first, uint i) { return first + i / 4 * 16 + THREAD % 4 * 4 + i % 4; }
@@ -60,7 +69,7 @@ uint key_of(uint first, uint i) { return first + i / 4 * 16 + THREAD % 4 * 4 + i
 void clear_values_past_end(uint first) {
   UNROLLED(b, BLOCKS) {
     const uvec4 live = uvec4(lessThan(key_of(first, b * 4) + uvec4(0, 1, 2, 3), uvec4(end_key))) * 0xffffu;
-    UNROLLED(i, EIGHT_BIT ? 0 : BLOCK_LOADS) values[b][i] &= (live.xz | live.yw << 16).xyxy;
+    UNROLLED(i, EIGHT_BIT ? 0 : VALUE_LOADS) values[b][i] &= (live.xz | live.yw << 16).xyxy;
     if (EIGHT_BIT) scales[1][b] = mix(vec4(0), scales[1][b], bvec4(live));
   }
 }
@@ -72,10 +81,11 @@ void walk_keys() {
 #ifdef EMULATED
   const uint stop = end_key;
 #else
-  const uint stop = first_token >= tile.tokens ? 0 : MASK == CAUSAL ? min(end_key, last_own + 1) : end_key;
+  const uint stop = first_token >= tile.tokens ? 0 : min(end_key, end_seen(last_own));
 #endif
 
   for (uint first = first_key + key_team() * STEP_KEYS; first < stop; first += KEY_TEAMS * STEP_KEYS) {
+    if (!KEYS_AHEAD) load_step(this_page, false, first);
     Fragment products[BLOCKS * 2];
     UNROLLED(n, BLOCKS * 2) products[n] = Fragment(0.0);
     UNROLLED(p, PIECES) {
@@ -86,14 +96,15 @@ void walk_keys() {
     float key_scales[BLOCKS * 4];
     UNROLLED(i, BLOCKS * 4) key_scales[i] = scale_of(false, i);
     const uint next = first + KEY_TEAMS * STEP_KEYS;
-    const uvec2 page = next_page;
-    if (next < stop) load_step(page, false, next, keys), next_page = page_of(next + KEY_TEAMS * STEP_KEYS);
+    this_page = next_page;
+    if (KEYS_AHEAD && next < stop) load_step(this_page, false, next);
+    if (next < stop) next_page = page_of(next + KEY_TEAMS * STEP_KEYS);
 
     float scores[2][BLOCKS * 4], peaks[QUERIES];
     UNROLLED(q, 2) UNROLLED(i, BLOCKS * 4)
       scores[q][i] = q < QUERIES ? biased(products[i / 2][q * 2 + i % 2] * key_scales[i], q, key_of(first, i)) : 0;
     const uint last = first + STEP_KEYS - 1;
-    if (last >= end_key || (MASK == CAUSAL && (last > first_own || (WINDOW != 0 && first + WINDOW <= last_own)))) {
+    if (last >= end_key || last >= end_seen(first_own) || (WINDOW != 0 && first + WINDOW <= last_own)) {
       UNROLLED(q, QUERIES) UNROLLED(i, BLOCKS * 4) scores[q][i] = masked(scores[q][i], q, key_of(first, i));
       if (last >= end_key) clear_values_past_end(first);
     }
@@ -106,7 +117,7 @@ void walk_keys() {
     if (subgroupAny(rises)) {
       UNROLLED(q, QUERIES) {
         const float peak = team_max(peaks[q], 4), kept = exp2(reference[q] - peak);
-        UNROLLED(n, PIECES * 4) UNROLLED(i, 2) running[n][q * 2 + i] *= kept;
+        UNROLLED(n, VALUE_PIECES * 4) UNROLLED(i, 2) running[n][q * 2 + i] *= kept;
         total[q] *= kept, reference[q] = peak;
       }
     }
@@ -118,10 +129,10 @@ void walk_keys() {
     UNROLLED(b, BLOCKS) {
       uvec4 weights;
       UNROLLED(i, 4) weights[i] = packHalf2x16(vec2(scores[i / 2][b * 4 + i % 2 * 2], scores[i / 2][b * 4 + i % 2 * 2 + 1]));
-      UNROLLED(n, PIECES * 4)
+      UNROLLED(n, VALUE_PIECES * 4)
         running[n] = multiply_add(weights, operand(values[b][n / 2], n % 2), running[n]);
     }
-    if (next < stop) load_step(page, true, next, values);
+    if (next < stop) load_step(this_page, true, next);
   }
   UNROLLED(q, QUERIES) total[q] = team_sum(total[q], 4);
 }

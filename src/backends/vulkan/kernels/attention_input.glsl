@@ -6,7 +6,7 @@ uint source_head(uint i) { return i < TILE_HEADS ? first_head + i : HEADS + (i -
 
 void rotate_and_store() {
   const Row row = rows.at[tile.first_row];
-  const bool writes_cache = gl_WorkGroupID.z == 0 && first_head % (HEADS / KV_HEADS) == 0;
+  const bool writes_cache = gl_WorkGroupID.z == 0 && slice() == 0 && first_head % (HEADS / KV_HEADS) == 0;
   vec4 factors[LANE_PAIRS];
   load_factors(tile.first_row, source_head(min(THREAD / SUBGROUP, TILE_HEADS + 1)), factors);
   await_inputs();
@@ -31,7 +31,7 @@ Piece rotated_piece(uint head, uint p) {
 }
 
 vec4 load_query_vector(uint q, uint d) {
-  const uint start = (tile.first_row + token_of(q)) * source_stride + head_of(q) * HEAD_DIM;
+  const uint start = (tile.first_row + token_of(q)) * SOURCE_STRIDE + head_of(q) * HEAD_DIM;
   vec4 x = vec4(0);
   if (HEAD_DIM % 4 == 0 && d < HEAD_DIM) x = uintBitsToFloat(CachedWords4(source).at[(start + d) / 4]);
   UNROLLED(i, HEAD_DIM % 4 == 0 ? 0 : 4) if (d + i < HEAD_DIM) x[i] = source.at[start + d + i];
@@ -39,21 +39,21 @@ vec4 load_query_vector(uint q, uint d) {
 }
 
 void load_queries() {
+  const float scale = uintBitsToFloat(SCALE) * LOG2_E;
   UNROLLED(q, QUERIES) {
     const bool takes_own = STORES && gl_WorkGroupID.z == 0 && key_team() == 0;
     float own_score = 0;
     UNROLLED(p, PIECES) {
       Piece query = STORES ? rotated_piece(query_of(q) % TILE_HEADS, p)
                            : Piece(load_query_vector(q, dimension_of(p)), load_query_vector(q, dimension_of(p) + 4));
-      query = Piece(query.low * (scale * LOG2_E), query.high * (scale * LOG2_E));
-      Piece sums = Piece(vec4(0), vec4(0));
+      query = Piece(query.low * scale, query.high * scale);
       if (takes_own) {
         const Piece key = rotated_piece(TILE_HEADS, p);
         own_score += dot(query.low, key.low) + dot(query.high, key.high);
-        sums = rotated_piece(TILE_HEADS + 1, p);
       }
-      start_query(q, p, query, sums);
+      start_query(q, p, query);
     }
+    UNROLLED(p, VALUE_PIECES) start_sums(q, p, takes_own ? rotated_piece(TILE_HEADS + 1, value_piece(p)) : Piece(vec4(0), vec4(0)));
     if (STORES) own_score = biased(team_sum(own_score, LANES), q, tile.first_index);
     reference[q] = takes_own ? own_score : -1e30;
     total[q] = takes_own ? 1 : 0;

@@ -1,8 +1,13 @@
 // From running sums to the output, merging those of the teams and workgroups that divided the keys.
 
-void store_vector(uint token, uint head, uint d, vec4 x) {
+// `d` counts from the slice's start. The sums and their total are relative to the score `peak`.
+void store_vector(uint token, uint head, uint d, vec4 sums, float peak, float sum) {
+  const uint stride = CEIL_DIV(HEADS * HEAD_DIM, 4) * 4;
+  d += slice() * (DIM / SLICES);
   const uint row = tile.first_row + token, column = head * HEAD_DIM + d;
   if (d >= HEAD_DIM) return;
+  vec4 x = sums * (1 / (SINKS ? sum + exp2(min(sinks.at[head] * LOG2_E - peak, 120)) : sum));
+  UNROLLED(i, GATE ? 4 : 0) x[i] *= sigmoid(gate.at[row * stride + column + i]);
   if (PREPARED_FOR != 0)  // a mean of f16 values is within f16's range
     Words2(result).at[prepared_piece(row, column, HEADS * HEAD_DIM, PREPARED_FOR) * 2 + column / 4 % 2] = pack_halves(x);
   else if (HEAD_DIM % 4 == 0)
@@ -12,17 +17,17 @@ void store_vector(uint token, uint head, uint d, vec4 x) {
 }
 
 void store_from_registers() {
-  UNROLLED(q, QUERIES) UNROLLED(p, PIECES) {
+  UNROLLED(q, QUERIES) UNROLLED(p, VALUE_PIECES) {
     const Piece sums = read_sums(q, p);
     if (query_of(q) / TILE_HEADS < tile.tokens) {
-      store_vector(token_of(q), head_of(q), dimension_of(p), sums.low * (1 / total[q]));
-      store_vector(token_of(q), head_of(q), dimension_of(p) + 4, sums.high * (1 / total[q]));
+      store_vector(token_of(q), head_of(q), dimension_of(p), sums.low, reference[q], total[q]);
+      store_vector(token_of(q), head_of(q), dimension_of(p) + 4, sums.high, reference[q], total[q]);
     }
   }
 }
 
 const uint MERGED_TEAMS = TILE_TOKENS == 1 ? KEY_TEAMS : 1;
-const uint HEAD_VECTORS = DIM / 4, TILE_VECTORS = TILE_HEADS * HEAD_VECTORS;
+const uint HEAD_VECTORS = DIM / SLICES / 4, TILE_VECTORS = TILE_HEADS * HEAD_VECTORS;
 shared vec4 team_sums[MERGED_TEAMS][TILE_VECTORS];
 shared vec2 team_totals[MERGED_TEAMS][TILE_HEADS];  // reference and total
 
@@ -47,12 +52,12 @@ void merge_parts(uint vector) {
       merged = merged * kept + sums[i] * weight, sum = sum * kept + totals[i].y * weight, peak = raised;
     }
   }
-  store_vector(0, first_head + head, vector % HEAD_VECTORS * 4, merged / sum);
+  store_vector(0, first_head + head, vector % HEAD_VECTORS * 4, merged, peak, sum);
 }
 
 void merge_and_store() {
   UNROLLED(q, QUERIES) if (query_of(q) < TILE_HEADS) {
-    UNROLLED(p, PIECES) {
+    UNROLLED(p, VALUE_PIECES) {
       const Piece sums = read_sums(q, p);
       team_sums[key_team()][query_of(q) * HEAD_VECTORS + dimension_of(p) / 4] = sums.low;
       team_sums[key_team()][query_of(q) * HEAD_VECTORS + dimension_of(p) / 4 + 1] = sums.high;
@@ -71,7 +76,7 @@ void merge_and_store() {
       merged += team_sums[team][vector] * weight, sum += team_totals[team][head].y * weight;
     }
     if (gl_NumWorkGroups.z == 1) {
-      store_vector(0, first_head + head, vector % HEAD_VECTORS * 4, merged / sum);
+      store_vector(0, first_head + head, vector % HEAD_VECTORS * 4, merged, peak, sum);
     } else {
       parts.at[part_start(gl_WorkGroupID.z) + vector] = merged;
       if (vector % HEAD_VECTORS == 0) parts.at[part_start(gl_WorkGroupID.z) + TILE_VECTORS + head] = vec4(peak, sum, 0, 0);

@@ -26,10 +26,13 @@ uint cache_place(bool is_value, uint key, uint d) {
   return block + d / 4 % 2 * 256 + (d % 32 / 8 * 2 + d % 2) * 32 + k / 4 * 8 + d / 2 % 2 * 4 + k % 4;
 }
 
+// Some drivers round what is past f16's range to its largest number. NaN reaches the logits and is reported.
+float storable(float x) { return abs(x) > 65504 ? uintBitsToFloat(0x7fc00000u) : x; }
+
 void store_in_cache(uvec2 address, bool is_value, uint key, uint d, float x) {
   const uint place = cache_place(is_value, key, d);
   if (NUMBER_BYTES == 4) Floats(address).at[place] = x;
-  if (NUMBER_BYTES == 2) Halves(address).at[place] = float16_t(x);
+  if (NUMBER_BYTES == 2) Halves(address).at[place] = float16_t(storable(x));
   if (EIGHT_BIT) {  // other tokens share the word, and not every device can store a byte
     const uint shift = place % 2 * 16 + place / 2 % 2 * 8;
     atomicAnd(Words(address).at[place / 4], ~(255u << shift), gl_ScopeQueueFamily, 0, 0);

@@ -78,6 +78,14 @@ vec4 within(vec4 values, uint index, uint width) {
   return mix(vec4(0), values, lessThan(index * 4 + uvec4(0, 1, 2, 3), uvec4(width)));
 }
 
+float sigmoid(float x) { return 1 / (1 + exp(min(-x, 80))); }
+
+// Near 0 the sigmoid would cancel, and a soft cap magnifies that. Drivers' own tanh overflows or is coarse.
+float exact_tanh(float x) {
+  const float y = x * x, series = 1 + y * (-1.0 / 3 + y * (2.0 / 15 + y * (-17.0 / 315 + y * (62.0 / 2835))));
+  return abs(x) < 0.3 ? x * series : 2 * sigmoid(2 * x) - 1;
+}
+
 float largest(vec4 values) { return max(max(values.x, values.y), max(values.z, values.w)); }
 vec4 unpack_halves(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }
 uvec2 pack_halves(vec4 values) { return uvec2(packHalf2x16(values.xy), packHalf2x16(values.zw)); }

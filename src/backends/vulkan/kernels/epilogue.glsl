@@ -5,8 +5,6 @@ layout(constant_id = 22) const bool BIAS = false;
 layout(constant_id = 23) const bool RESIDUAL = false;
 layout(constant_id = 24) const bool MULTIPLY = false;   // by what `result` holds: a gate in another format
 
-float sigmoid(float x) { return 1 / (1 + exp(min(-x, 80))); }
-
 float activate(float x) {
   if (ACTIVATION == 1) return x * sigmoid(x);
   if (ACTIVATION == 2) {  // the logarithm of the normal tail as a polynomial; within 6e-7
@@ -15,7 +13,8 @@ float activate(float x) {
   }
   if (ACTIVATION == 3) return x * sigmoid(1.5957691216 * (x + 0.044715 * x * x * x));
   if (ACTIVATION == 4) return x < 0 ? 0 : x;
-  if (ACTIVATION == 5) return 2 * sigmoid(2 * x) - 1;
+  if (ACTIVATION == 5) return exact_tanh(x);
+  if (ACTIVATION == 6) return sigmoid(x);
   return x;
 }
 

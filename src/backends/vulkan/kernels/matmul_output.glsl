@@ -63,7 +63,7 @@ void store_values(uint first_token) {
 
 void store_cached_vector(uvec2 page, uint index, uint column, vec4 x) {
   const uint place = cache_place(column >= FIRST_VALUE, index % PAGE_TOKENS, column % HEAD_DIM);
-  Words2(cache_head(page, column)).at[place / 4] = pack_halves(x);
+  Words2(cache_head(page, column)).at[place / 4] = pack_halves(vec4(storable(x.x), storable(x.y), storable(x.z), storable(x.w)));
 }
 
 void store_tile(vec2 sums[PAIRS]) {

@@ -5,12 +5,12 @@
 
 layout(push_constant) uniform Arguments {
   COMMON_ARGUMENTS;
-  Floats4 source;
+  Floats4 source, residual;
   FixedFloats4 norm_weight, norm_bias;
   Floats4 result, prepared;
   Floats row_scales;
   uint tokens;
-  float epsilon;
+  float epsilon, result_scale;
 };
 
 #include "sync.glsl"
@@ -26,6 +26,8 @@ layout(constant_id = 33) const bool NORM_BIAS = false;
 layout(constant_id = 34) const bool PLAIN = false;
 layout(constant_id = 35) const uint PREPARED_FOR = 0;
 layout(constant_id = 36) const bool HALVES = false;
+layout(constant_id = 37) const bool RESIDUAL = false;
+layout(constant_id = 38) const bool SCALED = false;
 
 const uint VECTORS = CEIL_DIV(WIDTH, 4), PADDED_VECTORS = CEIL_DIV(WIDTH, 128) * 32;
 const uint LOADS = CEIL_DIV(PADDED_VECTORS, THREADS);
@@ -35,10 +37,11 @@ uint clamped(uint i) { return min(vector_of(i), VECTORS - 1); }
 
 void main() {
   const uint token = min(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x, tokens - 1);
-  vec4 x[LOADS], gains[LOADS];
+  vec4 x[LOADS], gains[LOADS], addends[LOADS];
   UNROLLED(i, NORM ? LOADS : 0) gains[i] = norm_weight.at[clamped(i)];
   await_inputs();
   UNROLLED(i, LOADS) x[i] = source.at[token * VECTORS + clamped(i)];
+  UNROLLED(i, RESIDUAL ? LOADS : 0) addends[i] = residual.at[token * VECTORS + clamped(i)];
   UNROLLED(i, LOADS) x[i] = within(x[i], vector_of(i), WIDTH);
 
   if (NORM) {
@@ -50,6 +53,8 @@ void main() {
     UNROLLED(i, LOADS)
       x[i] = within(x[i] * scale * gains[i] + (NORM_BIAS ? norm_bias.at[clamped(i)] : vec4(0)), vector_of(i), WIDTH);
   }
+  UNROLLED(i, RESIDUAL ? LOADS : 0) x[i] += within(addends[i], vector_of(i), WIDTH);
+  UNROLLED(i, SCALED ? LOADS : 0) x[i] *= result_scale;
   UNROLLED(i, PLAIN ? LOADS : 0) if (vector_of(i) < VECTORS) result.at[token * VECTORS + vector_of(i)] = x[i];
 
 #ifdef INT8_DOT

@@ -3,6 +3,10 @@
 layout(constant_id = 16) const bool ROTATE = false;
 layout(constant_id = 17) const bool QUERY_NORM = false;
 layout(constant_id = 18) const bool KEY_NORM = false;
+layout(constant_id = 19) const bool VALUE_NORM = false;
+layout(constant_id = 13) const bool ROTATE_QUERIES = false;
+layout(constant_id = 14) const uint EPSILON = 0;  // a float's bits
+layout(constant_id = 15) const uint SOURCE_STRIDE = 0;
 
 const uint HALF_DIM = CEIL_DIV(HEAD_DIM, 2), LANE_PAIRS = CEIL_DIV(HALF_DIM, SUBGROUP);
 
@@ -16,7 +20,8 @@ void load_factors(uint row, uint head, out vec4 factors[LANE_PAIRS]) {
   UNROLLED(i, LANE_PAIRS) {
     factors[i] = vec4(1, 0, 1, 1);
     UNROLLED(side, 2) {
-      if (ROTATE && head < HEADS + KV_HEADS) factors[i][side] = rotations.at[row * HEAD_DIM + element_of(i, side)];
+      if (head < HEADS ? ROTATE_QUERIES : ROTATE && head < HEADS + KV_HEADS)
+        factors[i][side] = FixedFloats(tables).at[(head < HEADS ? query_rotations : rotations) + row * HEAD_DIM + element_of(i, side)];
       if (QUERY_NORM && head < HEADS) factors[i][2 + side] = query_norm.at[element_of(i, side)];
       if (KEY_NORM && head - HEADS < KV_HEADS) factors[i][2 + side] = key_norm.at[element_of(i, side)];
     }
@@ -26,16 +31,17 @@ void load_factors(uint row, uint head, out vec4 factors[LANE_PAIRS]) {
 void load_head(uint row, uint head, vec4 factors[LANE_PAIRS], out vec2 x[LANE_PAIRS]) {
   float squares = 0;
   UNROLLED(i, LANE_PAIRS) UNROLLED(side, 2) {
-    const uint index = row * source_stride + head * HEAD_DIM + element_of(i, side);
+    const uint index = row * SOURCE_STRIDE + head * HEAD_DIM + element_of(i, side);
     x[i][side] = FRESH ? FreshFloats(source).at[index] : source.at[index];
   }
   UNROLLED(i, LANE_PAIRS) UNROLLED(side, 2) if (!has_element(i, side)) x[i][side] = 0;
   UNROLLED(i, LANE_PAIRS) squares += dot(x[i], x[i]);
-  const bool normed = (QUERY_NORM && head < HEADS) || (KEY_NORM && head - HEADS < KV_HEADS);
-  const float scale = normed ? inversesqrt(subgroupAdd(squares) / HEAD_DIM + epsilon) : 1;
+  const bool normed = (QUERY_NORM && head < HEADS) || (KEY_NORM && head - HEADS < KV_HEADS) ||
+                      (VALUE_NORM && head >= HEADS + KV_HEADS);
+  const float scale = normed ? inversesqrt(subgroupAdd(squares) / HEAD_DIM + uintBitsToFloat(EPSILON)) : 1;
   UNROLLED(i, LANE_PAIRS) {
     x[i] *= scale * factors[i].zw;
-    if (ROTATE) x[i] = x[i] * factors[i].x + vec2(-x[i].y, x[i].x) * factors[i].y;
+    if (ROTATE_QUERIES) x[i] = x[i] * factors[i].x + vec2(-x[i].y, x[i].x) * factors[i].y;
   }
 }
 

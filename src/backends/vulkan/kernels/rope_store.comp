@@ -7,9 +7,9 @@ layout(push_constant) uniform Arguments {
   COMMON_ARGUMENTS;
   Floats source, result;
   Rows rows;
-  FixedFloats rotations, query_norm, key_norm;
-  uint tokens, source_stride, stride, layer_offset;
-  float epsilon;
+  FixedFloats tables, query_norm, key_norm;
+  uint rotations, query_rotations;  // offsets into `tables`
+  uint tokens, stride, layer_offset;
 };
 
 #define FRESH OVERLAP
@@ -18,9 +18,10 @@ layout(push_constant) uniform Arguments {
 
 layout(constant_id = 30) const uint FIRST_HEAD = 0;
 layout(constant_id = 31) const uint BATCH = 1;  // heads that a subgroup loads before it stores one
+layout(constant_id = 32) const uint HEAD_COUNT = 1;
 
 void main() {
-  const uint count = HEADS + 2 * KV_HEADS - FIRST_HEAD;
+  const uint count = HEAD_COUNT;
   const uint first = ((gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x) * SUBGROUPS + THREAD / SUBGROUP) * BATCH;
   await_inputs();
   const bool stores = !is_void();
