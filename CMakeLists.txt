@@ -1,14 +1,23 @@
 # Built and tested with GCC 16 and CMake 4.4. Debian 13, whose packages alone must build Plancha, has CMake 3.31.
 cmake_minimum_required(VERSION 3.31...4.4)
+include(cmake/conda.cmake)
+include(cmake/compiler.cmake)
 project(plancha VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Hugging Face and GGUF models on any GPU through Vulkan, or on the CPU")
 
-# CUDA hosts have GCC 13, the first with std::format.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  message(FATAL_ERROR "Plancha needs GCC 13 or later, not ${CMAKE_CXX_COMPILER_VERSION}: set CXX, or use ./run")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS oldest_gcc)
+  message(FATAL_ERROR " Plancha needs GCC ${oldest_gcc} or later, and ${CMAKE_CXX_COMPILER} is "
+                      "${CMAKE_CXX_COMPILER_VERSION}: delete the build folder, and unset CXX or name a newer compiler")
 endif()
 
 option(PLANCHA_TESTS "Build the C++ tests" OFF)
+
+# Python or torch may have loaded a C++ library older than the compiler's before libplancha opens.
+set(needs_own_libstdcxx OFF)
+if(SKBUILD OR PLANCHA_CONDA_GCC)
+  set(needs_own_libstdcxx ON)
+endif()
+option(PLANCHA_STATIC_LIBSTDCXX "Link a private copy of the C++ library into each binary" ${needs_own_libstdcxx})
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -26,7 +35,19 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
 
-include(cmake/conda.cmake)
+if(PLANCHA_STATIC_LIBSTDCXX)
+  # Hidden, so that it neither replaces nor yields to the system's, which other libraries use. A program also hides
+  # our own templates made for it. libgcc_s stays shared: exceptions cross binaries only through one unwinder.
+  add_link_options(-static-libstdc++
+                   LINKER:--exclude-libs,$<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>,ALL,libstdc++.a>)
+endif()
+
+if(CMAKE_UNITY_BUILD)
+  # A whole target at once, so that which private names clash does not depend on how files fall into batches.
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)  # it takes each source for a header
+endif()
+
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/modules.cmake)

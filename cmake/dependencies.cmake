@@ -22,6 +22,7 @@ if(missing)
     plancha_stop_for_packages("${missing}")
   endif()
   list(PREPEND CMAKE_PREFIX_PATH ${libraries})
+  list(APPEND CMAKE_INSTALL_RPATH ${libraries}/lib)
   set(PKG_CONFIG_EXECUTABLE ${libraries}/bin/pkg-config CACHE FILEPATH "" FORCE)
 endif()
 

@@ -4,7 +4,7 @@ find_program(patchelf patchelf REQUIRED)
 set(package ${CMAKE_INSTALL_PREFIX}/plancha)
 file(MAKE_DIRECTORY ${package}/bin ${package}/lib)
 
-# libstdc++ is the system's too, since the system's Vulkan drivers share it.
+# Our binaries hold their own libstdc++. The libraries bundled with them use the system's, as Vulkan's drivers do.
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${command} LIBRARIES ${library}
      RESOLVED_DEPENDENCIES_VAR dependencies
      PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|gcc_s|m|pthread|resolv|rt|stdc\\+\\+)\\.so")

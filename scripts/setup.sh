@@ -24,6 +24,7 @@ conda_install() {
   local prefix=$1
   shift
   [[ $(cat "$prefix/.packages" 2>/dev/null) == "$*" ]] && return
+  echo "Taking $* from conda-forge"
   rm -rf "$prefix"
   "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
   echo "$*" >"$prefix/.packages"
@@ -34,11 +35,30 @@ install_build_packages() {
   apt_install ca-certificates $(<"$root/cmake/debian-packages.txt") "$@"
 }
 
+# Puts a new enough CMake on PATH. CMake sees to the compiler, in cmake/compiler.cmake.
+set_up_cmake() {
+  local oldest=3.31 prefix=$PLANCHA_BUILD/cmake
+  sort --check=quiet --version-sort <<<"cmake version $oldest"$'\n'"$(cmake --version 2>/dev/null | head -n 1)" && return
+  if [[ -z $conda ]]; then
+    echo "Plancha needs CMake $oldest and GCC 13 or later: install them, or put micromamba on PATH to have them taken from conda-forge" >&2
+    exit 1
+  fi
+  conda_install "$prefix" cmake
+  rm -rf "$prefix"/{include,lib/cmake,lib/pkgconfig} # or CMake would offer its own libraries to the build
+  PATH=$prefix/bin:$PATH
+}
+
 # configure FOLDER OPTION...
 configure() {
   local folder=$1
   shift
+  set_up_cmake
   cmake -S "$root" -B "$folder" -G Ninja --log-level=NOTICE "$@"
+}
+
+# compiler_of FOLDER: prints the C++ compiler of a configured build.
+compiler_of() {
+  sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$1/CMakeCache.txt"
 }
 
 install_test_packages() {
@@ -73,7 +93,7 @@ set_up_lavapipe() {
     export VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d
     # The manifest names its library without a folder, which would find the system's or none.
     sed -i "s|\"libVkLayer|\"$prefix/lib/libVkLayer|" "$VK_LAYER_PATH"/*validation.json
-    # It also needs a newer C++ library than the one that our programs have loaded by then.
+    # It may also need a newer C++ library than the system's, which our programs have loaded by then.
     export PLANCHA_LAYER_PRELOAD=$prefix/lib/libstdc++.so.6
   else
     apt_install mesa-vulkan-drivers vulkan-validationlayers
