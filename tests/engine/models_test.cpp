@@ -22,7 +22,7 @@ TEST(Models, EveryTensorMustBeThereInItsShapeAndBeUsed) {
 TEST(Models, WhatIsNotImplementedIsRefusedByName) {
   for (const auto& [key, value] :
        std::map<std::string, std::string>{{"hidden_act", R"("mish")"},
-                                          {"rope_scaling", R"({"type": "longrope"})"},
+                                          {"rope_scaling", R"({"type": "spiral"})"},
                                           {"partial_rotary_factor", "0.5"},
                                           {"quantization_config", R"({"bits": 4})"},
                                           {"layer_types", R"(["chunked", "chunked"])"},
