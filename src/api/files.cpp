@@ -3,12 +3,11 @@
 #include "api/arrays.h"
 #include "base/error.h"
 #include "checkpoint/export.h"
-#include "checkpoint/gguf_model.h"
 #include "checkpoint/grilly.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/views.h"
-#include "models/network.h"
+#include "models/files.h"
 #include "text/tokenizer.h"
 
 namespace plancha {
@@ -17,30 +16,11 @@ namespace {
 Checkpoint open_for_export(const std::string& model, const ExportOptions& options) {
   Checkpoint checkpoint{.name = "the model"};
   if (!model.empty() || options.config.empty() || options.weights.empty())
-    checkpoint = open_checkpoint(
+    checkpoint = models::read_model(
         model, {.weights = options.weights.empty(), .progress = file_progress(options.progress)});
   if (!options.config.empty()) checkpoint.config = Config::parse(options.config, "the config");
   if (!options.weights.empty()) checkpoint.tensors = borrow_arrays(options.weights);
   return checkpoint;
-}
-
-// Building the model also checks its config and tensors, so that no broken file is written.
-GgufOptions describe(const Checkpoint& checkpoint, GgufOptions options) {
-  const models::Network network = models::build_network(checkpoint, {});
-  if (network.task == Task::kTokenClassification || network.task == Task::kQuestionAnswering)
-    fail(ErrorKind::kUnsupported, "{} has a {} head, which GGUF cannot hold", checkpoint.name,
-         task_name(network.task));
-  if (!network.ropes.empty()) options.rope_divisors = network.ropes[0].divisors();
-  options.labels = network.labels;
-  if (models::is_sentence_embedder(checkpoint)) {
-    using enum models::SentencePooling;
-    const models::SentenceModules modules = models::read_sentence_modules(checkpoint);
-    if (!modules.dense.empty() || modules.pooling == kMax)
-      fail(ErrorKind::kUnsupported, "{} has max pooling or a Dense module, which GGUF cannot hold",
-           checkpoint.name);
-    options.pooling = modules.pooling == kMean ? "mean" : modules.pooling == kFirst ? "cls" : "lasttoken";
-  }
-  return options;
 }
 
 }  // namespace
@@ -69,8 +49,7 @@ void export_model(const std::string& model, const std::string& output, const Exp
   } else if (!checkpoint.vocabulary && text::Tokenizer::exists(checkpoint)) {
     checkpoint.vocabulary = std::make_shared<GgufVocabulary>(text::Tokenizer(checkpoint).to_gguf());
   }
-  write_gguf(output, to_gguf(checkpoint, describe(checkpoint, {recipe, format})),
-             file_progress(options.progress));
+  write_gguf(output, models::to_gguf(checkpoint, {recipe, format}), file_progress(options.progress));
 }
 
 void read_weights(const std::string& path, const std::function<void(const Array&)>& visit) {
@@ -78,7 +57,7 @@ void read_weights(const std::string& path, const std::function<void(const Array&
   const bool folder = std::filesystem::is_directory(path, absent);
   const Tensors tensors = folder ? Checkpoint{.name = path, .folder = path}.read_tensors("")
                           : path.ends_with(".safetensors") ? read_safetensors(path)
-                                                           : open_checkpoint(path).tensors;
+                                                           : models::read_model(path).tensors;
   std::vector<std::byte> scratch;
   for (const auto& [name, stored] : tensors) {
     const Tensor tensor = info(stored.format).quantised() ? convert(stored, Format::kF32) : stored;

@@ -7,6 +7,7 @@
 #include "backends/split.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "models/files.h"
 #include "plan/custom.h"
 
 namespace plancha {
@@ -135,7 +136,7 @@ OpenedDevice place(const Program& program, Precision precision, const LoadOption
 
 Checkpoint open_model(const std::string& model, const LoadOptions& options) {
   check_options(options);
-  return open_checkpoint(model, {.progress = file_progress(options.progress)});
+  return models::read_model(model, {.progress = file_progress(options.progress)});
 }
 
 LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOptions& how,

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "checkpoint/folder.h"
-#include "checkpoint/gguf_model.h"
+#include "checkpoint/gguf.h"
 #include "checkpoint/grilly.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/safetensors.h"
@@ -87,9 +87,11 @@ Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options)
   if (path.extension() == ".safetensors")
     fail(ErrorKind::kInvalidArgument, "{} holds only weights: name the folder that has its {}", model,
          kConfigFile);
-  Checkpoint checkpoint = from_gguf(read_gguf(path), options.weights);
-  checkpoint.name = model;
-  return checkpoint;
+  GgufFile file = read_gguf(path);
+  return {.name = model,
+          .config = file.metadata,
+          .tensors = std::move(file.tensors),
+          .vocabulary = read_gguf_vocabulary(file.metadata)};
 }
 
 }  // namespace plancha

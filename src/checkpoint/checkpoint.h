@@ -8,16 +8,16 @@
 
 namespace plancha {
 
-/// A model's files under Hugging Face's names, whatever the container. Cheap to move; tensors are mapped.
-/// One made in memory needs only `name`, `config` and `tensors`.
+/// A model's files. Cheap to move; tensors are mapped. A GGUF file's `config` is its metadata, and its
+/// tensors have GGUF's names, until models::from_gguf gives both Hugging Face's. One made in memory needs
+/// only `name`, `config` and `tensors`.
 struct Checkpoint {
   std::string name;  // as the user gave it
   Config config;
   /// generation_config.json, or a GGUF file's end tokens and sampling defaults under its keys.
   std::optional<Config> generation;
   /// As the file names them, with or without the base model's prefix. Integer buffers such as
-  /// position_ids are left out. A GGUF file may add "rope_freqs.weight", [head_dim / 2], by which each
-  /// RoPE frequency is divided; its Q and K rows are back in Hugging Face's order.
+  /// position_ids are left out.
   Tensors tensors;
   std::shared_ptr<const GgufVocabulary> vocabulary;  // of a GGUF file that has one
   std::filesystem::path folder;                      // of the side files; empty for GGUF

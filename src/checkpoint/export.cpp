@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/os.h"
 #include "checkpoint/folder.h"
-#include "checkpoint/gguf_model.h"
+#include "checkpoint/gguf.h"
 #include "checkpoint/grilly.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/views.h"

@@ -3,7 +3,7 @@
 #include "checkpoint/config.h"
 #include "checkpoint/storage.h"
 
-// The GGUF container, versions 2 and 3. gguf_model.h gives its names their meaning.
+// The GGUF container, versions 2 and 3. The families in src/models give its names their meaning.
 namespace plancha {
 
 struct GgufFile {

@@ -1,9 +1,9 @@
 #include "checkpoint/gguf_vocabulary.h"
 
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "base/error.h"
-#include "checkpoint/gguf_model.h"
 
 namespace plancha {
 namespace {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/config.h"
+
 namespace plancha {
 
 /// The tokenizer.* keys of a GGUF file. Lists that are there have an entry for each token, and ids are
@@ -26,5 +28,9 @@ struct GgufVocabulary {
   std::optional<bool> nfc, lowercase, strip_accents;  // only newer files state their normaliser
   std::map<std::string, std::string> chat_templates;  // "default", and any others such as "tool_use"
 };
+
+/// Null if the file has none.
+std::shared_ptr<const GgufVocabulary> read_gguf_vocabulary(const Config& metadata);
+void write_gguf_vocabulary(const GgufVocabulary& vocabulary, nlohmann::json& metadata);
 
 }  // namespace plancha

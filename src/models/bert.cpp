@@ -1,5 +1,6 @@
 // BERT, DistilBERT, RoBERTa and XLM-RoBERTa: one network under three sets of names.
-#include "models/family.h"
+#include "checkpoint/views.h"
+#include "models/gguf.h"
 
 namespace plancha::models {
 namespace {
@@ -83,9 +84,7 @@ void write_head(Blueprint& blueprint, const Names& names, const Vocabulary& toke
   }
 }
 
-}  // namespace
-
-void bert(Blueprint& blueprint) {
+void write(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Network& network = blueprint.network;
   const auto type = config.get<std::string>("model_type");
@@ -138,6 +137,94 @@ void bert(Blueprint& blueprint) {
     stack.hidden_states.push_back(x);
   }
   write_head(blueprint, names, tokens, activation, epsilon);
+}
+
+void read_settings(GgufImport& file) {
+  if (file.has("token_types.weight")) {
+    file.config["type_vocab_size"] = file.tensors.at("token_types.weight").rows();
+    return;
+  }
+  // DistilBERT has no token types, and a ReLU in its classifier that the file does not record.
+  if (file.has("cls.weight"))
+    file.metadata.refuse("DistilBERT's classifier", "is not supported in GGUF", ErrorKind::kUnsupported);
+  const int64_t width = file.tensors.at("token_embd.weight").columns();
+  file.config["type_vocab_size"] = 2;
+  file.tensors["token_types.weight"] =
+      make_tensor("token_types.weight", {2, width}, std::vector<float>(2 * width));
+}
+
+void write_settings(GgufExport& file) {
+  file.require("hidden_act", {"gelu"});
+  file.require("position_embedding_type", {"absolute"});
+  file.require("is_decoder", {false});
+  file.setting("attention.causal") = false;
+  file.metadata["tokenizer.ggml.token_type_count"] = file.config.get<int>("type_vocab_size", 2);
+}
+
+// GGUF stores RoBERTa as BERT, without the rows of its position table that precede the first position.
+void write_roberta_settings(GgufExport& file) {
+  write_settings(file);
+  const int positions = file.network.context, unused = file.network.position_rows - positions;
+  file.setting("context_length") = positions;
+  for (const auto& [stored_name, tensor] : std::exchange(file.tensors, {})) {
+    std::string name = stored_name;
+    for (const auto& [from, to] : {KeyPair("roberta.", ""),
+                                   {"classifier.dense.", "pooler.dense."},
+                                   {"classifier.out_proj.", "classifier."},
+                                   {"lm_head.", "cls."}})
+      if (name.starts_with(from)) name.replace(0, from.size(), to);
+    const bool is_positions = name == "embeddings.position_embeddings.weight";
+    file.tensors.emplace(name, is_positions ? slice_rows(tensor, unused, positions) : tensor);
+  }
+}
+
+// RoBERTa and DistilBERT are stored as this too, with their positions counted from 0.
+GgufForm gguf_form(void (*write_rest)(GgufExport&)) {
+  return {.architecture = "bert",
+          .model_class = "BertModel",
+          .prefix = "bert.",
+          .settings = {{"context_length", "max_position_embeddings"},
+                       {"embedding_length", "hidden_size"},
+                       {"block_count", "num_hidden_layers"},
+                       {"feed_forward_length", "intermediate_size"},
+                       {"attention.head_count", "num_attention_heads"},
+                       {"attention.layer_norm_epsilon", "layer_norm_eps", kReal}},
+          .tensors = {{"token_embd", "bert.embeddings.word_embeddings", kEmbedding},
+                      {"position_embd", "bert.embeddings.position_embeddings", kOther, kTable},
+                      {"token_types", "bert.embeddings.token_type_embeddings", kOther, kTable},
+                      {"token_embd_norm", "bert.embeddings.LayerNorm"},
+                      {"blk.#.attn_q", "bert.encoder.layer.#.attention.self.query"},
+                      {"blk.#.attn_k", "bert.encoder.layer.#.attention.self.key"},
+                      {"blk.#.attn_v", "bert.encoder.layer.#.attention.self.value", kValue},
+                      {"blk.#.attn_output", "bert.encoder.layer.#.attention.output.dense"},
+                      {"blk.#.attn_output_norm", "bert.encoder.layer.#.attention.output.LayerNorm"},
+                      {"blk.#.ffn_up", "bert.encoder.layer.#.intermediate.dense"},
+                      {"blk.#.ffn_down", "bert.encoder.layer.#.output.dense", kDown},
+                      {"blk.#.layer_output_norm", "bert.encoder.layer.#.output.LayerNorm"},
+                      {"cls", "bert.pooler.dense"},
+                      {"cls.output", "classifier", kOther, kTable}},
+          .read = read_settings,
+          .write = write_rest};
+}
+
+}  // namespace
+
+Family bert() {
+  return {.model_types = {"bert"},
+          .write = write,
+          .usual_task = Task::kFeatureExtraction,
+          .gguf = gguf_form(write_settings)};
+}
+
+Family distilbert() {
+  return {.model_types = {"distilbert"}, .write = write, .usual_task = Task::kFeatureExtraction};
+}
+
+Family roberta() {
+  return {.model_types = {"roberta", "xlm-roberta"},
+          .write = write,
+          .usual_task = Task::kFeatureExtraction,
+          .gguf = gguf_form(write_roberta_settings)};
 }
 
 }  // namespace plancha::models

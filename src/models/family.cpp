@@ -9,25 +9,6 @@
 namespace plancha::models {
 namespace {
 
-struct Family {
-  std::string_view model_type;
-  void (*write)(Blueprint&);
-  Task usual_task;
-};
-
-constexpr std::array<Family, 10> kFamilies = {{
-    {"llama", llama, Task::kCausalLM},
-    {"mistral", llama, Task::kCausalLM},
-    {"qwen2", llama, Task::kCausalLM},
-    {"qwen3", llama, Task::kCausalLM},
-    {"gpt2", gpt2, Task::kCausalLM},
-    {"bert", bert, Task::kFeatureExtraction},
-    {"distilbert", bert, Task::kFeatureExtraction},
-    {"roberta", bert, Task::kFeatureExtraction},
-    {"xlm-roberta", bert, Task::kFeatureExtraction},
-    {"t5", t5, Task::kSeq2SeqLM},
-}};
-
 struct TaskName {
   Task task;
   std::string_view name;
@@ -45,17 +26,6 @@ constexpr std::array<TaskName, 9> kTasks = {{
     {Task::kFeatureExtraction, "feature-extraction", "Model"},
     {Task::kAuto, "auto", ""},
 }};
-
-const Family& family_of(const Config& config) {
-  const auto model_type = config.get<std::string>("model_type");
-  std::string known;
-  for (const Family& family : kFamilies) {
-    if (family.model_type == model_type) return family;
-    known += formatted("{}{}", known.empty() ? "" : ", ", family.model_type);
-  }
-  config.refuse("model_type", formatted("'{}' is not supported; these are: {}", model_type, known),
-                ErrorKind::kUnsupported);
-}
 
 int bounded(const Config& config, std::string_view key, std::optional<int> fallback, int most) {
   const int value = fallback ? config.get<int>(key, *fallback) : config.get<int>(key);
@@ -132,7 +102,7 @@ Task generation_task(const Checkpoint& checkpoint) {
 }
 
 Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
-  const Config& config = checkpoint.config;
+  const Config config = model_config(checkpoint.config);
   const Family& family = family_of(config);
   Blueprint blueprint{config, options, Builder(checkpoint.name, checkpoint.tensors, options.recipe)};
   blueprint.network.task = options.task == Task::kAuto ? saved_task(checkpoint) : options.task;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/gguf_names.h"
 #include "models/network.h"
 #include "plan/builder.h"
 
@@ -25,10 +26,22 @@ struct Blueprint {
   [[noreturn]] void refuse_task() const;
 };
 
-void llama(Blueprint& blueprint);
-void gpt2(Blueprint& blueprint);
-void bert(Blueprint& blueprint);
-void t5(Blueprint& blueprint);
+struct Family {
+  std::vector<std::string_view> model_types;
+  void (*write)(Blueprint&);
+  Task usual_task = Task::kCausalLM;
+  std::string_view defaults = "{}";  // as JSON: transformers' values for keys that a config may leave out
+  GgufForm gguf;
+};
+
+#define FAMILY(name) Family name();
+#include "models/families.inc"
+#undef FAMILY
+
+const Family& family_of(const Config& config);
+const Family& gguf_family(const Config& metadata);
+/// config.json as a family reads it: with that family's defaults.
+Config model_config(const Config& config);
 
 struct Vocabulary {
   Weight table;

@@ -1,10 +1,11 @@
 #include <cmath>
 
-#include "models/family.h"
+#include "models/gguf.h"
 
 namespace plancha::models {
+namespace {
 
-void gpt2(Blueprint& blueprint) {
+void write(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Network& network = blueprint.network;
   if (network.task == Task::kSeq2SeqLM) blueprint.refuse_task();
@@ -44,6 +45,41 @@ void gpt2(Blueprint& blueprint) {
                      {.bias = true, .residual = x, .transposed = true});
   }
   decoder_head(blueprint, x, tokens, [&](Value in) { return model.layer_norm("ln_f", in, epsilon); });
+}
+
+void write_settings(GgufExport& file) {
+  file.require("activation_function", {"gelu_new", "gelu_pytorch_tanh"});
+  file.require("scale_attn_weights", {true});
+  file.require("scale_attn_by_inverse_layer_idx", {false});
+  file.setting("feed_forward_length") =
+      file.config.get<int64_t>("n_inner", 4 * file.config.get<int64_t>("n_embd"));
+}
+
+}  // namespace
+
+Family gpt2() {
+  return {.model_types = {"gpt2"},
+          .write = write,
+          .gguf = {.architecture = "gpt2",
+                   .model_class = "GPT2LMHeadModel",
+                   .prefix = "transformer.",
+                   .settings = {{"context_length", "n_positions"},
+                                {"embedding_length", "n_embd"},
+                                {"block_count", "n_layer"},
+                                {"feed_forward_length", "n_inner", kOptionalSize},
+                                {"attention.head_count", "n_head"},
+                                {"attention.layer_norm_epsilon", "layer_norm_epsilon", kReal}},
+                   .tensors = {{"token_embd", "transformer.wte", kEmbedding},
+                               {"position_embd", "transformer.wpe", kOther, kTable},
+                               {"blk.#.attn_norm", "transformer.h.#.ln_1"},
+                               {"blk.#.attn_qkv", "transformer.h.#.attn.c_attn", kValue, kTransposed},
+                               {"blk.#.attn_output", "transformer.h.#.attn.c_proj", kOther, kTransposed},
+                               {"blk.#.ffn_norm", "transformer.h.#.ln_2"},
+                               {"blk.#.ffn_up", "transformer.h.#.mlp.c_fc", kOther, kTransposed},
+                               {"blk.#.ffn_down", "transformer.h.#.mlp.c_proj", kDown, kTransposed},
+                               {"output_norm", "transformer.ln_f"},
+                               {"output", "lm_head", kHead}},
+                   .write = write_settings}};
 }
 
 }  // namespace plancha::models

@@ -2,7 +2,7 @@
 // layer of those pages with the keys and values that the decoder's cross-attention reads.
 #include <cmath>
 
-#include "models/family.h"
+#include "models/gguf.h"
 
 namespace plancha::models {
 namespace {
@@ -87,9 +87,7 @@ Shape read_shape(const Blueprint& blueprint, int head_dim) {
           .gated = blueprint.config.get<bool>("is_gated_act", gated)};
 }
 
-}  // namespace
-
-void t5(Blueprint& blueprint) {
+void write(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Network& network = blueprint.network;
   if (network.task != Task::kSeq2SeqLM && network.task != Task::kFeatureExtraction) blueprint.refuse_task();
@@ -148,6 +146,85 @@ void t5(Blueprint& blueprint) {
   for (float& value : scaled) value /= network.last_hidden_scale;
   const Weight weight = decoder.add(make_tensor(norm.name, norm.shape, scaled));
   decoder_head(blueprint, x, tokens, [&](Value in) { return decoder.rms_norm(weight, in, shape.epsilon); });
+}
+
+// The file tells T5 from T5 1.1 and Flan-T5 only by the gate. Without one, Hugging Face's wi_1 is called wi.
+void read_settings(GgufImport& file) {
+  const bool gated = file.has("enc.blk.0.ffn_gate.weight");
+  file.config.update({{"feed_forward_proj", gated ? "gated-gelu" : "relu"},
+                      {"scale_decoder_outputs", !gated},
+                      {"is_encoder_decoder", true},
+                      {"decoder_start_token_id", file.get<int>("decoder_start_token_id", 0)}});
+  if (!gated)
+    std::erase_if(file.form.tensors, [](const auto& name) { return name.hugging_face.ends_with("wi_1"); });
+}
+
+void write_settings(GgufExport& file) {
+  file.require("feed_forward_proj", {"relu", "gated-gelu"});
+  file.require("relative_attention_max_distance", {128});
+  const bool gated = file.config.get<std::string>("feed_forward_proj", "relu") != "relu";
+  file.require(file.config.has("scale_decoder_outputs") ? "scale_decoder_outputs" : "tie_word_embeddings",
+               {!gated});
+  file.setting("context_length") = file.config.get<int>("n_positions", 512);
+  file.setting("attention.value_length") = file.config.get<int>("d_kv");
+  file.setting("decoder_start_token_id") = file.config.get<int>("decoder_start_token_id", 0);
+}
+
+GgufForm gguf_form() {
+  return {.architecture = "t5",
+          .model_class = "T5ForConditionalGeneration",
+          .settings = {{"context_length", "n_positions", kOptionalSize},
+                       {"embedding_length", "d_model"},
+                       {"block_count", "num_layers"},
+                       {"decoder_block_count", "num_decoder_layers", kOptionalSize},
+                       {"feed_forward_length", "d_ff"},
+                       {"attention.head_count", "num_heads"},
+                       {"attention.key_length", "d_kv"},
+                       {"attention.relative_buckets_count", "relative_attention_num_buckets"},
+                       {"attention.layer_norm_rms_epsilon", "layer_norm_epsilon", kReal}},
+          .tensors = {{"token_embd", "shared", kEmbedding},
+                      {"enc.blk.#.attn_norm", "encoder.block.#.layer.0.layer_norm"},
+                      {"enc.blk.#.attn_q", "encoder.block.#.layer.0.SelfAttention.q"},
+                      {"enc.blk.#.attn_k", "encoder.block.#.layer.0.SelfAttention.k"},
+                      {"enc.blk.#.attn_v", "encoder.block.#.layer.0.SelfAttention.v", kValue},
+                      {"enc.blk.#.attn_o", "encoder.block.#.layer.0.SelfAttention.o"},
+                      {"enc.blk.#.attn_rel_b",
+                       "encoder.block.#.layer.0.SelfAttention.relative_attention_bias", kOther, kTable},
+                      {"enc.blk.#.ffn_norm", "encoder.block.#.layer.1.layer_norm"},
+                      {"enc.blk.#.ffn_gate", "encoder.block.#.layer.1.DenseReluDense.wi_0"},
+                      {"enc.blk.#.ffn_up", "encoder.block.#.layer.1.DenseReluDense.wi_1"},
+                      {"enc.blk.#.ffn_up", "encoder.block.#.layer.1.DenseReluDense.wi"},
+                      {"enc.blk.#.ffn_down", "encoder.block.#.layer.1.DenseReluDense.wo", kDown},
+                      {"enc.output_norm", "encoder.final_layer_norm"},
+                      {"dec.blk.#.attn_norm", "decoder.block.#.layer.0.layer_norm"},
+                      {"dec.blk.#.attn_q", "decoder.block.#.layer.0.SelfAttention.q"},
+                      {"dec.blk.#.attn_k", "decoder.block.#.layer.0.SelfAttention.k"},
+                      {"dec.blk.#.attn_v", "decoder.block.#.layer.0.SelfAttention.v", kValue},
+                      {"dec.blk.#.attn_o", "decoder.block.#.layer.0.SelfAttention.o"},
+                      {"dec.blk.#.attn_rel_b",
+                       "decoder.block.#.layer.0.SelfAttention.relative_attention_bias", kOther, kTable},
+                      {"dec.blk.#.cross_attn_norm", "decoder.block.#.layer.1.layer_norm"},
+                      {"dec.blk.#.cross_attn_q", "decoder.block.#.layer.1.EncDecAttention.q"},
+                      {"dec.blk.#.cross_attn_k", "decoder.block.#.layer.1.EncDecAttention.k"},
+                      {"dec.blk.#.cross_attn_v", "decoder.block.#.layer.1.EncDecAttention.v", kValue},
+                      {"dec.blk.#.cross_attn_o", "decoder.block.#.layer.1.EncDecAttention.o"},
+                      {"dec.blk.#.cross_attn_rel_b",
+                       "decoder.block.#.layer.1.EncDecAttention.relative_attention_bias", kOther, kTable},
+                      {"dec.blk.#.ffn_norm", "decoder.block.#.layer.2.layer_norm"},
+                      {"dec.blk.#.ffn_gate", "decoder.block.#.layer.2.DenseReluDense.wi_0"},
+                      {"dec.blk.#.ffn_up", "decoder.block.#.layer.2.DenseReluDense.wi_1"},
+                      {"dec.blk.#.ffn_up", "decoder.block.#.layer.2.DenseReluDense.wi"},
+                      {"dec.blk.#.ffn_down", "decoder.block.#.layer.2.DenseReluDense.wo", kDown},
+                      {"dec.output_norm", "decoder.final_layer_norm"},
+                      {"output", "lm_head", kHead}},
+          .read = read_settings,
+          .write = write_settings};
+}
+
+}  // namespace
+
+Family t5() {
+  return {.model_types = {"t5"}, .write = write, .usual_task = Task::kSeq2SeqLM, .gguf = gguf_form()};
 }
 
 }  // namespace plancha::models

@@ -1,1 +1,1 @@
-plancha_test(checkpoint plancha_checkpoint)
+plancha_test(checkpoint plancha_models)

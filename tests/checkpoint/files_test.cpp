@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/gguf_model.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/support.h"
 #include "checkpoint/views.h"
+#include "models/files.h"
 
 namespace plancha {
 namespace {
@@ -17,15 +17,20 @@ class Files : public FolderTest {
   }
 
   std::string small_gguf() const {
-    Checkpoint model{"tiny",
-                     Config::parse(R"({"model_type": "llama", "max_position_embeddings": 8, "hidden_size": 32,
-        "num_hidden_layers": 1, "intermediate_size": 32, "num_attention_heads": 16, "rms_norm_eps": 0.1})",
-                                   "tiny")};
-    for (const char* name : {"model.embed_tokens.weight", "model.layers.0.self_attn.k_proj.weight"})
-      model.tensors[name] = random_tensor(name, {2, 32});
-    model.vocabulary = std::make_shared<GgufVocabulary>(GgufVocabulary{
-        .model = "llama", .tokens = {"a", "b"}, .scores = {0, 1}, .precompiled_charsmap = "x", .eos = 1});
-    write_gguf(folder_ / "tiny.gguf", to_gguf(model, {Recipe("q8_0")}));
+    nlohmann::json metadata = {{"general.architecture", "llama"},
+                               {"llama.context_length", 8},
+                               {"llama.embedding_length", 32},
+                               {"llama.block_count", 1},
+                               {"llama.feed_forward_length", 32},
+                               {"llama.attention.head_count", 16},
+                               {"llama.attention.layer_norm_rms_epsilon", 0.1}};
+    write_gguf_vocabulary(
+        {.model = "llama", .tokens = {"a", "b"}, .scores = {0, 1}, .precompiled_charsmap = "x", .eos = 1},
+        metadata);
+    Tensors tensors;
+    for (const char* name : {"token_embd.weight", "blk.0.attn_k.weight"})
+      tensors[name] = convert(random_tensor(name, {2, 32}), Format::kQ8_0);
+    write_gguf(folder_ / "tiny.gguf", {Config(metadata, "tiny"), tensors});
     return read("tiny.gguf");
   }
 };
@@ -71,7 +76,7 @@ TEST_F(Files, DamagedSafetensorsNameTheCause) {
 
 TEST_F(Files, AGgufFileCutAnywhereIsRefused) {
   const std::string whole = small_gguf();
-  EXPECT_EQ(open_checkpoint(folder_ / "tiny.gguf").tensors.size(), 2U);
+  EXPECT_EQ(models::read_model(folder_ / "tiny.gguf").tensors.size(), 2U);
   constexpr size_t kPadding = 28;  // after the last tensor's 68 bytes
   for (size_t length = 0; length < whole.size() - kPadding; ++length)
     ASSERT_THAT([&] { open_checkpoint(write("cut.gguf", whole.substr(0, length))); }, fails_with("cut.gguf"))
@@ -86,7 +91,7 @@ TEST_F(Files, AGgufFileWithAnyByteChangedOpensOrIsRefused) {
       std::string changed = whole;
       changed[at] = value;
       try {
-        for (const auto& [name, tensor] : open_checkpoint(write("changed.gguf", changed)).tensors)
+        for (const auto& [name, tensor] : models::read_model(write("changed.gguf", changed)).tensors)
           tensor.to_floats();
       } catch (const Error&) {
         ++refused;

@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include "checkpoint/gguf_families.h"
 #include "checkpoint/recipe.h"
 #include "checkpoint/support.h"
 #include "checkpoint/views.h"
+#include "models/gguf_names.h"
 
 namespace plancha {
 namespace {
@@ -49,6 +49,7 @@ TEST(Views, TransposeAndSliceAnyFormat) {
 }
 
 TEST(Views, RopeOrderMovesRowsWithinAHead) {
+  using models::RopeOrder;
   const std::vector<float> halves = {0, 1, 2, 3, 4, 5, 10, 11, 12, 13, 14, 15};
   for (const std::vector<int64_t>& shape : {std::vector<int64_t>{12}, {12, 1}}) {
     const Tensor interleaved = reorder_for_rope(make_tensor("q", shape, halves), 6, RopeOrder::kInterleaved);

@@ -1,5 +1,6 @@
 // The families' numbers are held to transformers' in tests/python. These are their refusals.
 #include "engine/fixtures.h"
+#include "models/files.h"
 
 namespace plancha::test {
 namespace {
@@ -32,6 +33,20 @@ TEST(Models, WhatIsNotImplementedIsRefusedByName) {
                 fails_with(ErrorKind::kUnsupported, key));
   EXPECT_THAT(building(tiny_t5(), Task::kMaskedLM),
               fails_with(ErrorKind::kUnsupported, "'t5' has no masked-lm head"));
+}
+
+TEST(Models, AConfigAloneShowsWhatCannotRun) {
+  const auto checking = [](const Config& config) { return [=] { models::check_supported(config); }; };
+  for (const auto& [settings, cause] : std::map<std::string, std::string>{
+           {R"("model_type": "deepseek_v3", "kv_lora_rank": 512)", "it has latent attention"},
+           {R"("model_type": "mamba2", "state_size": 128)", "it has Mamba layers"},
+           {R"("model_type": "llama4", "text_config": {"num_local_experts": 16})",
+            "it has a mixture of experts"},
+           {R"("model_type": "bloom")", "these are: llama, mistral"},
+           {R"("rope_scaling": {"type": "spiral"})", "'spiral'"}})
+    EXPECT_THAT(checking(tiny_llama(", " + settings).config), fails_with(ErrorKind::kUnsupported, cause));
+  EXPECT_NO_THROW(checking(tiny_t5().config)());
+  EXPECT_NO_THROW(checking(tiny_llama(R"(, "hidden_act": "a kernel of mine")").config)());
 }
 
 TEST(Models, AbsurdSizesAreRefused) {

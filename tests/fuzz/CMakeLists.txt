@@ -4,7 +4,7 @@ if(NOT PLANCHA_FUZZ)
 endif()
 
 add_library(fuzz_support OBJECT support.cpp)
-target_link_libraries(fuzz_support PUBLIC plancha_text plancha_chat)
+target_link_libraries(fuzz_support PUBLIC plancha_text plancha_chat plancha_models)
 target_compile_options(fuzz_support PRIVATE -fno-sanitize=all)
 
 foreach(parser gguf safetensors tokenizer template schema)

@@ -1,0 +1,91 @@
+// Finds a model's family, or says why it has none.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "models/family.h"
+#include "models/files.h"
+
+namespace plancha::models {
+namespace {
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> kAll = {
+#define FAMILY(name) name(),
+#include "models/families.inc"
+#undef FAMILY
+  };
+  return kAll;
+}
+
+// What is not built, and keys that show it in config.json or, after the architecture, in GGUF.
+constexpr std::pair<std::string_view, std::string_view> kSigns[] = {
+    {"kv_lora_rank", "latent attention"},
+    {"attention.kv_lora_rank", "latent attention"},
+    {"linear_conv_kernel_dim", "linear attention"},
+    {"full_attention_interval", "linear attention"},
+    {"conv_L_cache", "convolution layers"},
+    {"shortconv.l_cache", "convolution layers"},
+    {"state_size", "Mamba layers"},
+    {"ssm_state_size", "Mamba layers"},
+    {"mamba_d_state", "Mamba layers"},
+    {"ssm.state_size", "Mamba layers"},
+    {"num_experts", "a mixture of experts"},
+    {"num_local_experts", "a mixture of experts"},
+    {"n_routed_experts", "a mixture of experts"},
+    {"expert_count", "a mixture of experts"}};
+
+[[noreturn]] void refuse_unknown(const Config& config, std::string_view key, const Config& settings,
+                                 const std::string& prefix, const std::vector<std::string_view>& known) {
+  const auto* sign = std::ranges::find_if(kSigns, [&](const auto& it) {
+    const auto value = settings.find(prefix + std::string(it.first));
+    return value && value->json() != 0;
+  });
+  config.refuse(key,
+                formatted("'{:.60}' is not supported{}", config.get<std::string>(key),
+                          sign != std::end(kSigns) ? formatted(": it has {}", sign->second)
+                                                   : formatted("; these are: {}", join(known, ", "))),
+                ErrorKind::kUnsupported);
+}
+
+}  // namespace
+
+const Family& family_of(const Config& config) {
+  const auto model_type = config.get<std::string>("model_type");
+  std::vector<std::string_view> known;
+  for (const Family& family : families()) {
+    if (std::ranges::contains(family.model_types, model_type)) return family;
+    known.insert(known.end(), family.model_types.begin(), family.model_types.end());
+  }
+  refuse_unknown(config, "model_type", config.get<Config>("text_config", config), "", known);
+}
+
+const Family& gguf_family(const Config& metadata) {
+  const auto architecture = metadata.get<std::string>("general.architecture");
+  std::vector<std::string_view> known;
+  for (const Family& family : families()) {
+    const std::string_view name = family.gguf.architecture;
+    if (name.empty() || std::ranges::contains(known, name)) continue;
+    if (name == architecture) return family;
+    known.push_back(name);
+  }
+  refuse_unknown(metadata, "general.architecture", metadata, architecture + '.', known);
+}
+
+Config model_config(const Config& config) {
+  nlohmann::json settings = nlohmann::json::parse(family_of(config).defaults);
+  settings.update(config.json());
+  return {std::move(settings), config.file()};
+}
+
+// A family reads its settings before its tensors, so it meets all that it would refuse before it misses one.
+void check_supported(const Config& config) {
+  try {
+    // A kernel of the user's may yet replace the activation.
+    build_network({.name = config.file(), .config = config}, {.activation = Custom()});
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kUnsupported) throw;
+  }
+}
+
+}  // namespace plancha::models

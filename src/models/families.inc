@@ -1,0 +1,10 @@
+// Each is a function that returns a Family. Of those that share a GGUF architecture, the first reads it.
+FAMILY(llama)
+FAMILY(mistral)
+FAMILY(qwen2)
+FAMILY(qwen3)
+FAMILY(gpt2)
+FAMILY(bert)
+FAMILY(distilbert)
+FAMILY(roberta)
+FAMILY(t5)

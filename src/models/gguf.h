@@ -1,0 +1,69 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "models/family.h"
+
+// A GGUF file on its way to or from a Checkpoint, as a family's file sees it.
+namespace plancha::models {
+
+using Json = nlohmann::json;
+using enum WeightRole::Kind;
+using enum GgufTensorName::Layout;
+using enum GgufSetting::Kind;
+
+/// Builds a checkpoint's config and tensors. What the metadata does not say is read from the tensors.
+struct GgufImport {
+  const Config metadata;
+  GgufForm form;
+  Tensors tensors;  // under GGUF's names
+  Checkpoint checkpoint;
+  Json config;
+
+  // The names of settings follow "ARCHITECTURE.".
+  std::optional<Config> find(std::string_view name);
+  template <class T>
+  T get(std::string_view name, std::optional<T> fallback = {}) {
+    const auto value = find(name);
+    if (!value && !fallback) refuse(name, "is missing", ErrorKind::kBadFile);
+    return value ? value->as<T>() : *fallback;
+  }
+  /// Refuses any other value of a setting.
+  void expect(std::string_view name, const Json& value);
+  [[noreturn]] void refuse(std::string_view name, std::string_view problem,
+                           ErrorKind kind = ErrorKind::kUnsupported) const;
+  bool has(std::string_view tensor) const { return tensors.contains(tensor); }
+};
+
+/// Writes a checkpoint's settings and tensors, and refuses any setting that the file would silently lose.
+struct GgufExport {
+  const Checkpoint& checkpoint;
+  const Network& network;
+  const GgufForm& form;
+  const Config config;
+  Tensors tensors;  // under Hugging Face's names
+  Json metadata;
+
+  Json& setting(std::string_view name);
+  /// Refuses a key of the config, or of a part of it, that has none of these values.
+  void require(std::string_view key, std::initializer_list<Json> values) const;
+  static void require(const Config& place, std::string_view key, std::initializer_list<Json> values,
+                      std::string_view what = "which");
+  /// A value in the type that llama.cpp wants for that key: JSON may write 8.0 as 8.
+  static Json typed(const Config& place, std::string_view key);
+};
+
+/// What sentence-transformers' files and a classifier's labels say.
+void read_gguf_head(GgufImport& file);
+void write_gguf_head(GgufExport& file);
+
+/// GGUF's name for a setting, and Hugging Face's.
+using KeyPair = std::pair<std::string_view, std::string_view>;
+constexpr std::array<KeyPair, 5> kGgufSamplingKeys = {
+    {{"general.sampling.temp", "temperature"},
+     {"general.sampling.top_k", "top_k"},
+     {"general.sampling.top_p", "top_p"},
+     {"general.sampling.min_p", "min_p"},
+     {"general.sampling.penalty_repeat", "repetition_penalty"}}};
+
+}  // namespace plancha::models

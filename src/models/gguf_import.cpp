@@ -1,0 +1,119 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "checkpoint/views.h"
+#include "models/files.h"
+#include "models/gguf.h"
+
+namespace plancha::models {
+namespace {
+
+// Many files name only one of their model's end tokens.
+constexpr std::array<std::string_view, 5> kEndTokens = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
+                                                        "<|eot_id|>", "<|eom_id|>"};
+
+Json read_generation(const Config& metadata, const GgufVocabulary* vocabulary) {
+  Json generation = Json::object();
+  for (const auto& [gguf, hugging_face] : kGgufSamplingKeys)
+    if (const auto value = metadata.find(gguf)) generation[hugging_face] = value->json();
+  if (generation.contains("temperature")) generation["do_sample"] = true;
+  if (!vocabulary) return generation;
+
+  std::vector<int32_t> ends;
+  const auto add_end = [&](std::optional<int32_t> id) {
+    if (id && std::ranges::count(ends, *id) == 0) ends.push_back(*id);
+  };
+  for (const auto& id : {vocabulary->eos, vocabulary->end_of_turn, vocabulary->end_of_message}) add_end(id);
+  for (const std::string_view text : kEndTokens) {
+    const auto id = std::ranges::find(vocabulary->tokens, text) - vocabulary->tokens.begin();
+    if (id < std::ssize(vocabulary->tokens) && vocabulary->types[id] == GgufVocabulary::Type::kControl)
+      add_end(id);
+  }
+  if (!ends.empty()) generation["eos_token_id"] = ends;
+  if (vocabulary->bos) generation["bos_token_id"] = *vocabulary->bos;
+  if (vocabulary->padding) generation["pad_token_id"] = *vocabulary->padding;
+  return generation;
+}
+
+void read_settings(GgufImport& file, const Family& family) {
+  if (!file.has("token_embd.weight")) file.metadata.refuse("tensor token_embd.weight", "is missing");
+  const int64_t vocabulary_size = file.tensors.at("token_embd.weight").rows();
+  if (const auto& vocabulary = file.checkpoint.vocabulary;
+      vocabulary && std::ssize(vocabulary->tokens) > vocabulary_size)
+    file.metadata.refuse("tokenizer.ggml.tokens",
+                         formatted("has more than the {} embedded", vocabulary_size));
+  if (file.get<int>("expert_count", 0) > 0)
+    file.refuse("expert_count", "is set: mixtures of experts are not supported");
+  file.config = {{"model_type", family.model_types.front()},
+                 {"architectures", {file.form.model_class}},
+                 {"vocab_size", vocabulary_size},
+                 {"tie_word_embeddings", !file.has("output.weight")}};
+  for (const char* id : {"bos_token_id", "eos_token_id", "pad_token_id"})
+    file.config[id] = file.checkpoint.generation->json().value(id, Json());
+  for (const auto& [gguf, hugging_face, kind] : file.form.settings) {
+    if (kind == kReal) {
+      file.config[hugging_face] = file.get<float>(gguf);
+    } else if (kind == kSize || file.find(gguf)) {
+      if (file.get<int>(gguf) <= 0) file.refuse(gguf, "must be positive", ErrorKind::kBadFile);
+      file.config[hugging_face] = file.get<int>(gguf);
+    }
+  }
+}
+
+void add_tensor(GgufImport& file, Tensor tensor) {
+  const auto renamed = name_from_gguf(file.form, tensor.name);
+  if (!renamed)
+    fail(ErrorKind::kUnsupported, "tensor {} has no place in a {} model", tensor.name,
+         file.form.architecture);
+  const bool weight = tensor.name.ends_with(".weight");
+  const auto layout = renamed->entry->layout;
+  if (layout == kTable && weight && tensor.shape.size() == 1) {
+    tensor.shape.insert(tensor.shape.begin(), 1);
+  } else if (layout == kTransposed && weight) {
+    tensor = transpose(tensor);
+  } else if (layout == kInterleaved) {
+    tensor = reorder_for_rope(tensor, file.config["head_dim"], RopeOrder::kHalves);
+  }
+  tensor.name = renamed->name;
+  file.checkpoint.tensors.emplace(renamed->name, std::move(tensor));
+}
+
+}  // namespace
+
+std::optional<Config> GgufImport::find(std::string_view name) {
+  return metadata.find(formatted("{}.{}", form.architecture, name));
+}
+
+void GgufImport::expect(std::string_view name, const Json& value) {
+  if (const auto stated = find(name); stated && stated->json() != value)
+    refuse(name, formatted("is {:.40}, and is supported only as {}", stated->dump(), value.dump()));
+}
+
+void GgufImport::refuse(std::string_view name, std::string_view problem, ErrorKind kind) const {
+  metadata.refuse(formatted("{}.{}", form.architecture, name), problem, kind);
+}
+
+Checkpoint from_gguf(Checkpoint stored) {
+  const Config metadata = stored.config;
+  const Family& family = gguf_family(metadata);
+  GgufImport file{metadata, family.gguf, std::exchange(stored.tensors, {}), std::move(stored)};
+  file.checkpoint.generation =
+      Config(read_generation(metadata, file.checkpoint.vocabulary.get()), metadata.file());
+  read_settings(file, family);
+  if (file.form.read) file.form.read(file);
+  read_gguf_head(file);
+  try {
+    for (const auto& [name, tensor] : file.tensors) add_tensor(file, tensor);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", metadata.file(), error.what());
+  }
+  file.checkpoint.config = Config(std::move(file.config), metadata.file());
+  return std::move(file.checkpoint);
+}
+
+Checkpoint read_model(const std::string& model, const OpenOptions& options) {
+  Checkpoint checkpoint = open_checkpoint(model, options);
+  return checkpoint.folder.empty() ? from_gguf(std::move(checkpoint)) : checkpoint;
+}
+
+}  // namespace plancha::models

@@ -1,0 +1,56 @@
+#include "models/gguf_names.h"
+
+#include <charconv>
+
+#include "base/error.h"
+#include "checkpoint/views.h"
+
+namespace plancha::models {
+namespace {
+
+using Column = std::string_view GgufTensorName::*;
+
+std::optional<RenamedTensor> rename(const GgufForm& form, std::string_view name, Column from, Column to) {
+  const size_t dot = name.rfind('.');
+  if (dot == name.npos) return std::nullopt;
+  for (const GgufTensorName& entry : form.tensors) {
+    std::string source(entry.*from), target(entry.*to);
+    int layer = 0;
+    if (const size_t mark = source.find('#'); mark < dot) {
+      std::from_chars(name.data() + mark, name.data() + dot, layer);
+      source.replace(mark, 1, std::to_string(layer));
+      target.replace(target.find('#'), 1, std::to_string(layer));
+    }
+    if (source == name.substr(0, dot)) return RenamedTensor{target.append(name.substr(dot)), &entry, layer};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<RenamedTensor> name_from_gguf(const GgufForm& form, std::string_view name) {
+  return rename(form, name, &GgufTensorName::gguf, &GgufTensorName::hugging_face);
+}
+
+std::optional<RenamedTensor> name_for_gguf(const GgufForm& form, std::string_view name) {
+  for (const std::string& full : {std::string(name), std::string(form.prefix).append(name)})
+    if (auto renamed = rename(form, full, &GgufTensorName::hugging_face, &GgufTensorName::gguf))
+      return renamed;
+  return std::nullopt;
+}
+
+Tensor reorder_for_rope(const Tensor& tensor, int64_t head_dim, RopeOrder wanted) {
+  if (tensor.shape.empty() || head_dim < 2 || head_dim % 2 != 0 || tensor.shape[0] % head_dim != 0)
+    fail(ErrorKind::kBadFile, "tensor {} does not divide into RoPE heads of {}", tensor.name, head_dim);
+  const auto source_row = [=](int64_t row) {
+    const int64_t i = row % head_dim, half = head_dim / 2;
+    return row - i + (wanted == RopeOrder::kHalves ? i % half * 2 + i / half : i % 2 * half + i / 2);
+  };
+  if (tensor.shape.size() > 1) return reorder_rows(tensor, source_row);
+  const std::vector<float> bias = tensor.to_floats();
+  std::vector<float> reordered(bias.size());
+  for (int64_t i = 0; i < std::ssize(bias); ++i) reordered[i] = bias[source_row(i)];
+  return make_tensor(tensor.name, tensor.shape, reordered);
+}
+
+}  // namespace plancha::models

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "checkpoint/recipe.h"
+
+// GGUF's names for a family's tensors and settings beside Hugging Face's. Read in both directions.
+namespace plancha::models {
+
+struct GgufTensorName {
+  enum Layout {
+    kPlain,
+    kTable,        // looked up or added, not multiplied by, so never quantised
+    kInterleaved,  // queries or keys, whose rows GGUF interleaves for RoPE
+    kTransposed,   // Hugging Face stores [inputs, outputs]
+  };
+  std::string_view gguf, hugging_face;  // without ".weight" or ".bias"; # is the layer
+  WeightRole::Kind role = WeightRole::kOther;
+  Layout layout = kPlain;
+};
+
+struct GgufSetting {
+  std::string_view gguf, hugging_face;  // the first follows "ARCHITECTURE."
+  enum Kind { kSize, kOptionalSize, kReal } kind = kSize;
+};
+
+struct GgufImport;
+struct GgufExport;
+
+/// How GGUF stores a family.
+struct GgufForm {
+  std::string_view architecture;  // empty if it does not
+  std::string_view model_class, prefix;
+  std::vector<GgufSetting> settings;
+  std::vector<GgufTensorName> tensors;
+  // What the tables cannot say. These run after the settings, and before the tensors are renamed.
+  std::function<void(GgufImport&)> read;
+  std::function<void(GgufExport&)> write;
+};
+
+struct RenamedTensor {
+  std::string name;
+  const GgufTensorName* entry;
+  int layer;
+};
+
+std::optional<RenamedTensor> name_from_gguf(const GgufForm& form, std::string_view name);
+/// Takes the name with or without the base model's prefix.
+std::optional<RenamedTensor> name_for_gguf(const GgufForm& form, std::string_view name);
+
+/// GGUF's Llama rotates elements 2i and 2i + 1 of a head, and Hugging Face's i and i + head_dim / 2.
+enum class RopeOrder { kHalves, kInterleaved };
+/// A query or key projection's weight or bias in the other order, `wanted`.
+Tensor reorder_for_rope(const Tensor& tensor, int64_t head_dim, RopeOrder wanted);
+
+}  // namespace plancha::models
