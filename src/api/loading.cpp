@@ -75,18 +75,13 @@ Precision precision_of(const ModelInfo& model, const LoadOptions& options) {
   return stored || options.dtype == "float32" ? Precision::kFloat32 : Precision::kAuto;
 }
 
-// Older checkpoints keep their generation settings in config.json.
-Config generation_config(const Checkpoint& checkpoint) {
-  return checkpoint.generation.value_or(checkpoint.config);
-}
-
 ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network, const LoadOptions& options) {
   const Program& program = network.program;
   ModelInfo model{.name = checkpoint.name,
                   .model_type = checkpoint.config.get<std::string>("model_type"),
                   .task = network.task,
                   .config = checkpoint.config.dump(),
-                  .generation_config = generation_config(checkpoint).dump(),
+                  .generation_config = models::generation_config(checkpoint).dump(),
                   .labels = network.labels,
                   .layers = network.layers,
                   .hidden_size = network.hidden_size,
@@ -141,7 +136,7 @@ Checkpoint open_model(const std::string& model, const LoadOptions& options) {
 
 LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOptions& how,
                          const LoadOptions& options)
-    : generation(generation_config(checkpoint)) {
+    : generation(models::generation_config(checkpoint)) {
   check_options(options);
   models::Network network = build(checkpoint, how, options);
   std::optional<models::Network> draft;

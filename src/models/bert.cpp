@@ -140,6 +140,7 @@ void write(Blueprint& blueprint) {
 }
 
 void read_settings(GgufImport& file) {
+  file.expect("attention.causal", false);
   if (file.has("token_types.weight")) {
     file.config["type_vocab_size"] = file.tensors.at("token_types.weight").rows();
     return;

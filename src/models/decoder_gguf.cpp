@@ -19,8 +19,14 @@ void read_rope(GgufImport& file) {
   for (const auto& [gguf, hugging_face] : kRopeKeys)
     if (const auto value = file.find(gguf)) scaling[hugging_face] = value->json();
   scaling["rope_type"] = file.get<std::string>("rope.scaling.type", "linear");
-  if (scaling["rope_type"] != "none" && scaling.value("factor", Json(0)) != 0)
-    file.config["rope_scaling"] = scaling;
+  if (scaling["rope_type"] == "none" || scaling.value("factor", Json(0)) == 0)
+    scaling["rope_type"] = "default";
+  if (const auto under = file.get<float>("rope.scaling.yarn_log_multiplier", 0); under != 0)
+    scaling.update({{"mscale", 1.0}, {"mscale_all_dim", under}});
+  if (const auto gain = file.get<float>("rope.scaling.attn_factor", 1); gain != 1) scaling[kRopeGain] = gain;
+  if (file.get<float>("rope.scaling.yarn_ext_factor", -1) >= 0)
+    file.expect("rope.scaling.yarn_ext_factor", scaling["rope_type"] == "yarn" ? 1 : 0);
+  if (scaling["rope_type"] != "default" || scaling.contains(kRopeGain)) file.config["rope_scaling"] = scaling;
 }
 
 void write_rope(GgufExport& file) {
@@ -28,6 +34,7 @@ void write_rope(GgufExport& file) {
   file.setting("rope.freq_base") = rope.get<float>("rope_theta");
   file.require(rope, "rope_type", {"default", "linear", "yarn", "llama3"});
   const auto type = rope.get<std::string>("rope_type");
+  if (rope.has(kRopeGain)) file.setting("rope.scaling.attn_factor") = rope.get<float>(kRopeGain);
   if (type == "llama3") {
     file.require(file.config, "model_type", {"llama", "mistral"}, "whose llama3 RoPE");
     const std::vector<float> divisors = file.network.ropes.front().divisors();

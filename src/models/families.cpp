@@ -78,6 +78,10 @@ Config model_config(const Config& config) {
   return {std::move(settings), config.file()};
 }
 
+Config generation_config(const Checkpoint& checkpoint) {
+  return checkpoint.generation.value_or(checkpoint.config);
+}
+
 // A family reads its settings before its tensors, so it meets all that it would refuse before it misses one.
 void check_supported(const Config& config) {
   try {

@@ -10,6 +10,9 @@ namespace plancha::models {
 /// Refuses a model whose config.json shows that it cannot run, so that its weights need not be fetched.
 void check_supported(const Config& config);
 
+/// The defaults of generation. Older checkpoints keep them in config.json.
+Config generation_config(const Checkpoint& checkpoint);
+
 /// open_checkpoint, with a GGUF file's settings and tensors under Hugging Face's names.
 Checkpoint read_model(const std::string& model, const OpenOptions& options = {});
 /// Of a GGUF file as open_checkpoint gives it. Q and K rows come back in Hugging Face's order. There may

@@ -19,6 +19,7 @@ struct GgufImport {
   Tensors tensors;  // under GGUF's names
   Checkpoint checkpoint;
   Json config;
+  std::set<std::string, std::less<>> asked;  // a setting that nothing asks for is refused
 
   // The names of settings follow "ARCHITECTURE.".
   std::optional<Config> find(std::string_view name);
@@ -30,6 +31,8 @@ struct GgufImport {
   }
   /// Refuses any other value of a setting.
   void expect(std::string_view name, const Json& value);
+  /// Settings whose names start with any of these change nothing.
+  void ignore(std::initializer_list<std::string_view> starts);
   [[noreturn]] void refuse(std::string_view name, std::string_view problem,
                            ErrorKind kind = ErrorKind::kUnsupported) const;
   bool has(std::string_view tensor) const { return tensors.contains(tensor); }
@@ -56,6 +59,10 @@ struct GgufExport {
 /// What sentence-transformers' files and a classifier's labels say.
 void read_gguf_head(GgufImport& file);
 void write_gguf_head(GgufExport& file);
+
+/// Ours: all of generation_config.json, as text.
+constexpr std::string_view kGgufGenerationKey = "plancha.generation_config";
+constexpr std::string_view kGgufSuppressedKey = "tokenizer.ggml.suppress_tokens";
 
 /// GGUF's name for a setting, and Hugging Face's.
 using KeyPair = std::pair<std::string_view, std::string_view>;

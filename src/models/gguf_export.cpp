@@ -72,7 +72,11 @@ Tensors write_tensors(GgufExport& file, const GgufOptions& options, bool table_i
   return written;
 }
 
+// All of it for us, and what llama.cpp has keys for.
 void write_sampling(GgufExport& file, const Config& generation) {
+  if (file.network.generates()) file.metadata[kGgufGenerationKey] = generation.dump();
+  if (const auto ids = generation.get<std::vector<int>>("suppress_tokens", {}); !ids.empty())
+    file.metadata[kGgufSuppressedKey] = ids;
   if (generation.get<bool>("do_sample", false)) file.metadata["general.sampling.temp"] = 1.0;
   for (const auto& [gguf, hugging_face] : kGgufSamplingKeys)
     if (generation.has(hugging_face) &&
@@ -139,7 +143,7 @@ GgufFile to_gguf(const Checkpoint& checkpoint, const GgufOptions& options) {
   if (file.form.write) file.form.write(file);
   write_gguf_head(file);
   Tensors tensors = write_tensors(file, options, family.usual_task != Task::kFeatureExtraction);
-  const Config generation = checkpoint.generation.value_or(Config());
+  const Config generation = generation_config(checkpoint);
   write_sampling(file, generation);
   write_vocabulary(file, generation);
   file.metadata["general.file_type"] = file_type(tensors, options.recipe);

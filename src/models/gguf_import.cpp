@@ -12,8 +12,29 @@ namespace {
 constexpr std::array<std::string_view, 5> kEndTokens = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
                                                         "<|eot_id|>", "<|eom_id|>"};
 
+// llama.cpp's samplers that have no equal here.
+void check_samplers(const Config& metadata) {
+  const auto refuse_if = [&](bool condition, const char* key) {
+    if (condition) metadata.refuse(key, "is set, which is not supported", ErrorKind::kUnsupported);
+  };
+  for (const char* key : {"general.sampling.mirostat", "general.sampling.xtc_probability"})
+    refuse_if(metadata.get<float>(key, 0) != 0, key);
+  refuse_if(metadata.has("general.sampling.sequence"), "general.sampling.sequence");
+  refuse_if(metadata.get<float>("general.sampling.penalty_repeat", 1) != 1 &&
+                metadata.get<int>("general.sampling.penalty_last_n", -1) != -1,
+            "general.sampling.penalty_last_n");
+}
+
 Json read_generation(const Config& metadata, const GgufVocabulary* vocabulary) {
+  if (const auto text = metadata.find<std::string>(kGgufGenerationKey)) {
+    Json ours = parse_json(*text, metadata.file());
+    if (!ours.is_object()) metadata.refuse(kGgufGenerationKey, "must be a JSON object");
+    return ours;
+  }
+  check_samplers(metadata);
   Json generation = Json::object();
+  if (const auto ids = metadata.find<std::vector<int>>(kGgufSuppressedKey))
+    generation["suppress_tokens"] = *ids;
   for (const auto& [gguf, hugging_face] : kGgufSamplingKeys)
     if (const auto value = metadata.find(gguf)) generation[hugging_face] = value->json();
   if (generation.contains("temperature")) generation["do_sample"] = true;
@@ -60,6 +81,26 @@ void read_settings(GgufImport& file, const Family& family) {
   }
 }
 
+// Any setting may change the results, so one that no code has read must be 0, as llama.cpp's unset ones are.
+void refuse_other_settings(GgufImport& file) {
+  // Converters write these whatever the family.
+  file.ignore({"vocab_size", "attention.layer_norm_", "expert_", "rope.scaling.finetuned",
+               "tensor_data_layout", "classifier.output_labels"});
+  const int heads = file.get<int>("attention.head_count");
+  const int head_dim = file.get<int>("embedding_length") / std::max(heads, 1);
+  const auto expect_if_unread = [&](std::string_view name, int value) {
+    if (!file.asked.contains(name)) file.expect(name, value);
+  };
+  expect_if_unread("attention.head_count_kv", heads);
+  expect_if_unread("attention.key_length", head_dim);
+  expect_if_unread("attention.value_length", file.get<int>("attention.key_length", head_dim));
+  const std::string prefix = formatted("{}.", file.form.architecture);
+  for (const std::string& key : file.metadata.keys())
+    if (key.starts_with(prefix) && !file.asked.contains(key.substr(prefix.size())) &&
+        file.metadata.get(key).json() != 0)
+      file.metadata.refuse(key, "is set, which is not supported", ErrorKind::kUnsupported);
+}
+
 void add_tensor(GgufImport& file, Tensor tensor) {
   const auto renamed = name_from_gguf(file.form, tensor.name);
   if (!renamed)
@@ -81,12 +122,20 @@ void add_tensor(GgufImport& file, Tensor tensor) {
 }  // namespace
 
 std::optional<Config> GgufImport::find(std::string_view name) {
+  asked.emplace(name);
   return metadata.find(formatted("{}.{}", form.architecture, name));
 }
 
 void GgufImport::expect(std::string_view name, const Json& value) {
   if (const auto stated = find(name); stated && stated->json() != value)
     refuse(name, formatted("is {:.40}, and is supported only as {}", stated->dump(), value.dump()));
+}
+
+void GgufImport::ignore(std::initializer_list<std::string_view> starts) {
+  for (const std::string& key : metadata.keys())
+    for (const std::string_view start : starts)
+      if (key.starts_with(formatted("{}.{}", form.architecture, start)))
+        asked.insert(key.substr(form.architecture.size() + 1));
 }
 
 void GgufImport::refuse(std::string_view name, std::string_view problem, ErrorKind kind) const {
@@ -102,6 +151,7 @@ Checkpoint from_gguf(Checkpoint stored) {
   read_settings(file, family);
   if (file.form.read) file.form.read(file);
   read_gguf_head(file);
+  refuse_other_settings(file);
   try {
     for (const auto& [name, tensor] : file.tensors) add_tensor(file, tensor);
   } catch (const Error& error) {

@@ -90,6 +90,7 @@ Rope::Rope(const Config& config, int head_dim, int trained, const RopeOptions& o
   } else if (type != "default") {
     scaling.refuse("rope_type", formatted("'{}' is not supported", type), ErrorKind::kUnsupported);
   }
+  magnitude_ *= float(positive(scaling, kRopeGain, 1));
   context_ = int(std::min(context, kLongestContext));
 }
 

@@ -16,6 +16,9 @@ struct RopeOptions {
   bool partial = false;  // whether the family reorders its rows for a partial_rotary_factor
 };
 
+/// In rope_parameters, for GGUF's rope.scaling.attn_factor: one more factor of the cosines and sines.
+constexpr std::string_view kRopeGain = "gguf_attn_factor";
+
 /// What transformers 5 has in rope_parameters, from either version's keys; with rope_type and rope_theta.
 Config rope_parameters(const Config& config, const RopeOptions& options = {});
 
@@ -34,6 +37,8 @@ class Rope {
   void grow_with_position(double rate) { growth_ = float(rate); }
 
   int context() const { return context_; }
+  /// What the cosines and sines are multiplied by.
+  float magnitude() const { return magnitude_; }
   /// Twice the pairs that turn. They are a head's first, and the others have a cosine of 1.
   int rotated() const { return rotated_; }
   /// Dynamic scaling: whether a pass over this many tokens changes the frequencies of them all.

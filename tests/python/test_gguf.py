@@ -16,11 +16,12 @@ import plancha
 import tiny_models
 from gguf_files import TYPES, Type
 from optimum.grilly.utils import load_weights
-from oracle import cast, load, sample_inputs
+from oracle import cast, edited, load, sample_inputs
 
 # Its widths divide by 256, and it has 16 matrices: enough for one of each type.
 WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "head_dim": 64}
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 8, "original_max_position_embeddings": 32}
+FLOAT = gguf.GGUFValueType.FLOAT32
 FLAN = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
 
 
@@ -95,6 +96,23 @@ def test_rope_freqs_equal_llama3_scaling(tiny, tmp_path):
     assert_same_model(path, oracle)
 
 
+@pytest.mark.parametrize("rope", [{"rope_type": "default", "rope_theta": 500.0}, YARN], ids=["plain", "yarn"])
+def test_attn_factor_lengthens_queries_and_keys(run, tiny, tmp_path, rope):
+    def edit(writer):
+        writer.add_rope_scaling_attn_factors(1.5)
+        if rope is YARN:
+            writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+            writer.add_rope_scaling_factor(8)
+            writer.add_rope_scaling_orig_ctx_len(32)
+
+    oracle = copy.deepcopy(tiny("llama", rope_parameters=rope).model)
+    oracle.model.rotary_emb.attention_scaling *= 1.5
+    path = gguf_files.write(tmp_path / "model.gguf", oracle, edit=edit)
+    run("export", path, tmp_path / "again.gguf")
+    assert_same_model(path, oracle)
+    assert_same_model(tmp_path / "again.gguf", oracle)
+
+
 def test_version_2_and_another_alignment(tiny, tmp_path):
     oracle = tiny("llama").model
     path = gguf_files.write(
@@ -141,6 +159,10 @@ def add_tensor(name, data, kind=None):
         (set_key("llama.attention.head_count", 0), "head_count must be positive"),
         (set_key("llama.attention.key_length", 7), "heads of 7"),
         (set_key("llama.rope.dimension_count", 4), "dimension_count"),
+        (set_key("llama.attention.scale", 0.5, FLOAT), "attention.scale is set"),
+        (set_key("llama.not_yet_invented", 3), "not_yet_invented is set"),
+        (set_key("llama.rope.scaling.yarn_ext_factor", 0.5, FLOAT), "yarn_ext_factor"),
+        (set_key("general.sampling.mirostat", 2), "mirostat"),
         (
             set_key("llama.context_length", "long", gguf.GGUFValueType.STRING),
             "context_length must be a number",
@@ -215,6 +237,31 @@ def test_an_exported_file_chats_like_its_source(run, tiny, tmp_path):
     options = "Hi", "-n", 8, "-t", 0, "--json", "--device", "cpu"
     run("export", path, tmp_path / "back")
     assert len({run("chat", model, *options).stdout for model in (folder, path, tmp_path / "back")}) == 1
+
+
+@pytest.mark.parametrize("place", ["generation_config.json", "config.json"])
+def test_an_exported_file_generates_like_its_source(run, tiny, tmp_path, place):
+    def tokens(model):
+        return plancha.LLM(model, device="cpu").generate("Hi", max_new_tokens=30).tokens
+
+    source, path = tiny("llama").folder, tmp_path / "model.gguf"
+    settings = {"suppress_tokens": tokens(source)[:3], "no_repeat_ngram_size": 1, "eos_token_id": 2}
+    folder = edited(source, tmp_path, settings if place == "config.json" else {})
+    (folder / "generation_config.json").unlink()
+    if place == "generation_config.json":
+        (folder / place).write_text(json.dumps(settings))
+    run("export", folder, path)
+    assert tokens(path) == tokens(folder) != tokens(source)
+
+
+def test_the_suppressed_tokens_of_another_writer(run, tiny, tmp_path):
+    path = gguf_files.write(
+        tmp_path / "model.gguf",
+        tiny("llama").model,
+        edit=lambda writer: writer.add_array("tokenizer.ggml.suppress_tokens", list(range(5, 301))),
+    )
+    model = load(path, tiny("llama").model, device="cpu")
+    assert max(model.generate([[7, 8]], max_new_tokens=5)[0][2:]) < 5
 
 
 def test_an_embedder_keeps_its_pooling(run, tiny, tmp_path):
