@@ -1,13 +1,14 @@
 #include "backends/cpu/cpu.h"
 #include "backends/reference.h"
 #include "engine/fixtures.h"
-#include "models/family.h"
+#include "models/decoder.h"
 
 // The C++ examples of docs/extending.md.
 namespace plancha::models {
 namespace {
 
 #include "back_end.inc"
+#include "decoder.inc"
 #include "family.inc"
 
 void expect_a_llama(Network network, std::unique_ptr<Device> device) {
@@ -23,15 +24,19 @@ TEST(Extending, AKernel) {
   EXPECT_THAT(sum.values, testing::ElementsAre(11, 22));
 }
 
-TEST(Extending, AFamily) {
-  const Checkpoint checkpoint = test::tiny_llama();
+void expect_a_llama(void (*write)(Blueprint&)) {
+  const Checkpoint checkpoint = test::tiny_llama(R"(, "sliding_window": 100)");
   const BuildOptions options;
   Blueprint blueprint{checkpoint.config, options, Builder(checkpoint.name, checkpoint.tensors, {})};
   blueprint.network.task = Task::kCausalLM;
-  plain_llama(blueprint);
+  write(blueprint);
   blueprint.network.program = blueprint.builder.finish();
   expect_a_llama(std::move(blueprint.network), cpu::open({.threads = 1}));
 }
+
+TEST(Extending, AFamilyOfOptions) { expect_a_llama(windowed().write); }
+
+TEST(Extending, AFamilyOfOps) { expect_a_llama(plain_llama); }
 
 TEST(Extending, ABackEnd) {
   expect_a_llama(build_network(test::tiny_llama(), {}), std::make_unique<MyDevice>());
