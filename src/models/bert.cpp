@@ -84,7 +84,7 @@ void write_head(Blueprint& blueprint, const Names& names, const Vocabulary& toke
   }
 }
 
-void write(Blueprint& blueprint) {
+void write_bert(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Network& network = blueprint.network;
   const auto type = config.get<std::string>("model_type");
@@ -139,7 +139,7 @@ void write(Blueprint& blueprint) {
   write_head(blueprint, names, tokens, activation, epsilon);
 }
 
-void read_settings(GgufImport& file) {
+void read_bert_settings(GgufImport& file) {
   file.expect("attention.causal", false);
   if (file.has("token_types.weight")) {
     file.config["type_vocab_size"] = file.tensors.at("token_types.weight").rows();
@@ -154,7 +154,7 @@ void read_settings(GgufImport& file) {
       make_tensor("token_types.weight", {2, width}, std::vector<float>(2 * width));
 }
 
-void write_settings(GgufExport& file) {
+void write_bert_settings(GgufExport& file) {
   file.require("hidden_act", {"gelu"});
   file.require("position_embedding_type", {"absolute"});
   file.require("is_decoder", {false});
@@ -164,7 +164,7 @@ void write_settings(GgufExport& file) {
 
 // GGUF stores RoBERTa as BERT, without the rows of its position table that precede the first position.
 void write_roberta_settings(GgufExport& file) {
-  write_settings(file);
+  write_bert_settings(file);
   const int positions = file.network.context, unused = file.network.position_rows - positions;
   file.setting("context_length") = positions;
   for (const auto& [stored_name, tensor] : std::exchange(file.tensors, {})) {
@@ -180,7 +180,7 @@ void write_roberta_settings(GgufExport& file) {
 }
 
 // RoBERTa and DistilBERT are stored as this too, with their positions counted from 0.
-GgufForm gguf_form(void (*write_rest)(GgufExport&)) {
+GgufForm bert_gguf(void (*write_rest)(GgufExport&)) {
   return {.architecture = "bert",
           .model_class = "BertModel",
           .prefix = "bert.",
@@ -204,7 +204,7 @@ GgufForm gguf_form(void (*write_rest)(GgufExport&)) {
                       {"blk.#.layer_output_norm", "bert.encoder.layer.#.output.LayerNorm"},
                       {"cls", "bert.pooler.dense"},
                       {"cls.output", "classifier", kOther, kTable}},
-          .read = read_settings,
+          .read = read_bert_settings,
           .write = write_rest};
 }
 
@@ -212,20 +212,20 @@ GgufForm gguf_form(void (*write_rest)(GgufExport&)) {
 
 Family bert() {
   return {.model_types = {"bert"},
-          .write = write,
+          .write = write_bert,
           .usual_task = Task::kFeatureExtraction,
-          .gguf = gguf_form(write_settings)};
+          .gguf = bert_gguf(write_bert_settings)};
 }
 
 Family distilbert() {
-  return {.model_types = {"distilbert"}, .write = write, .usual_task = Task::kFeatureExtraction};
+  return {.model_types = {"distilbert"}, .write = write_bert, .usual_task = Task::kFeatureExtraction};
 }
 
 Family roberta() {
   return {.model_types = {"roberta", "xlm-roberta"},
-          .write = write,
+          .write = write_bert,
           .usual_task = Task::kFeatureExtraction,
-          .gguf = gguf_form(write_roberta_settings)};
+          .gguf = bert_gguf(write_roberta_settings)};
 }
 
 }  // namespace plancha::models

@@ -5,7 +5,7 @@
 namespace plancha::models {
 namespace {
 
-void write(Blueprint& blueprint) {
+void write_gpt2(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Network& network = blueprint.network;
   if (network.task == Task::kSeq2SeqLM) blueprint.refuse_task();
@@ -47,7 +47,7 @@ void write(Blueprint& blueprint) {
   decoder_head(blueprint, x, tokens, [&](Value in) { return model.layer_norm("ln_f", in, epsilon); });
 }
 
-void write_settings(GgufExport& file) {
+void write_gpt2_settings(GgufExport& file) {
   file.require("activation_function", {"gelu_new", "gelu_pytorch_tanh"});
   file.require("scale_attn_weights", {true});
   file.require("scale_attn_by_inverse_layer_idx", {false});
@@ -59,7 +59,7 @@ void write_settings(GgufExport& file) {
 
 Family gpt2() {
   return {.model_types = {"gpt2"},
-          .write = write,
+          .write = write_gpt2,
           .gguf = {.architecture = "gpt2",
                    .model_class = "GPT2LMHeadModel",
                    .prefix = "transformer.",
@@ -79,7 +79,7 @@ Family gpt2() {
                                {"blk.#.ffn_down", "transformer.h.#.mlp.c_proj", kDown, kTransposed},
                                {"output_norm", "transformer.ln_f"},
                                {"output", "lm_head", kHead}},
-                   .write = write_settings}};
+                   .write = write_gpt2_settings}};
 }
 
 }  // namespace plancha::models

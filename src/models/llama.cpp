@@ -21,7 +21,7 @@ void write_mistral(Blueprint& blueprint) {
   decoder.write();
 }
 
-GgufForm gguf_form() {
+GgufForm llama_gguf() {
   GgufForm form = decoder_gguf("llama", "LlamaForCausalLM", kInterleaved);
   form.read = [](GgufImport& file) {
     read_decoder_gguf(file);
@@ -43,14 +43,14 @@ Family llama() {
   return {.model_types = {"llama"},
           .write = write_llama,
           .defaults = R"({"max_position_embeddings": 2048})",
-          .gguf = gguf_form()};
+          .gguf = llama_gguf()};
 }
 
 Family mistral() {
   return {.model_types = {"mistral"},
           .write = write_mistral,
           .defaults = R"({"max_position_embeddings": 32768, "sliding_window": 4096})",
-          .gguf = gguf_form()};
+          .gguf = llama_gguf()};
 }
 
 }  // namespace plancha::models

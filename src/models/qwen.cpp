@@ -4,7 +4,7 @@
 namespace plancha::models {
 namespace {
 
-void write(Blueprint& blueprint) {
+void write_qwen(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Decoder decoder(blueprint);
   decoder.head_norms = config.get<std::string>("model_type") == "qwen3";
@@ -20,14 +20,14 @@ void write(Blueprint& blueprint) {
 
 Family qwen2() {
   return {.model_types = {"qwen2"},
-          .write = write,
+          .write = write_qwen,
           .defaults = R"({"max_position_embeddings": 32768, "sliding_window": 4096})",
           .gguf = decoder_gguf("qwen2", "Qwen2ForCausalLM", GgufTensorName::kPlain)};
 }
 
 Family qwen3() {
   return {.model_types = {"qwen3"},
-          .write = write,
+          .write = write_qwen,
           .defaults = R"({"max_position_embeddings": 32768, "sliding_window": 4096, "head_dim": 128})",
           .gguf = decoder_gguf("qwen3", "Qwen3ForCausalLM", GgufTensorName::kPlain)};
 }

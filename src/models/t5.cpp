@@ -87,7 +87,7 @@ Shape read_shape(const Blueprint& blueprint, int head_dim) {
           .gated = blueprint.config.get<bool>("is_gated_act", gated)};
 }
 
-void write(Blueprint& blueprint) {
+void write_t5(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Network& network = blueprint.network;
   if (network.task != Task::kSeq2SeqLM && network.task != Task::kFeatureExtraction) blueprint.refuse_task();
@@ -149,7 +149,7 @@ void write(Blueprint& blueprint) {
 }
 
 // The file tells T5 from T5 1.1 and Flan-T5 only by the gate. Without one, Hugging Face's wi_1 is called wi.
-void read_settings(GgufImport& file) {
+void read_t5_settings(GgufImport& file) {
   const bool gated = file.has("enc.blk.0.ffn_gate.weight");
   file.config.update({{"feed_forward_proj", gated ? "gated-gelu" : "relu"},
                       {"scale_decoder_outputs", !gated},
@@ -159,7 +159,7 @@ void read_settings(GgufImport& file) {
     std::erase_if(file.form.tensors, [](const auto& name) { return name.hugging_face.ends_with("wi_1"); });
 }
 
-void write_settings(GgufExport& file) {
+void write_t5_settings(GgufExport& file) {
   file.require("feed_forward_proj", {"relu", "gated-gelu"});
   file.require("relative_attention_max_distance", {128});
   const bool gated = file.config.get<std::string>("feed_forward_proj", "relu") != "relu";
@@ -170,7 +170,7 @@ void write_settings(GgufExport& file) {
   file.setting("decoder_start_token_id") = file.config.get<int>("decoder_start_token_id", 0);
 }
 
-GgufForm gguf_form() {
+GgufForm t5_gguf() {
   return {.architecture = "t5",
           .model_class = "T5ForConditionalGeneration",
           .settings = {{"context_length", "n_positions", kOptionalSize},
@@ -217,14 +217,14 @@ GgufForm gguf_form() {
                       {"dec.blk.#.ffn_down", "decoder.block.#.layer.2.DenseReluDense.wo", kDown},
                       {"dec.output_norm", "decoder.final_layer_norm"},
                       {"output", "lm_head", kHead}},
-          .read = read_settings,
-          .write = write_settings};
+          .read = read_t5_settings,
+          .write = write_t5_settings};
 }
 
 }  // namespace
 
 Family t5() {
-  return {.model_types = {"t5"}, .write = write, .usual_task = Task::kSeq2SeqLM, .gguf = gguf_form()};
+  return {.model_types = {"t5"}, .write = write_t5, .usual_task = Task::kSeq2SeqLM, .gguf = t5_gguf()};
 }
 
 }  // namespace plancha::models
