@@ -28,7 +28,7 @@ Encoded read_rows(engine::Engine& engine, size_t count, const std::function<engi
       });
       for (const engine::Job& job : jobs) result.tokens += engine::prompt_tokens(job);
       first += jobs.size();
-      tickets.push_back(engine.submit(std::move(jobs)));
+      tickets.push_back(engine.submit(std::move(jobs), tickets.empty() ? nullptr : &tickets.back()));
       continue;
     }
     Matrix& rows = result.values;

@@ -157,13 +157,13 @@ class SplitRunner : public Runner {
 class SplitDevice : public Device {
  public:
   explicit SplitDevice(std::vector<DeviceShare> shares) : shares_(std::move(shares)) {
-    // Its steps are driven by the host, as the CPU's are.
-    description_ = {.kind = DeviceKind::kCpu, .step_rows = std::numeric_limits<int>::max()};
+    description_ = {.kind = DeviceKind::kDiscreteGpu, .step_rows = std::numeric_limits<int>::max()};
     for (const auto& [device, layers] : shares_) {
       const DeviceDescription& part = device->description();
       description_.id += formatted("{}{}", layers_ > 0 ? "," : "", part.id);
       description_.name +=
           formatted("{}{} layer{} on {}", layers_ > 0 ? ", " : "", layers, layers == 1 ? "" : "s", part.name);
+      description_.kind = std::max(description_.kind, part.kind);
       description_.step_rows = std::min(description_.step_rows, part.step_rows);
       layers_ += layers;
     }

@@ -1,127 +1,119 @@
-// The scheduler's choice of sequences for a step, and of the pages that they get.
+// Which sequences run, and the pages that they get.
 #include <algorithm>
+#include <queue>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "engine/scheduler.h"
 
 namespace plancha::engine {
-namespace {
 
-// Of prompts in a step that others are waiting on for their next token.
-constexpr int kRowsBesideStreams = 512;
-
-}  // namespace
-
-// The head of the queue, if there is room for its prompt and for a page more for each that is running.
-Scheduler::SequencePtr Scheduler::next_waiting() {
-  while (!waiting_.empty() &&
-         (waiting_.front()->done || waiting_.front()->request->stopped(waiting_.front()->index))) {
-    waiting_.front()->done = true;
-    waiting_.pop_front();
+// In order of precedence. One that does not fit may be passed, as it can later take back the passers' room.
+void Scheduler::admit() {
+  for (auto& [call, client] : roster_.clients()) client.rows = 0;
+  for (const SequencePtr& sequence : roster_.running()) {
+    catch_up(*sequence);
+    sequence->client->rows += sequence->prompt_rows();
   }
-  if (waiting_.empty() || waiting_.front()->in_flight > 0 || std::ssize(running_) >= options_.max_sequences)
-    return {};
-  const Sequence& next = *waiting_.front();
-  const int held = window_ > 0 ? std::min(next.length(), window_ + kPageTokens) : next.length();
-  const int pages = ceil_div(held, kPageTokens) + ceil_div(int(next.job.source.size()), kPageTokens);
-  return running_.empty() || pages + std::ssize(running_) <= cache_.available() ? waiting_.front() : nullptr;
-}
+  if (roster_.waiting() == 0) return;
 
-std::vector<Slice> Scheduler::choose_sources() {
-  std::vector<Slice> slices;
-  int rows = 0, outputs = 0;
-  while (const SequencePtr sequence = next_waiting()) {
-    const Job& job = sequence->job;
-    const auto length = int(job.source.size());
-    const bool decodes = !job.tokens.empty();
-    if (network_.decoder) sequence->source.origin = {job.cache_salt, job.source};
-    const bool cached = decodes && cache_.share(sequence->source, job.source);
-    if (!cached) {
-      rows += length;
-      outputs += decodes || !network_.encoder->selected ? 0 : job.readout.pooled ? 1 : length;
-      if (!slices.empty() && (rows > step_rows_ || outputs > step_outputs_)) break;
-      if (!cache_.extend(sequence->source, length)) {
-        if (slices.empty() && running_.empty()) fail_if_alone(*sequence, length);
-        break;
-      }
-      // Only later steps read these pages, so others may find them at once.
-      if (network_.decoder) cache_.publish(sequence->source, job.source, true);
-      slices.push_back({sequence, length});
-    }
-    count_prompt(*sequence, length, cached ? length : 0);
-    if (decodes) running_.push_back(sequence);
-    waiting_.pop_front();
-  }
-  return slices;
-}
-
-std::vector<Slice> Scheduler::choose_decodes() {
-  std::vector<Slice> slices;
-  // By index, since reserve() may pre-empt younger ones.
-  for (size_t i = 0; i < running_.size(); ++i) {
-    Sequence& sequence = *running_[i];
-    if (sequence.decoding() && sequence.length() + sequence.awaited < sequence.job.length_limit &&
-        reserve(sequence, 1))
-      slices.push_back({running_[i]});
-  }
-  return slices;
-}
-
-void Scheduler::choose_prefills(std::vector<Slice>& slices) {
-  int rows_left = slices.empty() ? step_rows_ : std::min(step_rows_, kRowsBesideStreams);
-  rows_left = std::max(rows_left - int(slices.size()), rows_left / 2);
-  int outputs_left = step_outputs_;
-  for (size_t i = 0; rows_left > 0 && outputs_left > 0; ++i) {
-    if (i == running_.size()) {
-      const SequencePtr next = network_.encoder ? nullptr : next_waiting();
-      if (!next) break;
-      running_.push_back(next);
-      waiting_.pop_front();
-    }
-    Sequence& sequence = *running_[i];
-    if (sequence.done || sequence.decoding()) continue;
-    if (!sequence.attached) attach(sequence);
-
-    slide_window(sequence);
-    const int64_t room = (std::ssize(sequence.table.pages) + cache_.available()) * kPageTokens;
-    const int start = sequence.computed;
-    auto end =
-        int(std::min<int64_t>({sequence.length(), start + rows_left, std::max<int64_t>(room, start + 1)}));
-    if (const auto& pooled = sequence.job.readout.pooled) {
-      if (end > pooled->first_row) end = std::max(end, pooled->first_row + pooled->rows);
-    } else if (!sequence.job.rules) {
-      end = std::min(end, sequence.unread + outputs_left);
-      outputs_left -= std::max(end - sequence.unread, 0);
-    }
-    if (!reserve(sequence, end - start)) break;
-    slices.push_back({running_[i], end - start});
-    rows_left -= end - start;
+  int owed = 0;
+  for (const SequencePtr& sequence : roster_.running()) owed += pages_owed(*sequence);
+  std::vector<Precedence> heads;
+  for (const auto& [call, client] : roster_.clients())
+    if (!client.waiting.empty()) heads.push_back({client.running, call});
+  std::priority_queue queue(std::ranges::greater{}, std::move(heads));
+  while (!queue.empty()) {
+    const Precedence turn = queue.top();
+    queue.pop();
+    Client& client = roster_.clients().at(turn.call);
+    const Sequence& next = *client.waiting.front();
+    // A step's worth of prompts is enough, and the rest may then find their prefixes computed.
+    if (client.rows >= pace_.most_rows() || next.in_flight > 0 || next.done) continue;
+    if (!make_room(next, owed)) continue;
+    Sequence& sequence = roster_.start(client);
+    catch_up(sequence);
+    client.rows += sequence.prompt_rows();
+    owed += pages_owed(sequence);
+    if (!client.waiting.empty()) queue.push({client.running, turn.call});
   }
 }
 
-void Scheduler::attach(Sequence& sequence) {
+// Finds a place, and pages for a whole prompt, if need be by sending back sequences of less precedence.
+bool Scheduler::make_room(const Sequence& next, int& owed) {
+  const std::vector<SequencePtr>& running = roster_.running();
+  const Precedence own{next.client->running, next.request->call()};
+  // An encoder's texts keep nothing after their step, so any number may be in it.
+  const size_t places = network_.decoder ? options_.max_sequences : running.size() + 1;
+  int missing = owed + pages_owed(next) - cache_.available();
+  size_t kept = running.size();
+  for (; kept > 0 && (kept >= places || missing > 0); --kept) {
+    const Sequence& last = *running[kept - 1];
+    if (last.precedence() < own) return false;
+    missing -= pages_owed(last) + cache_.held_alone(last.table) + cache_.held_alone(last.source);
+  }
+  while (running.size() > kept) {
+    owed -= pages_owed(*running.back());
+    preempt(running.size() - 1);
+  }
+  return true;
+}
+
+// What a sequence has yet to take for its prompt, and a page to generate into.
+int Scheduler::pages_owed(const Sequence& sequence) const {
   const Job& job = sequence.job;
+  const bool slides = window_ > 0 && !job.readout.pooled;
+  const int tokens = slides ? std::min(sequence.length(), window_ + kPageTokens) : sequence.length();
+  const int needed = ceil_div(tokens, kPageTokens) + ceil_div(int(job.source.size()), kPageTokens);
+  return std::max(needed - sequence.table.held() - sequence.source.held(), 0) + (job.rules ? 1 : 0);
+}
+
+// Takes from the cache all that it has of a prompt, which another sequence may have added to since.
+void Scheduler::catch_up(Sequence& sequence) {
+  const Job& job = sequence.job;
+  if (sequence.done || sequence.decoding() || job.tokens.empty()) return;
+  if (sequence.awaits_encoder()) {
+    sequence.source.origin = {job.cache_salt, job.source};
+    sequence.encoded = cache_.share(sequence.source, job.source);
+    if (!sequence.encoded) return;
+    count_prompt(sequence, int(job.source.size()), int(job.source.size()));
+  }
+  const auto skippable = std::span(job.tokens).first(job.rules ? sequence.length() - 1 : sequence.unread);
+  if (!sequence.attached) {
+    attach(sequence, skippable);
+    count_prompt(sequence, sequence.length(), sequence.computed);
+    if (job.rules && job.speculate && options_.prompt_lookup && !draft_ && !job.grammar &&
+        job.length_limit > sequence.length() + 2)
+      attempt(sequence, [&] { sequence.lookup.emplace().observe(job.tokens); });
+  } else if (sequence.shares && cache_.has_next_page(sequence.table, skippable)) {
+    const int before = sequence.computed;
+    detach(sequence);
+    attach(sequence, skippable);
+    if (!network_.encoder)
+      count_cached(sequence,
+                   std::min(*sequence.cached + std::max(sequence.computed - before, 0), sequence.computed));
+  }
+}
+
+void Scheduler::attach(Sequence& sequence, std::span<const int32_t> skippable) {
   sequence.attached = true;
-  sequence.table.origin = {job.cache_salt};
+  sequence.table.origin = {sequence.job.cache_salt};
   sequence.table.chain = sequence.source.chain;
-  if (options_.whole_pages) sequence.table.owner = job.lineage;
-  const int skippable = job.rules ? sequence.length() - 1 : sequence.unread;
-  if (sequence.shares)
-    sequence.computed = cache_.reuse(sequence.table, std::span(job.tokens).first(skippable));
-  count_prompt(sequence, sequence.length(), sequence.computed);
-  if (job.rules && job.speculate && options_.prompt_lookup && !draft_ && !job.grammar &&
-      job.length_limit > sequence.length() + 2)
-    sequence.lookup.emplace().observe(job.tokens);
+  if (options_.whole_pages) sequence.table.owner = sequence.job.lineage;
+  if (sequence.shares) sequence.computed = cache_.reuse(sequence.table, skippable);
 }
 
 void Scheduler::count_prompt(Sequence& sequence, int tokens, int cached) {
   if (sequence.cached) return;
+  sequence.cached = 0;
+  count_cached(sequence, cached);
+  if (sequence.job.generated() == 0) metrics_.prompt_tokens += tokens;
+}
+
+void Scheduler::count_cached(Sequence& sequence, int cached) {
   if (options_.whole_pages) cached -= cached % kPageTokens;
-  sequence.cached = cached;
-  if (sequence.job.generated() > 0) return;
-  metrics_.prompt_tokens += tokens;
-  metrics_.cached_tokens += cached;
+  if (sequence.job.generated() > 0 || cached <= *sequence.cached) return;
+  metrics_.cached_tokens += cached - std::exchange(*sequence.cached, cached);
 }
 
 void Scheduler::slide_window(Sequence& sequence) {
@@ -130,31 +122,30 @@ void Scheduler::slide_window(Sequence& sequence) {
   cache_.drop_before(sequence.table, sequence.computed - window_ + 1);
 }
 
-// Finds pages for more rows, if need be by sending younger sequences back to the queue.
-bool Scheduler::reserve(Sequence& sequence, int rows) {
-  slide_window(sequence);
-  while (!cache_.extend(sequence.table, sequence.computed + rows)) {
-    auto victim = std::prev(running_.end());
-    while (victim->get() != &sequence && (*victim)->turn == turn_) --victim;
-    if (victim->get() == &sequence) {
-      if (running_.size() == 1) fail_if_alone(sequence, sequence.computed + rows);
-      return false;
+// Puts a sequence in the step with pages for `tokens`, if need be by sending back those after it.
+bool Scheduler::reserve(Sequence& sequence, PageTable& table, int tokens) {
+  const std::vector<SequencePtr>& running = roster_.running();
+  while (!cache_.extend(table, tokens)) {
+    size_t victim = running.size() - 1;
+    while (running[victim].get() != &sequence && running[victim]->turn == turn_) --victim;
+    if (running[victim].get() != &sequence) {
+      preempt(victim);
+      continue;
     }
-    vacate(**victim);
-    waiting_.push_front(*victim);
-    running_.erase(victim);
-    ++metrics_.preemptions;
+    if (running.size() == 1 && in_flight_.empty())
+      fail(sequence,
+           Error(ErrorKind::kOutOfMemory,
+                 formatted("the device has no memory left for the keys and values of {} tokens", tokens)));
+    return false;
   }
   sequence.turn = turn_;
   return true;
 }
 
-// For a sequence that has no others to wait for.
-void Scheduler::fail_if_alone(Sequence& sequence, int tokens) {
-  if (!in_flight_.empty()) return;
-  fail(sequence,
-       Error(ErrorKind::kOutOfMemory,
-             formatted("the device has no memory left for the keys and values of {} tokens", tokens)));
+void Scheduler::preempt(size_t index) {
+  vacate(*roster_.running()[index]);
+  roster_.send_back(index);
+  ++metrics_.preemptions;
 }
 
 }  // namespace plancha::engine

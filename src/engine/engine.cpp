@@ -26,7 +26,13 @@ Ticket::~Ticket() {
   if (request_ && !request_->finished()) cancel();
 }
 
+std::vector<Event> Ticket::take(Clock::time_point deadline) const {
+  engine_->check_process();
+  return request_->take(deadline, false);
+}
+
 std::vector<Event> Ticket::wait(const std::function<void()>& tick) const {
+  engine_->check_process();
   spin(engine_->spin_, [&] { return request_->finished(); });
   std::vector<Event> events;
   while ((events = request_->take(Clock::now() + kTick, true)).empty()) tick();
@@ -41,6 +47,7 @@ void Ticket::stop(int job) const {
 }
 
 void Ticket::cancel() const {
+  if (engine_->forked()) return;  // the request's lock may be held by a thread that is not there
   request_->cancel();
   engine_->has_stopped_jobs_ = true;
 }
@@ -60,7 +67,7 @@ Engine::Engine(models::Network network, std::optional<models::Network> draft, st
 }
 
 Engine::~Engine() {
-  if (process_id() != process_) {
+  if (forked()) {
     thread_.detach();
     std::ignore = mail_.release();
     std::ignore = scheduler_.release();
@@ -76,8 +83,10 @@ Engine::~Engine() {
   thread_.join();
 }
 
+bool Engine::forked() const { return process_id() != process_; }
+
 void Engine::check_process() const {
-  if (process_id() != process_)
+  if (forked())
     fail(ErrorKind::kUnsupported,
          "this model was loaded before the process forked: load it again in the child");
 }
@@ -90,18 +99,21 @@ void Engine::check_caller() const {
 
 void Engine::check_queue() const {
   if (options_.max_queue == 0) return;
-  const Metrics now = metrics();
-  if (now.running + now.waiting - options_.scheduler.max_sequences >= options_.max_queue)
-    fail(ErrorKind::kBusy, "the queue is full: {} sequences are running and {} are waiting", now.running,
-         now.waiting);
+  check_process();
+  const std::lock_guard lock(mutex_);
+  if (const int64_t calls = calls_ + inbox_.calls;
+      calls - options_.scheduler.max_sequences >= options_.max_queue)
+    fail(ErrorKind::kBusy, "the queue is full: {} requests are running or waiting", calls);
 }
 
-Ticket Engine::submit(std::vector<Job> jobs) {
+Ticket Engine::submit(std::vector<Job> jobs, const Ticket* earlier) {
   check_caller();
-  auto request = std::make_shared<Request>(int(jobs.size()));
+  auto request = std::make_shared<Request>(int(jobs.size()),
+                                           earlier != nullptr ? earlier->request_->call() : next_serial());
   {
     const std::lock_guard lock(mutex_);
     inbox_.jobs += std::ssize(jobs);
+    if (earlier == nullptr) ++inbox_.calls;
     inbox_.requests.emplace_back(request, std::move(jobs));
     has_mail_ = true;
   }
@@ -173,6 +185,7 @@ void Engine::work() {
     has_mail_ = inbox_.closed;
     requests.swap(inbox_.requests);
     metrics_.waiting += std::exchange(inbox_.jobs, 0);
+    calls_ += std::exchange(inbox_.calls, 0);
     if (idle && requests.empty()) tasks.swap(inbox_.tasks);
   }
   for (auto& task : tasks) task();
@@ -189,35 +202,33 @@ void Engine::work() {
     ++counts_.reloads;
   }
   for (auto& [request, jobs] : requests) scheduler_->add(request, std::move(jobs));
-  if (has_stopped_jobs_.exchange(false)) scheduler_->drop_stopped_waiting();
+  if (has_stopped_jobs_.exchange(false)) scheduler_->notice_stops();
   scheduler_->advance();
-  publish_metrics();  // first, so that a caller who has seen a job end sees its pages back too
+  // First, so that a caller who has seen a job end sees its pages back too.
+  publish_metrics(scheduler_->calls());
   scheduler_->deliver();
 }
 
 // Nothing is known of a device after a step has thrown, so everything on it is given up.
 void Engine::recover(const std::exception& error) {
-  const auto* known = dynamic_cast<const Error*>(&error);
-  const bool no_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
-  const Error cause = known != nullptr ? *known
-                      : no_memory      ? Error(ErrorKind::kOutOfMemory, "the host is out of memory")
-                                       : Error(ErrorKind::kDevice, error.what());
+  const Error cause = error_of(error);
   log_debug("the engine failed: {}", cause.what());
   next_attempt_ = Clock::now() + (counts_.healthy ? 0ms : kRetry);
   counts_.healthy = false;
   counts_.failure = cause.what();
   counts_.running = counts_.waiting = counts_.pages_in_use = counts_.pages_cached = counts_.pages_allocated =
       0;
-  publish_metrics();
+  publish_metrics(0);
   for (const auto& accepted : std::exchange(accepted_, {}))
     if (const auto request = accepted.lock()) request->fail(cause);
   scheduler_.reset();
   device_.reset();
 }
 
-void Engine::publish_metrics() {
+void Engine::publish_metrics(int calls) {
   const std::lock_guard lock(mutex_);
   metrics_ = counts_;
+  calls_ = calls;
 }
 
 }  // namespace plancha::engine

@@ -18,13 +18,15 @@ class Ticket {
   ~Ticket();
 
   /// The events so far, once there are any. Empty at the deadline, or if cancelled.
-  std::vector<Event> take(Clock::time_point deadline) const { return request_->take(deadline, false); }
+  std::vector<Event> take(Clock::time_point deadline) const;
   /// For jobs of one event each: those events, by job. `tick` is called about ten times a second.
   std::vector<Event> wait(const std::function<void()>& tick) const;
   void stop(int job) const;
   void cancel() const;
 
  private:
+  friend class Engine;
+
   Engine* engine_;
   std::shared_ptr<Request> request_;
 };
@@ -32,7 +34,7 @@ class Ticket {
 struct EngineOptions {
   std::function<std::unique_ptr<Device>(const Program&)> reopen_device;  // after the last one has failed
   SchedulerOptions scheduler;
-  int max_queue = 0;
+  int max_queue = 0;  // calls beyond SchedulerOptions::max_sequences; 0 for any number
 };
 
 /// The thread that owns a model's scheduler. Any thread may give it work.
@@ -45,7 +47,9 @@ class Engine {
 
   /// Throws kBusy if the queue is full. Work that is under way is not asked again.
   void check_queue() const;
-  Ticket submit(std::vector<Job> jobs);
+  /// Each call gets a fair share of the steps, the places and the cache. With `earlier`, the jobs join that
+  /// call's, behind them.
+  Ticket submit(std::vector<Job> jobs, const Ticket* earlier = nullptr);
   /// Runs a task on the engine's thread, once that has nothing else to do.
   void call(std::function<void(Device&, Scheduler&)> task);
 
@@ -57,7 +61,7 @@ class Engine {
   friend class Ticket;
   struct Inbox {
     std::vector<std::pair<std::shared_ptr<Request>, std::vector<Job>>> requests;
-    int64_t jobs = 0;
+    int64_t jobs = 0, calls = 0;
     std::deque<std::packaged_task<void()>> tasks;
     bool closed = false;
   };
@@ -67,7 +71,8 @@ class Engine {
   bool wait_for_work();
   void work();
   void recover(const std::exception& error);
-  void publish_metrics();
+  void publish_metrics(int calls);
+  bool forked() const;
   void check_process() const;
   void check_caller() const;
 
@@ -92,6 +97,7 @@ class Engine {
   std::unique_ptr<std::condition_variable> mail_ = std::make_unique<std::condition_variable>();
   Inbox inbox_;
   Metrics metrics_;
+  int64_t calls_ = 0;  // in the scheduler
   std::thread thread_;
 };
 

@@ -75,6 +75,10 @@ bool PageCache::share(PageTable& table, std::span<const int32_t> tokens) {
   return true;
 }
 
+bool PageCache::has_next_page(const PageTable& table, std::span<const int32_t> tokens) const {
+  return table.published < int(tokens.size()) / kPageTokens && tree_.contains(key_of(table, tokens));
+}
+
 bool PageCache::extend(PageTable& table, int tokens) {
   const int needed = ceil_div(tokens, kPageTokens) - int(table.pages.size());
   if (needed <= 0) return true;
@@ -83,7 +87,7 @@ bool PageCache::extend(PageTable& table, int tokens) {
   if (needed > spare) grow(needed - spare);
   if (needed > int(free_.size()) + idle()) return false;
   for (int i = 0; i < needed; ++i) {
-    if (free_.empty()) evict_oldest();
+    if (free_.empty()) evict(idle_.front());
     table.pages.push_back(free_.back());
     free_.pop_back();
     pages_[table.pages.back()].holders = 1;
@@ -110,9 +114,8 @@ void PageCache::grow(int least) {
   }
 }
 
-void PageCache::evict_oldest() {
-  const int page = idle_.front();
-  idle_.pop_front();
+void PageCache::evict(int page) {
+  idle_.erase(pages_[page].idle);
   tree_.erase(*std::exchange(pages_[page].node, {}));
   free_.push_back(page);
 }
@@ -146,8 +149,16 @@ void PageCache::release(PageTable& table) {
   table = {};
 }
 
-void PageCache::forget() {
-  while (!idle_.empty()) evict_oldest();
+void PageCache::forget(int64_t mark) {
+  for (int page = 0; page < allocated(); ++page)
+    if (const Page& it = pages_[page];
+        it.holders == 0 && it.node && int64_t((*it.node)->second.serial) > mark)
+      evict(page);
+}
+
+int PageCache::held_alone(const PageTable& table) const {
+  return int(
+      std::ranges::count_if(table.pages, [&](int page) { return page >= 0 && pages_[page].holders == 1; }));
 }
 
 void PageCache::hold(int page) {

@@ -32,6 +32,8 @@ struct PageTable {
   uint64_t chain = 0;  // what the next page to be published hangs from; 0 for the origin
   /// Yet to be made, before the sequence's first step. Its source is held until then.
   std::optional<PageCopy> copy;
+
+  int held() const { return int(pages.size()) - dropped; }
 };
 
 /// The bookkeeping of a runner's cache: reference counts, and a tree of the prefixes that pages hold.
@@ -50,6 +52,8 @@ class PageCache {
   int reuse(PageTable& table, std::span<const int32_t> tokens);
   /// The same, but all or nothing, and for reading only.
   bool share(PageTable& table, std::span<const int32_t> tokens);
+  /// Whether the tree has the whole page of `tokens` that follows those which the table has published.
+  bool has_next_page(const PageTable& table, std::span<const int32_t> tokens) const;
   /// Gives a table pages for this many tokens, or none if there are too few.
   bool extend(PageTable& table, int tokens);
   /// Puts in the tree the pages that `tokens` fill and, if they are the table's `last`, the rest too.
@@ -60,11 +64,15 @@ class PageCache {
   void drop_before(PageTable& table, int token);
   void release(PageTable& table);
 
-  /// Takes the idle pages out of the tree.
-  void forget();
+  /// Rises with each page that is published.
+  int64_t mark() const { return int64_t(serials_); }
+  /// Takes out of the tree the idle pages that were published after a mark.
+  void forget(int64_t mark = 0);
   /// Returns the limit that was in force.
   int set_idle_limit(int pages) { return std::exchange(idle_limit_, pages); }
 
+  /// What releasing the table would make available.
+  int held_alone(const PageTable& table) const;
   int allocated() const { return int(pages_.size()); }
   int idle() const { return int(idle_.size()); }
   int in_use() const { return allocated() - idle() - int(free_.size()); }
@@ -92,7 +100,7 @@ class PageCache {
   static Key key_of(const PageTable& table, std::span<const int32_t> tokens);
   bool follow(PageTable& table, const Key& key);
   void grow(int least);
-  void evict_oldest();
+  void evict(int page);
   void hold(int page);
   void let_go(int page);
 

@@ -9,6 +9,13 @@ uint64_t next_serial() {
   return ++last;
 }
 
+Error error_of(const std::exception& exception) {
+  if (const auto* known = dynamic_cast<const Error*>(&exception)) return *known;
+  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr)
+    return {ErrorKind::kOutOfMemory, "the host is out of memory"};
+  return {ErrorKind::kDevice, exception.what()};
+}
+
 void Request::post(Event event) {
   const std::lock_guard lock(mutex_);
   if (event.finish) --unfinished_;

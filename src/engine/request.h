@@ -53,10 +53,17 @@ struct Event {
   int cached_tokens = 0;
 };
 
+/// What a caller is told of any exception.
+Error error_of(const std::exception& exception);
+
 /// The events of some jobs, on their way to the thread that asked for them.
 class Request {
  public:
-  explicit Request(int jobs) : stopped_(jobs), unfinished_(jobs) {}
+  explicit Request(int jobs, uint64_t call = next_serial())
+      : call_(call), stopped_(jobs), unfinished_(jobs) {}
+
+  /// Requests that are parts of one call have the same, and one share of the engine.
+  uint64_t call() const { return call_; }
 
   /// Wakes nobody, so that a step's events cost one wake().
   void post(Event event);
@@ -78,6 +85,7 @@ class Request {
  private:
   bool ready() const { return cancelled_ || finished() || (!wants_all_ && !events_.empty()); }
 
+  uint64_t call_;
   std::vector<std::atomic<bool>> stopped_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<int> unfinished_;

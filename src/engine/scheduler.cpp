@@ -1,7 +1,7 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
-#include <limits>
+#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -43,12 +43,10 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
       runner_(device.load(network.program, options.precision)),
       cache_(make_cache(*runner_, device, options.cache_bytes)),
       window_(widest_window(network.program)),
-      context_(network.context) {
-  const bool on_host = device.description().kind == DeviceKind::kCpu;
+      context_(network.context),
+      pace_(network, device.description()) {
   // On the CPU the host has nothing to overlap with, and a step past the end token would be wasted.
-  depth_ = on_host ? 1 : Runner::kStepsInFlight;
-  step_rows_ = device.description().step_rows *
-               (on_host || network.decoder ? 1 : encoder_rows_factor(network.hidden_size));
+  depth_ = device.description().kind == DeviceKind::kCpu ? 1 : Runner::kStepsInFlight;
   const models::Stack& stack = network.last_stack();
   const int width = network.program.plans[stack.plan].values[stack.head.value_or(*stack.selected)].width;
   step_outputs_ = int(std::max<int64_t>(kStepReadoutFloats / width, 1));
@@ -62,47 +60,35 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
 
 void Scheduler::add(const std::shared_ptr<Request>& request, std::vector<Job> jobs) {
   for (int index = 0; index < int(jobs.size()); ++index) {
-    Sequence& sequence =
-        *waiting_.emplace_back(std::make_shared<Sequence>(std::move(jobs[index]), request, index));
+    const auto pointer = std::make_shared<Sequence>(std::move(jobs[index]), request, index);
+    Sequence& sequence = *pointer;
     const Job& job = sequence.job;
     sequence.shares = job.positions.empty() && std::ranges::none_of(network_.ropes, [&](const auto& rope) {
                         return rope.stretches(job.prompt_length);
                       });
     sequence.unread = job.readout.first;
+    roster_.add(pointer);
+    has_stops_ |= sequence.stopped();
   }
-}
-
-void Scheduler::drop_stopped_waiting() {
-  std::erase_if(waiting_, [](const SequencePtr& it) { return it->done |= it->request->stopped(it->index); });
 }
 
 void Scheduler::advance() {
-  for (const SequencePtr& sequence : running_)
-    if (sequence->request->stopped(sequence->index)) end(*sequence);
-  const auto is_gone = [](const SequencePtr& it) { return it->done || it->unread >= it->length(); };
-  std::erase_if(running_, is_gone);
+  for (const SequencePtr& sequence : roster_.running())
+    if (sequence->stopped()) end(*sequence);
+  if (std::exchange(has_stops_, false)) roster_.drop_stopped_waiting();
+  roster_.tidy();
 
   bool queued = false;
   if (in_flight_.empty() || may_run_ahead()) {
-    ++turn_;
-    Step step{.encodes = true};
-    if (network_.encoder) step.slices = choose_sources();
-    if (step.slices.empty() && network_.decoder) {
-      step = {.slices = choose_decodes()};
-      add_guesses(step.slices);
-      choose_prefills(step.slices);
-    }
+    Step step = compose();
     queued = !step.slices.empty();
     if (queued) submit(std::move(step));
   }
-  if (in_flight_.size() >= (queued ? depth_ : 1)) {
-    commit(in_flight_.front(), runner_->wait());
-    in_flight_.pop_front();
-  }
+  if (in_flight_.size() >= (queued ? depth_ : 1)) finish_step();
 
-  std::erase_if(running_, is_gone);
-  metrics_.running = std::ssize(running_);
-  metrics_.waiting = std::ssize(waiting_);
+  roster_.tidy();
+  metrics_.running = std::ssize(roster_.running());
+  metrics_.waiting = roster_.waiting();
   metrics_.pages_in_use = cache_.in_use();
   metrics_.pages_cached = cache_.idle();
   metrics_.pages_allocated = cache_.allocated();
@@ -110,7 +96,7 @@ void Scheduler::advance() {
 
 // One sequence that needs the host holds back all, or the batch would part into two that take turns.
 bool Scheduler::may_run_ahead() const {
-  return std::ranges::none_of(running_, [&](const SequencePtr& it) {
+  return std::ranges::none_of(roster_.running(), [&](const SequencePtr& it) {
     return it->awaited > 0 &&
            (it->checking || it->job.grammar || it->job.rules->need_history() || wants_to_guess(*it));
   });
@@ -120,12 +106,20 @@ void Scheduler::submit(Step step) {
   Batch batch = step.lay_out(network_);
   for (const Slice& slice : step.slices)
     if (const auto copy = cache_.take_copy(slice.sequence->table)) batch.page_copies.push_back(*copy);
-  runner_->submit(std::move(batch));
+  try {
+    runner_->submit(std::move(batch));
+  } catch (const std::exception& exception) {
+    const Error error = error_of(exception);
+    if (error.kind() == ErrorKind::kDevice) throw;
+    while (!in_flight_.empty()) finish_step();
+    return take_back(step, error);
+  }
   ++metrics_.steps;
   for (const Slice& slice : step.slices) {
     Sequence& sequence = *slice.sequence;
     if (slice.last) {
       vacate(sequence);
+      sequence.running = false;
     } else {
       publish(sequence, false);
     }
@@ -133,26 +127,63 @@ void Scheduler::submit(Step step) {
   in_flight_.push_back(std::move(step));
 }
 
+void Scheduler::finish_step() {
+  const Step step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  StepResult result;
+  try {
+    result = runner_->wait();
+  } catch (const std::exception& exception) {
+    const Error error = error_of(exception);
+    if (error.kind() == ErrorKind::kDevice || depth_ > 1) throw;  // a GPU's queue is then in doubt
+    return take_back(step, error);
+  }
+  commit(step, result);
+}
+
+// The last step to be composed has failed on a sound device: it had no memory for it, or a user's kernel
+// threw. If several requests were in it, each gets a step alone, so that only the cause fails.
+void Scheduler::take_back(const Step& step, const Error& error) {
+  std::set<uint64_t> calls;
+  for (const Slice& slice : step.slices) calls.insert(slice.sequence->request->call());
+  if (calls.size() > 1) suspects_.assign(calls.rbegin(), calls.rend());
+  for (const Slice& slice : step.slices) {
+    Sequence& sequence = *slice.sequence;
+    if (calls.size() == 1) fail(sequence, error);
+    sequence.in_flight = sequence.awaited = 0;
+    sequence.checking = false;
+    sequence.unread -= slice.read_rows;
+  }
+  for (size_t index = roster_.running().size(); index-- > 0;) {
+    vacate(*roster_.running()[index]);
+    roster_.send_back(index);
+  }
+  cache_.forget(step.mark);
+}
+
 void Scheduler::commit(const Step& step, const StepResult& result) {
   for (const Slice& slice : step.slices) {
     Sequence& sequence = *slice.sequence;
     --sequence.in_flight;
     if (sequence.done) continue;
-    if (!sequence.job.rules) {
-      step.read(slice, result, network_);
-      if (!slice.last) continue;
-      outbox_.emplace_back(sequence.request, Event{.job = sequence.index,
-                                                   .values = std::move(sequence.values),
-                                                   .finish = FinishReason::kStop,
-                                                   .cached_tokens = *sequence.cached});
-    } else if (slice.outputs > 0) {
-      try {
+    attempt(sequence, [&] {
+      if (!sequence.job.rules) {
+        commit_readout(step, slice, result);
+      } else if (slice.outputs > 0) {
         commit_tokens(slice, std::span(result.choices).subspan(slice.first_output, slice.outputs));
-      } catch (const Error& error) {
-        fail(sequence, error);
       }
-    }
+    });
   }
+}
+
+void Scheduler::commit_readout(const Step& step, const Slice& slice, const StepResult& result) {
+  Sequence& sequence = *slice.sequence;
+  step.read(slice, result, network_);
+  if (!slice.last) return;
+  outbox_.emplace_back(sequence.request, Event{.job = sequence.index,
+                                               .values = std::move(sequence.values),
+                                               .finish = FinishReason::kStop,
+                                               .cached_tokens = *sequence.cached});
 }
 
 // A sample depends only on its logits and its key, so a guess is right if it equals the sample before it.
@@ -192,13 +223,18 @@ void Scheduler::publish(Sequence& sequence, bool last) {
   cache_.publish(sequence.table, std::span(sequence.job.tokens).first(known), last);
 }
 
-// Gives back a sequence's pages. What they hold stays for it, or another, to find.
-void Scheduler::vacate(Sequence& sequence) {
+// Gives back a sequence's decoder pages. What they hold stays for it, or another, to find.
+void Scheduler::detach(Sequence& sequence) {
   publish(sequence, true);
   cache_.release(sequence.table);
-  cache_.release(sequence.source);
   sequence.attached = false;
   sequence.computed = 0;
+}
+
+void Scheduler::vacate(Sequence& sequence) {
+  detach(sequence);
+  cache_.release(sequence.source);
+  sequence.encoded = false;
 }
 
 void Scheduler::end(Sequence& sequence) {
@@ -210,6 +246,7 @@ void Scheduler::fail(Sequence& sequence, const Error& error) {
   end(sequence);
   deliver();
   sequence.request->fail(error);
+  notice_stops();
 }
 
 void Scheduler::deliver() {

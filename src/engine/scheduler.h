@@ -1,9 +1,7 @@
 #pragma once
 
-#include <deque>
-
-#include "backends/device.h"
-#include "engine/step.h"
+#include "engine/pace.h"
+#include "engine/roster.h"
 #include "plancha/model.h"
 
 namespace plancha::engine {
@@ -17,8 +15,8 @@ struct SchedulerOptions {
   bool whole_pages = false;
 };
 
-/// A model on a device, and the choice of what each of its steps holds: first a token for every sequence
-/// that is generating, then as much of the waiting prompts as fits. For one thread.
+/// A model on a device, and the choice of what each of its steps holds: first a token for the sequences
+/// that are generating, then as much of the prompts as fits, shared among requests. For one thread.
 class Scheduler {
  public:
   /// `metrics` takes the counts. `draft` is a smaller model's scheduler, which guesses tokens for this one.
@@ -26,13 +24,15 @@ class Scheduler {
             std::unique_ptr<Scheduler> draft = {});
 
   void add(const std::shared_ptr<Request>& request, std::vector<Job> jobs);
-  bool busy() const { return !waiting_.empty() || !running_.empty() || !in_flight_.empty(); }
+  bool busy() const { return roster_.calls() > 0 || !in_flight_.empty(); }
+  /// Those with sequences that run or wait.
+  int calls() const { return roster_.calls(); }
   /// Queues a step, waits for one, or both.
   void advance();
   /// Hands over the events of the steps so far.
   void deliver();
-  /// Running sequences notice by themselves that they were stopped; waiting ones need this.
-  void drop_stopped_waiting();
+  /// After a job has been stopped.
+  void notice_stops() { has_stops_ = true; }
 
   /// The longest sequence that the model allows and the cache has room for.
   int context() const { return context_; }
@@ -40,33 +40,58 @@ class Scheduler {
   PageCache& cache() { return cache_; }
 
  private:
-  using SequencePtr = std::shared_ptr<Sequence>;
+  /// What a step has left for prompts.
+  struct Room {
+    int rows, outputs;
+    bool used = false;
+  };
 
   // scheduler.cpp: the life of a step.
   bool may_run_ahead() const;
   void submit(Step step);
+  void finish_step();
+  void take_back(const Step& step, const Error& error);
   void commit(const Step& step, const StepResult& result);
+  void commit_readout(const Step& step, const Slice& slice, const StepResult& result);
   void commit_tokens(const Slice& slice, std::span<const Choice> choices);
   void publish(Sequence& sequence, bool last);
+  void detach(Sequence& sequence);
   void vacate(Sequence& sequence);
   void end(Sequence& sequence);
   void fail(Sequence& sequence, const Error& error);
+  /// For work that is one sequence's own: what it throws ends that request alone.
+  void attempt(Sequence& sequence, auto work) {
+    try {
+      work();
+    } catch (const std::exception& exception) {
+      fail(sequence, error_of(exception));
+    }
+  }
 
-  // admission.cpp: what goes into one.
-  std::vector<Slice> choose_sources();
-  std::vector<Slice> choose_decodes();
-  void choose_prefills(std::vector<Slice>& slices);
-  SequencePtr next_waiting();
-  void attach(Sequence& sequence);
+  // composition.cpp: what goes into one.
+  Step compose();
+  void add_decodes(Step& step, int rows);
+  void add_prompts(Step& step, int rows);
+  void add_prompt(Step& step, const SequencePtr& pointer, Room& room);
+  int chunk_end(Sequence& sequence, const Room& room);
+
+  // admission.cpp: which sequences run, and their pages.
+  void admit();
+  bool make_room(const Sequence& next, int& owed);
+  int pages_owed(const Sequence& sequence) const;
+  void catch_up(Sequence& sequence);
+  void attach(Sequence& sequence, std::span<const int32_t> skippable);
   void count_prompt(Sequence& sequence, int tokens, int cached);
+  void count_cached(Sequence& sequence, int cached);
   void slide_window(Sequence& sequence);
-  bool reserve(Sequence& sequence, int rows);
-  void fail_if_alone(Sequence& sequence, int tokens);
+  bool reserve(Sequence& sequence, PageTable& table, int tokens);
+  void preempt(size_t index);
 
   // speculation.cpp
   bool wants_to_guess(const Sequence& sequence) const;
   void add_guesses(std::vector<Slice>& slices);
   void ask_draft(std::vector<Slice>& slices);
+  void run_as_draft();
   void score_guesses(const Slice& slice, int accepted);
 
   models::Network& network_;
@@ -77,14 +102,17 @@ class Scheduler {
   PageCache cache_;
   int window_;  // the widest of any layer; 0 if one sees everything
   int context_;
-  int step_rows_, step_outputs_;
+  Pace pace_;
+  int step_outputs_;
   size_t depth_;  // steps kept in flight
 
-  std::deque<SequencePtr> waiting_;
-  std::vector<SequencePtr> running_;  // oldest first
+  Roster roster_;
   std::deque<Step> in_flight_;
   std::vector<std::pair<std::shared_ptr<Request>, Event>> outbox_;
+  std::vector<uint64_t> suspects_;  // calls that were in a failed step, and have yet to have one alone
   int64_t turn_ = 0;
+  bool has_stops_ = false, encoded_last_ = false;
+  std::array<bool, 2> oldest_first_{};  // for the decoder and the encoder
 };
 
 }  // namespace plancha::engine

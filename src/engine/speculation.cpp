@@ -20,7 +20,8 @@ int room_for_guesses(const Sequence& sequence, size_t sharers) {
 }  // namespace
 
 bool Scheduler::wants_to_guess(const Sequence& sequence) const {
-  if (running_.size() > kMostGuessers || !sequence.job.speculate || sequence.job.grammar) return false;
+  if (roster_.running().size() > kMostGuessers || !sequence.job.speculate || sequence.job.grammar)
+    return false;
   return draft_ ? sequence.length() + kLongestDraft < draft_->context()
                 : sequence.lookup && sequence.lookup->promising();
 }
@@ -64,12 +65,25 @@ void Scheduler::ask_draft(std::vector<Slice>& slices) {
 
   const auto request = std::make_shared<Request>(int(jobs.size()));
   draft_->add(request, std::move(jobs));
-  while (draft_->busy()) draft_->advance();
-  draft_->deliver();
-  if (!request->finished()) return;  // a draft that fails costs only speed
+  draft_->run_as_draft();
+  if (request->cancelled()) return;  // a draft that fails costs only speed
   // Vocabularies may be padded to different sizes. Any guess is safe, so one out of range is clamped.
-  for (const Event& event : request->take(Clock::now(), true))
+  for (const Event& event : request->take(Clock::now(), false))
     askers[event.job]->guesses.push_back(std::min(event.choice.chosen.token, network_.vocab_size - 1));
+}
+
+// Other requests wait meanwhile, so a long prompt gets one step at each call, and no guesses until it is
+// read.
+void Scheduler::run_as_draft() {
+  while (busy()) {
+    advance();
+    const auto stop = [](const SequencePtr& it) { it->request->stop(it->index); };
+    for (const SequencePtr& sequence : roster_.running())
+      if (!sequence->decoding()) stop(sequence);
+    for (const auto& [call, client] : roster_.clients()) std::ranges::for_each(client.waiting, stop);
+    notice_stops();
+  }
+  deliver();
 }
 
 void Scheduler::score_guesses(const Slice& slice, int accepted) {

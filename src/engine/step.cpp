@@ -26,19 +26,14 @@ void add_rows(Batch& batch, const Sequence& sequence, const Tokens& tokens, Rang
   }
 }
 
-// An output for the sequence's last token, and one for each guess after it.
-void add_samplings(Batch& batch, Sequence& sequence, int guesses, Range range) {
-  Job& job = sequence.job;
-  if (range.end < sequence.length()) return;
-  sequence.output = int(batch.outputs.size());
-  ++sequence.awaited;
+void add_samplings(Batch& batch, Slice& slice, Range range) {
+  slice.sequence->output = int(batch.outputs.size());
+  ++slice.sequence->awaited;
   batch.samplings.resize(batch.outputs.size());  // readouts before this one are sampled greedily, for nothing
-  for (int length = range.end - guesses; length <= range.end; ++length) {
-    const auto history = std::span(job.tokens).first(std::min(length, sequence.length()));
-    batch.outputs.push_back({range.row_of(length - 1)});
-    batch.samplings.push_back(
-        job.rules->sampling(history, job.prompt_length, length - job.prompt_length, job.stream));
-    if (job.grammar) batch.samplings.back().allowed = job.grammar->allowed();
+  int token = range.end - int(slice.samplings.size());
+  for (Sampling& sampling : slice.samplings) {
+    batch.outputs.push_back({range.row_of(token++)});
+    batch.samplings.push_back(std::move(sampling));
   }
 }
 
@@ -60,6 +55,21 @@ void add_readout(Batch& batch, Slice& slice, Range range) {
 }
 
 }  // namespace
+
+void Slice::choose_samplings() {
+  Job& job = sequence->job;
+  const int end = sequence->computed + rows;
+  if (!job.rules || end < sequence->length()) return;
+  Tokens guessed = guesses.empty() ? Tokens() : job.tokens;
+  guessed.insert(guessed.end(), guesses.begin(), guesses.end());
+  const std::span<const int32_t> tokens = guesses.empty() ? job.tokens : guessed;
+  for (int length = end; length <= end + int(guesses.size()); ++length) {
+    const auto history = tokens.first(std::min(length, int(tokens.size())));
+    samplings.push_back(
+        job.rules->sampling(history, job.prompt_length, length - job.prompt_length, job.stream));
+    if (job.grammar) samplings.back().allowed = job.grammar->allowed();
+  }
+}
 
 Batch Step::lay_out(models::Network& network) {
   Batch batch{.plan = encodes ? network.encoder->plan : network.decoder->plan};
@@ -83,7 +93,7 @@ Batch Step::lay_out(models::Network& network) {
     tokens.insert(tokens.end(), slice.guesses.begin(), slice.guesses.end());
     add_rows(batch, sequence, tokens, range, network);
     slice.first_output = int(batch.outputs.size());
-    if (job.rules && !encodes) add_samplings(batch, sequence, guesses, range);
+    if (!slice.samplings.empty()) add_samplings(batch, slice, range);
     if (!job.rules && encodes == job.tokens.empty()) {
       add_readout(batch, slice, range);
       slice.last = range.end == int(tokens.size());

@@ -7,14 +7,30 @@
 
 namespace plancha::engine {
 
+struct Client;
+
+/// The least comes first.
+struct Precedence {
+  int rank;
+  uint64_t call;
+  auto operator<=>(const Precedence&) const = default;
+};
+
 /// A job in the scheduler's hands. job.tokens grows as it generates.
 struct Sequence {
   Job job;
   std::shared_ptr<Request> request;
   int index = 0;  // in the request
 
+  Client* client = nullptr;  // while it waits or runs
+  bool running = false;
+  int rank = 0;           // among its client's running sequences
+  int64_t started = 0;    // higher for those that began to run later
+  bool deferred = false;  // it has let a step go by, being too large for what was left
+
   PageTable source, table;  // the encoder's pages and the decoder's
   bool shares = true;       // false if its keys depend on more than its tokens
+  bool encoded = false;     // whether `source` is filled, or its step queued
   bool attached = false;    // whether `table` has been started
   /// Tokens whose steps have been queued. It passes tokens.size() while guesses, or a token that the host
   /// has not seen, are in flight.
@@ -35,18 +51,30 @@ struct Sequence {
 
   int length() const { return int(job.tokens.size()); }
   bool decoding() const { return job.rules && attached && computed + 1 >= length(); }
+  bool awaits_encoder() const { return !job.source.empty() && !encoded; }
+  /// Left to compute before it generates or ends, in the plan that it needs next.
+  int prompt_rows() const {
+    return awaits_encoder() ? int(job.source.size()) : decoding() ? 0 : length() - computed;
+  }
+  bool stopped() const { return request->stopped(index); }
+  Precedence precedence() const { return {rank, request->call()}; }
 };
+using SequencePtr = std::shared_ptr<Sequence>;
 
 /// A sequence's part of a step.
 struct Slice {
-  std::shared_ptr<Sequence> sequence;
-  int rows = 1;    // of its own tokens
-  Tokens guesses;  // that follow them
+  SequencePtr sequence;
+  int rows = 1;                     // of its own tokens
+  Tokens guesses;                   // that follow them
+  std::vector<Sampling> samplings;  // after its last token and each guess, if it has reached them
 
   // Where it lies in the batch.
   int first_read_row = 0, read_rows = 0;
   int first_output = 0, outputs = 0;
   bool last = false;  // of a readout
+
+  /// Apart from laying the step out, since a request's rules and grammar may throw.
+  void choose_samplings();
 };
 
 /// One run of a plan, from the choice of its slices to its result.
@@ -54,7 +82,12 @@ struct Step {
   bool encodes = false;
   std::vector<Slice> slices;
   std::vector<Value> wanted;
+  int64_t mark = 0;                   // the cache's, from before the step
+  std::optional<uint64_t> only_call;  // that may be in it
 
+  bool admits(const Sequence& sequence) const {
+    return !sequence.done && (!only_call || sequence.request->call() == *only_call);
+  }
   /// Lays the slices out, and moves their sequences on as if the step had run.
   Batch lay_out(models::Network& network);
   /// Adds a slice's rows of the result to its sequence's readout.

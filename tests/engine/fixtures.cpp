@@ -38,6 +38,9 @@ class PretendedRunner : public Runner {
 
   void submit(Batch batch) override {
     if (rig_.submits_until_lost-- == 0) fail(ErrorKind::kDevice, "the device was lost");
+    refused_ = rig_.refuses && rig_.refuses(batch);
+    if (refused_ && rig_.kind != DeviceKind::kCpu) refuse();
+    if (refused_) return;
     EXPECT_LE(++in_flight_, kStepsInFlight);
     rig_.unseen_tokens += int(std::ranges::count_if(batch.tokens, [](int32_t token) { return token < 0; }));
     if (rig_.on_submit) rig_.on_submit(batch);
@@ -45,14 +48,21 @@ class PretendedRunner : public Runner {
   }
 
   StepResult wait() override {
+    if (refused_) refuse();
     --in_flight_;
     return real_->wait();
   }
 
  private:
+  void refuse() {
+    refused_ = false;
+    fail(ErrorKind::kOutOfMemory, "the step was refused");
+  }
+
   std::unique_ptr<Runner> real_;
   Rig& rig_;
   int in_flight_ = 0;
+  bool refused_ = false;
 };
 
 class PretendedGpu : public Device {
@@ -70,8 +80,7 @@ class PretendedGpu : public Device {
  private:
   Rig& rig_;
   std::unique_ptr<Device> real_ = cpu::open({.threads = 1});
-  DeviceDescription description_{
-      .id = "gpu", .name = "pretended", .kind = DeviceKind::kSoftwareGpu, .step_rows = 24};
+  DeviceDescription description_{.id = "gpu", .name = "pretended", .kind = rig_.kind, .step_rows = 24};
 };
 
 }  // namespace
