@@ -15,6 +15,7 @@ struct PullOptions {
 };
 
 /// Downloads what the cache lacks of a model, and returns the path of its folder or GGUF file.
+/// A model that cannot run is refused before its weights are downloaded.
 std::string pull(const std::string& model, const PullOptions& options = {});
 
 struct ExportOptions {
@@ -24,10 +25,14 @@ struct ExportOptions {
   std::string config;              // if given, the text of a config.json to use instead of the model's
   std::span<const Array> weights;  // likewise
   ProgressCallback progress;
+  /// Replace another model, or the source itself, at the output. Its files that would be read as part of the
+  /// new model are deleted.
+  bool overwrite = false;
 };
 
 /// Writes a GGUF file if `output` ends in .gguf, else a self-contained folder. Files appear whole or not at
-/// all, and others in the folder are left alone. `model` may be empty if the options have config and weights.
+/// all. An output that holds other weights is refused. `model` may be empty if the options have config and
+/// weights.
 void export_model(const std::string& model, const std::string& output, const ExportOptions& options = {});
 
 /// Calls `visit` with each float tensor of a .safetensors file or a model. Quantised ones come as float32.

@@ -13,21 +13,44 @@
 namespace plancha {
 namespace {
 
-Checkpoint open_for_export(const std::string& model, const ExportOptions& options) {
+// Any model can be copied to a folder, but a GGUF file needs its family's code.
+Checkpoint open_for_export(const std::string& model, const ExportOptions& options, bool gguf) {
   Checkpoint checkpoint{.name = "the model"};
   if (!model.empty() || options.config.empty() || options.weights.empty())
-    checkpoint = models::read_model(
-        model, {.weights = options.weights.empty(), .progress = file_progress(options.progress)});
+    checkpoint =
+        models::read_model(model, {.weights = options.weights.empty(),
+                                   .whole = true,
+                                   .progress = file_progress(options.progress),
+                                   .check = gguf && options.config.empty() ? models::check_stored : nullptr});
   if (!options.config.empty()) checkpoint.config = Config::parse(options.config, "the config");
   if (!options.weights.empty()) checkpoint.tensors = borrow_arrays(options.weights);
   return checkpoint;
 }
 
+void check_replaceable(const std::string& output, const Checkpoint& checkpoint) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(output, absent) || std::filesystem::is_empty(output, absent)) return;
+  for (const std::string& source : {checkpoint.name, checkpoint.config.file()})
+    if (std::filesystem::equivalent(source, output, absent)) refuse_to_replace(output, "the model itself");
+  const Tensors tensors = models::to_gguf(checkpoint, {}).tensors;
+  bool same = false;
+  try {
+    same = same_weights(read_gguf(output).tensors, tensors);
+  } catch (const Error&) {
+    refuse_to_replace(output, "another file");
+  }
+  if (!same) refuse_to_replace(output, "another model");
+}
+
 }  // namespace
 
 std::string pull(const std::string& model, const PullOptions& options) {
-  return locate_model(model, {.pickles = options.pytorch, .progress = file_progress(options.progress)})
-      .string();
+  return locate_model(
+             model, {.pickles = options.pytorch,
+                     .whole = true,
+                     .progress = file_progress(options.progress),
+                     .check = options.pytorch ? nullptr : models::check_stored})  // PyTorch's are for export
+      .path.string();
 }
 
 void export_model(const std::string& model, const std::string& output, const ExportOptions& options) {
@@ -37,18 +60,20 @@ void export_model(const std::string& model, const std::string& output, const Exp
   if (recipe && !gguf)
     fail(ErrorKind::kInvalidArgument,
          "only a GGUF file holds quantised weights, and {} does not end in .gguf", output);
-  Checkpoint checkpoint = open_for_export(model, options);
+  Checkpoint checkpoint = open_for_export(model, options, gguf);
   if (!gguf)
-    return export_folder(checkpoint, output, {format, options.tokenizer, file_progress(options.progress)});
+    return export_folder(checkpoint, output,
+                         {format, options.tokenizer, file_progress(options.progress), options.overwrite});
 
-  if (std::error_code absent; std::filesystem::equivalent(model, output, absent))
-    fail(ErrorKind::kInvalidArgument, "exporting to {} would replace the model itself: name another file",
+  if (gguf_parts(output).size() > 1)
+    fail(ErrorKind::kInvalidArgument, "{} is named as a part of a split model, but an export is one file",
          output);
   if (!options.tokenizer) {
     checkpoint.vocabulary = nullptr;
   } else if (!checkpoint.vocabulary && text::Tokenizer::exists(checkpoint)) {
     checkpoint.vocabulary = std::make_shared<GgufVocabulary>(text::Tokenizer(checkpoint).to_gguf());
   }
+  if (!options.overwrite) check_replaceable(output, checkpoint);
   write_gguf(output, models::to_gguf(checkpoint, {recipe, format}), file_progress(options.progress));
 }
 
@@ -65,7 +90,6 @@ void read_weights(const std::string& path, const std::function<void(const Array&
            std::string(dtype_name(tensor.format)),
            tensor.shape,
            {tensor.source->read(0, tensor.rows(), scratch), size_t(tensor.bytes())}});
-    tensor.source->evict(0, tensor.rows());
   }
 }
 

@@ -7,6 +7,7 @@
 #include "backends/split.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/folder.h"
 #include "models/files.h"
 #include "plan/custom.h"
 
@@ -131,7 +132,8 @@ OpenedDevice place(const Program& program, Precision precision, const LoadOption
 
 Checkpoint open_model(const std::string& model, const LoadOptions& options) {
   check_options(options);
-  return models::read_model(model, {.progress = file_progress(options.progress)});
+  return models::read_model(model,
+                            {.progress = file_progress(options.progress), .check = models::check_stored});
 }
 
 LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOptions& how,
@@ -139,6 +141,8 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
     : generation(models::generation_config(checkpoint)) {
   check_options(options);
   models::Network network = build(checkpoint, how, options);
+  if (network.generates() && !checkpoint.generation)
+    checkpoint.find_file(kGenerationFile);  // throws if in doubt
   std::optional<models::Network> draft;
   if (!options.draft.empty()) draft = build_draft(network, options);
   info = describe(checkpoint, network, options);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pwd.h>
 #include <sched.h>
 #include <spawn.h>
 #include <sys/auxv.h>
@@ -12,11 +13,13 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
@@ -25,6 +28,7 @@
 #include <limits>
 
 #include "base/arithmetic.h"
+#include "base/cgroup.h"
 #include "base/error.h"
 
 namespace plancha {
@@ -37,18 +41,32 @@ namespace {
   fail(kind, "cannot {} {}: {}", action, path.string(), std::strerror(code));
 }
 
-void advise(std::span<const std::byte> part, int advice) {
-  const size_t lead = reinterpret_cast<uintptr_t>(part.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, advice);
+const ControlGroups& control_groups() {
+  static const auto* groups = new ControlGroups("/proc/self");  // threads may outlive static objects
+  return *groups;
 }
 
-// The number after `key` in a kernel table, or the file's first number if there is no key.
-std::optional<int64_t> read_number(const char* path, std::string_view key = {}) {
-  std::ifstream file(path);
-  for (std::string word; !key.empty() && file >> word && word != key;) {
+// Of this process's user if the name is empty.
+std::optional<std::string> home_folder(const std::string& user) {
+  if (auto home = environment("HOME"); home && user.empty()) return home;
+  passwd entry{}, *found = nullptr;
+  std::string strings(1 << 16, '\0');
+  user.empty() ? getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found)
+               : getpwnam_r(user.c_str(), &entry, strings.data(), strings.size(), &found);
+  return found ? std::optional<std::string>(found->pw_dir) : std::nullopt;
+}
+
+// Lets nobody use the new file who could not use the old one.
+void copy_permissions(const std::filesystem::path& old_path, const struct stat& old, int descriptor) {
+  if (fchown(descriptor, old.st_uid, old.st_gid) != 0 && fchown(descriptor, -1, old.st_gid) != 0) {
+    fchmod(descriptor, old.st_mode & 0707);
+    return;
   }
-  int64_t number = 0;
-  return file >> number ? std::optional(number) : std::nullopt;
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  std::string list(1 << 16, '\0');
+  const ssize_t size = getxattr(old_path.c_str(), kAccessList, list.data(), list.size());
+  size > 0 ? fsetxattr(descriptor, kAccessList, list.data(), size, 0) : fremovexattr(descriptor, kAccessList);
+  fchmod(descriptor, old.st_mode & 0777);
 }
 
 }  // namespace
@@ -58,24 +76,39 @@ std::optional<std::string> environment(const char* name) {
   return value && *value ? std::optional<std::string>(value) : std::nullopt;
 }
 
+std::filesystem::path expand_path(std::string path) {
+  if (path.starts_with('~')) {
+    const size_t end = std::min(path.find('/'), path.size());
+    if (const auto home = home_folder(path.substr(1, end - 1))) path.replace(0, end, *home);
+  }
+  for (size_t at = 0; (at = path.find('$', at)) != path.npos;) {
+    const bool braced = path[at + 1] == '{';
+    const size_t start = at + 1 + braced;
+    size_t end = start;
+    while (std::isalnum(uint8_t(path[end])) || path[end] == '_') ++end;
+    const char* value =
+        braced && path[end] != '}' ? nullptr : std::getenv(path.substr(start, end - start).c_str());
+    if (value) path.replace(at, end + braced - at, value);
+    at += value ? std::strlen(value) : 1;
+  }
+  return path;
+}
+
 std::filesystem::path user_cache_folder() {
-  return environment("XDG_CACHE_HOME").value_or(environment("HOME").value_or(".") + "/.cache");
+  return expand_path(environment("XDG_CACHE_HOME").value_or("~/.cache"));
 }
 
 int usable_cores() {
   cpu_set_t allowed;
-  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  int64_t quota = 0, period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0)
-    cores = int(std::min<int64_t>(cores, ceil_div(quota, period)));
-  return std::max(cores, 1);
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  static const int64_t quota = control_groups().cores().value_or(CPU_SETSIZE);
+  return int(std::min<int64_t>(cores, quota));
 }
 
 int64_t available_memory() {
-  int64_t bytes = std::numeric_limits<int64_t>::max();
-  if (const auto kibibytes = read_number("/proc/meminfo", "MemAvailable:")) bytes = *kibibytes * 1024;
-  if (const auto limit = read_number("/sys/fs/cgroup/memory.max"))
-    bytes = std::min(bytes, *limit - read_number("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
+  int64_t bytes = control_groups().free_memory().value_or(std::numeric_limits<int64_t>::max());
+  if (const auto kibibytes = read_number("/proc/meminfo", "MemAvailable:"))
+    bytes = std::min(bytes, *kibibytes * 1024);
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
     bytes = std::min(
         bytes, int64_t(limit.rlim_cur) - read_number("/proc/self/status", "VmSize:").value_or(0) * 1024);
@@ -127,35 +160,55 @@ HostMemory::HostMemory(int64_t bytes, std::string_view purpose) {
 
 void HostMemory::Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
 
-MappedFile::MappedFile(const std::filesystem::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a FIFO must not hang
-  if (descriptor < 0) fail_on(path, "open");
+InputFile::InputFile(std::filesystem::path path)
+    : path_(std::move(path)),
+      descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {  // a FIFO must not hang
+  if (descriptor_ < 0) fail_on(path_, "open");
   struct stat status{};
-  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const size_t size = regular ? status.st_size : 0;
-  void* address = size ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
-  const int code = errno;
-  close(descriptor);
-  if (!regular) fail(ErrorKind::kBadFile, "{} is not a regular file", path.string());
-  if (address == MAP_FAILED) fail_on(path, "map", code);
-  bytes_ = {static_cast<const std::byte*>(address), size};
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    fail(ErrorKind::kBadFile, "{} is not a regular file", path_.string());
+  }
+  size_ = status.st_size;
+  modified_ = status.st_mtim;
 }
 
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+InputFile::~InputFile() { close(descriptor_); }
+
+void InputFile::read(int64_t offset, std::span<std::byte> bytes, int64_t parts, int64_t stride) const {
+  const int64_t length = std::ssize(bytes) / parts;
+  int64_t done = 0;
+  while (done < std::ssize(bytes)) {
+    const int64_t within = done % length;
+    const ssize_t count =
+        pread(descriptor_, &bytes[done], length - within, offset + done / length * stride + within);
+    if (count < 0 && errno != EINTR) fail_on(path_, "read");
+    if (count == 0) break;
+    done += std::max<ssize_t>(count, 0);
+  }
+  // A write sets the time before it changes any byte, so this finds all that the read could have seen.
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) fail_on(path_, "read");
+  if (status.st_size != size_ || status.st_mtim.tv_sec != modified_.tv_sec ||
+      status.st_mtim.tv_nsec != modified_.tv_nsec)
+    fail(ErrorKind::kBadFile, "{} has changed since it was opened", path_.string());
+  if (done < std::ssize(bytes)) fail(ErrorKind::kBadFile, "{} is cut short", path_.string());
 }
 
-void MappedFile::populate(std::span<const std::byte> part) const {
-  if (part.size() >= 1 << 18) advise(part, MADV_POPULATE_READ);
+std::string InputFile::text(int64_t offset, int64_t length) const {
+  std::string text(std::max<int64_t>(std::min(length, size_ - offset), 0), '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
 }
-
-void MappedFile::evict(std::span<const std::byte> part) const { advise(part, MADV_DONTNEED); }
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   static std::atomic<int> serial = 0;
   partial_ = formatted("{}.{}-{}.partial", path_.string(), getpid(), serial++);
-  descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  struct stat old{};
+  const bool replaces = stat(path_.c_str(), &old) == 0;
+  descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, replaces ? 0600 : 0666);
   if (descriptor_ < 0) fail_on(path_, "create");
+  if (replaces) copy_permissions(path_, old, descriptor_);
 }
 
 AtomicFile::AtomicFile(std::filesystem::path path, std::filesystem::path partial)

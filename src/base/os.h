@@ -18,6 +18,9 @@ namespace plancha {
 /// Empty if the variable is unset or blank.
 std::optional<std::string> environment(const char* name);
 
+/// As Python's expanduser and expandvars: a leading ~ or ~USER, then each $NAME or ${NAME} that is set.
+std::filesystem::path expand_path(std::string path);
+
 /// $XDG_CACHE_HOME, or ~/.cache.
 std::filesystem::path user_cache_folder();
 
@@ -67,26 +70,32 @@ class HostMemory {
   std::unique_ptr<std::byte, Unmap> data_;
 };
 
-/// A whole file, mapped read-only.
-class MappedFile {
+/// A regular file, open for reading from several threads. It is read and not mapped, since a mapping shows
+/// another program's writes and ends the process if the file is cut.
+class InputFile {
  public:
-  explicit MappedFile(const std::filesystem::path& path);
-  ~MappedFile();
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
+  explicit InputFile(std::filesystem::path path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
 
-  std::span<const std::byte> bytes() const { return bytes_; }
-  std::string_view text() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
-  /// Maps a large part in one call, where touching it would take a fault for every few pages.
-  void populate(std::span<const std::byte> part) const;
-  /// Takes a part's pages out of this process's resident memory. They are read again if touched.
-  void evict(std::span<const std::byte> part) const;
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const { return size_; }
+  /// Fills `bytes` from `offset` on, or in `parts` equal parts that lie `stride` apart. Throws if the file
+  /// has been written to since it was opened. Its being renamed, replaced or deleted does not matter.
+  void read(int64_t offset, std::span<std::byte> bytes, int64_t parts = 1, int64_t stride = 0) const;
+  /// At most `length` bytes.
+  std::string text(int64_t offset = 0, int64_t length = INT64_MAX) const;
 
  private:
-  std::span<const std::byte> bytes_;
+  std::filesystem::path path_;
+  int descriptor_;
+  int64_t size_ = 0;
+  std::timespec modified_{};
 };
 
-/// A file that appears at its path whole, on commit, or not at all.
+/// A file that appears at its path whole, on commit, or not at all. It keeps the permissions of one that it
+/// replaces.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);

@@ -13,37 +13,49 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Checkpoint open_folder(const std::string& name, const fs::path& folder, bool need_weights) {
-  Checkpoint checkpoint{.name = name, .folder = folder};
-  if (const auto config = checkpoint.read_config(kConfigFile)) {
+Checkpoint open_folder(Checkpoint checkpoint, bool need_weights) {
+  if (const auto config = read_model_config(checkpoint)) {
     checkpoint.config = *config;
-  } else if (const auto exported = checkpoint.read_config(kGrillyConfigFile)) {
-    checkpoint.config = from_grilly(*exported);
-  } else if (need_weights || !checkpoint.find_file("tokenizer.json")) {
-    fail(ErrorKind::kNotFound, "{} has no {}", name, kConfigFile);
+  } else if (need_weights || !checkpoint.has_file("tokenizer.json")) {
+    fail(ErrorKind::kNotFound, "{} has no {}", checkpoint.name, kConfigFile);
   }
-  checkpoint.generation = checkpoint.read_config("generation_config.json");
-  if (const auto file = checkpoint.find_file(kVocabularyFile);
-      file && !checkpoint.find_file("tokenizer.json"))
-    checkpoint.vocabulary = read_gguf_vocabulary(read_gguf(*file).metadata);
+  if (checkpoint.has_file(kGenerationFile)) checkpoint.generation = checkpoint.read_config(kGenerationFile);
+  if (checkpoint.has_file(kVocabularyFile) && !checkpoint.has_file("tokenizer.json"))
+    checkpoint.vocabulary = read_gguf_vocabulary(read_gguf(checkpoint.folder / kVocabularyFile).metadata);
   if (!need_weights) return checkpoint;
-  if (const auto scheme = checkpoint.config.find("quantization_config"))
-    scheme->refuse("",
-                   formatted("asks for {}, which is not supported: use the float model or a GGUF file",
-                             scheme->get<std::string>("quant_method", "quantised safetensors")),
-                   ErrorKind::kUnsupported);
+  check_weights_readable(checkpoint.config);
   checkpoint.tensors = checkpoint.read_tensors("");
   return checkpoint;
 }
 
 }  // namespace
 
-std::optional<fs::path> Checkpoint::find_file(std::string_view relative) const {
+std::optional<Config> read_model_config(const Checkpoint& folder) {
+  if (folder.has_file(kConfigFile)) return folder.read_config(kConfigFile);
+  return folder.read_config(kGrillyConfigFile).transform(from_grilly);
+}
+
+void check_weights_readable(const Config& config) {
+  if (const auto scheme = config.find("quantization_config"))
+    scheme->refuse("",
+                   formatted("asks for {}, which is not supported: use the float model or a GGUF file",
+                             scheme->get<std::string>("quant_method", "quantised safetensors")),
+                   ErrorKind::kUnsupported);
+}
+
+bool Checkpoint::has_file(std::string_view relative) const {
   if (!stays_inside(relative))
     fail(ErrorKind::kBadFile, "{}: the name '{}' leads out of the model's folder", name, relative);
   std::error_code unreadable;
-  return !folder.empty() && fs::exists(folder / relative, unreadable) ? std::optional(folder / relative)
-                                                                      : std::nullopt;
+  // A link that leads nowhere counts, so that reading it fails and says why.
+  return folder.empty() ? implied_files.contains(relative)
+                        : fs::exists(fs::symlink_status(folder / relative, unreadable));
+}
+
+std::optional<fs::path> Checkpoint::find_file(std::string_view relative) const {
+  if (has_file(relative) && !folder.empty()) return folder / relative;
+  if (confirm_absent) confirm_absent(relative);
+  return std::nullopt;
 }
 
 std::optional<std::string> Checkpoint::read_file(std::string_view relative) const {
@@ -51,10 +63,10 @@ std::optional<std::string> Checkpoint::read_file(std::string_view relative) cons
     return implied->second;
   const auto path = find_file(relative);
   if (!path) return std::nullopt;
-  const auto file = map_model_file(*path);
-  if (file->text().size() > kMaxHeaderBytes)
+  const auto file = open_model_file(*path);
+  if (file->size() > kMaxHeaderBytes)
     fail(ErrorKind::kBadFile, "{} is over {} MiB", path->string(), kMaxHeaderBytes >> 20);
-  return std::string(file->text());
+  return file->text();
 }
 
 std::optional<Config> Checkpoint::read_config(std::string_view relative) const {
@@ -64,7 +76,7 @@ std::optional<Config> Checkpoint::read_config(std::string_view relative) const {
 
 Tensors Checkpoint::read_tensors(std::string_view subfolder) const {
   const auto within = [&](std::string_view file) { return (fs::path(subfolder) / file).generic_string(); };
-  if (const auto single = find_file(within(kWeightsFile))) return read_safetensors(*single);
+  if (has_file(within(kWeightsFile))) return read_safetensors(folder / within(kWeightsFile));
   const auto index = read_config(within(kIndexFile));
   if (!index)
     refuse_weights(subfolder.empty() ? name : (fs::path(name) / subfolder).string(),
@@ -81,9 +93,10 @@ Tensors Checkpoint::read_tensors(std::string_view subfolder) const {
 }
 
 Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options) {
-  const fs::path path = locate_model(model, options);
+  const auto [path, confirm_absent] = locate_model(model, options);
   std::error_code unreadable;
-  if (fs::is_directory(path, unreadable)) return open_folder(model, path, options.weights);
+  if (fs::is_directory(path, unreadable))
+    return open_folder({.name = model, .folder = path, .confirm_absent = confirm_absent}, options.weights);
   if (path.extension() == ".safetensors")
     fail(ErrorKind::kInvalidArgument, "{} holds only weights: name the folder that has its {}", model,
          kConfigFile);

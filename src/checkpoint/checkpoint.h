@@ -8,8 +8,8 @@
 
 namespace plancha {
 
-/// A model's files. Cheap to move; tensors are mapped. A GGUF file's `config` is its metadata, and its
-/// tensors have GGUF's names, until models::from_gguf gives both Hugging Face's. One made in memory needs
+/// A model's files. Cheap to move; tensors are read on demand. A GGUF file's `config` is its metadata, and
+/// its tensors have GGUF's names, until models::from_gguf gives both Hugging Face's. One made in memory needs
 /// only `name`, `config` and `tensors`.
 struct Checkpoint {
   std::string name;  // as the user gave it
@@ -23,9 +23,13 @@ struct Checkpoint {
   std::filesystem::path folder;                      // of the side files; empty for GGUF
   /// What a GGUF embedder's metadata says, as the sentence-transformers files that would say it.
   std::map<std::string, std::string, std::less<>> implied_files;
+  /// Set if the folder is a part of a model in the Hub's cache. It throws for a file that the model may have.
+  std::function<void(std::string_view relative)> confirm_absent;
 
+  /// Whether a side file is at hand. Where its absence would change a result, ask find_file.
+  bool has_file(std::string_view relative) const;
   /// A side file, such as "tokenizer.json" or "1_Pooling/config.json"; empty if there is none.
-  /// A name that would leave the folder is an error.
+  /// It is an error if that is in doubt, or if the name would leave the folder.
   std::optional<std::filesystem::path> find_file(std::string_view relative) const;
   std::optional<std::string> read_file(std::string_view relative) const;
   std::optional<Config> read_config(std::string_view relative) const;
@@ -36,8 +40,17 @@ struct Checkpoint {
 struct OpenOptions {
   bool weights = true;    // false: `tensors` may be empty, and safetensors files are not downloaded
   bool pickles = false;   // for locate_model: with no safetensors, download pytorch_model.bin
+  bool whole = false;     // every side file must be at hand, and not only those that come to be read
   FileProgress progress;  // of downloads
+  /// Sees the config, and a GGUF file's tensors' shapes, before any weights are downloaded, and throws to
+  /// refuse the model.
+  std::function<void(const Checkpoint&)> check;
 };
+
+/// A folder's config.json, or what its grilly_config.json says in those terms. Empty if it has neither.
+std::optional<Config> read_model_config(const Checkpoint& folder);
+/// Throws if the config says that the weights are stored in a way that we cannot read.
+void check_weights_readable(const Config& config);
 
 /// `model` is a folder, a .gguf file, a Hub id, or "id:QUANT" for a GGUF file on the Hub.
 /// An id may end in "@REVISION": a branch, a tag or a commit.

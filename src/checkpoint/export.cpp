@@ -23,19 +23,18 @@ std::string pretty(const nlohmann::json& value) {
   return value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
-std::vector<std::string> side_files(const Checkpoint& checkpoint, bool tokenizer) {
+std::vector<std::string> copied_files(const Checkpoint& checkpoint, bool tokenizer) {
   if (checkpoint.folder.empty()) return {};
   const FileNames files = list_files(checkpoint.folder, 2);
-  std::vector<std::string> names = settings_files(files, checkpoint.read_config("modules.json"));
-  if (tokenizer) std::ranges::copy(tokenizer_files(files), std::back_inserter(names));
-  return names;
+  return tokenizer ? side_files(files, checkpoint)
+                   : settings_files(files, checkpoint.read_config("modules.json"));
 }
 
 Texts small_files(const Checkpoint& checkpoint, const FolderOptions& options) {
   Texts texts = checkpoint.implied_files;
-  for (const std::string& name : side_files(checkpoint, options.tokenizer))
+  for (const std::string& name : copied_files(checkpoint, options.tokenizer))
     texts[name] = *checkpoint.read_file(name);
-  if (checkpoint.generation) texts.emplace("generation_config.json", pretty(checkpoint.generation->json()));
+  if (checkpoint.generation) texts.emplace(kGenerationFile, pretty(checkpoint.generation->json()));
   if (checkpoint.vocabulary && options.tokenizer) {
     nlohmann::json metadata;
     write_gguf_vocabulary(*checkpoint.vocabulary, metadata);
@@ -49,7 +48,41 @@ Texts small_files(const Checkpoint& checkpoint, const FolderOptions& options) {
   return texts;
 }
 
-void write_folder(const fs::path& folder, const Tensors& tensors, const Texts& texts,
+// Side files or a config alone are no other model's: a program may save them before the weights.
+bool holds_another_model(Checkpoint target, const Checkpoint& source, const Tensors& tensors,
+                         bool in_place) try {
+  const std::optional<Config> config = read_model_config(target);
+  if (target.has_file(kWeightsFile) || target.has_file(kIndexFile)) {
+    target.config = config.value_or(source.config);
+    target.tensors = target.read_tensors("");
+    return !same_weights(without_tied_copies(target), tensors);
+  }
+  if (target.has_file(kPickleFile) || target.has_file(kPickleIndexFile)) return !in_place;
+  return config && config->find<std::string>("model_type") != source.config.find<std::string>("model_type");
+} catch (const Error&) {
+  return true;
+}
+
+// The files of the model in `target` that an export does not replace. With `side`, not only its shards.
+FileNames leftovers(const Checkpoint& target, const Texts& texts, bool side) {
+  const FileNames files = list_files(target.folder, 2);
+  FileNames names;
+  const auto add = [&](const auto& more) { names.insert(more.begin(), more.end()); };
+  if (side) add(tokenizer_files(files)), add(settings_files(files, std::nullopt));
+  names.emplace(kIndexFile);
+  try {
+    if (side) add(side_files(files, target));
+    if (const auto index = target.read_config(kIndexFile)) add(shard_files(*index));
+  } catch (const Error&) {
+    // What a damaged list names is out of force once the list has gone.
+  }
+  std::erase_if(names, [&](const std::string& name) {
+    return !files.contains(name) || texts.contains(name) || name == kWeightsFile;
+  });
+  return names;
+}
+
+void write_folder(const fs::path& folder, const Tensors& tensors, const Texts& texts, const FileNames& stale,
                   const FileProgress& progress) {
   fs::create_directories(folder);
   std::list<AtomicFile> staged;
@@ -58,6 +91,7 @@ void write_folder(const fs::path& folder, const Tensors& tensors, const Texts& t
     staged.emplace_back(folder / name).write(text);
   }
   write_safetensors(folder / kWeightsFile, tensors, progress);
+  for (const std::string& name : stale) fs::remove(folder / name);
   for (AtomicFile& file : staged) file.commit();
 }
 
@@ -86,25 +120,40 @@ Tensors without_tied_copies(const Checkpoint& checkpoint) {
   return tensors;
 }
 
+bool same_weights(const Tensors& stored, const Tensors& source) {
+  return std::ranges::equal(stored, source, [](const auto& old, const auto& fresh) {
+    return old.first == fresh.first && same_bytes(old.second, convert(fresh.second, old.second.format));
+  });
+}
+
+void refuse_to_replace(const fs::path& output, std::string_view what) {
+  fail(ErrorKind::kInvalidArgument,
+       "exporting to {} would replace {}: name another output, or ask to overwrite it", output.string(),
+       what);
+}
+
 void export_folder(const Checkpoint& checkpoint, const fs::path& folder, const FolderOptions& options) {
+  const Checkpoint target{.name = folder.string(), .folder = folder};
   std::error_code absent;
   const bool in_place = fs::equivalent(checkpoint.folder, folder, absent);
   Tensors tensors = without_tied_copies(checkpoint);
+  if (!options.overwrite && holds_another_model(target, checkpoint, tensors, in_place))
+    refuse_to_replace(folder, "another model");
   for (auto& [name, tensor] : tensors) {
     const Format format =
         options.format.value_or(info(tensor.format).quantised() ? Format::kF32 : tensor.format);
-    if (in_place && format != tensor.format && fs::exists(folder / kWeightsFile, absent))
-      fail(ErrorKind::kInvalidArgument, "exporting to {} would replace its own weights: name another folder",
-           folder.string());
+    if (in_place && !options.overwrite && format != tensor.format && target.has_file(kWeightsFile))
+      refuse_to_replace(folder, "its own weights");
     tensor = convert(tensor, format);
   }
   const Texts texts = small_files(checkpoint, options);
   try {
-    write_folder(folder, tensors, texts, options.progress);
+    write_folder(folder, tensors, texts,
+                 options.overwrite ? leftovers(target, texts, !in_place) : FileNames(), options.progress);
   } catch (const fs::filesystem_error& error) {
-    fail(ErrorKind::kIo, "cannot create {}: {}", error.path1().string(), error.code().message());
+    fail(ErrorKind::kIo, "cannot write {}: {}", error.path1().string(), error.code().message());
   }
-  for (const std::string& name : side_files({.name = folder.string(), .folder = folder}, options.tokenizer))
+  for (const std::string& name : copied_files(target, options.tokenizer))
     if (!texts.contains(name))
       log_info("{} was there before the export, and will be read as part of this model",
                (folder / name).string());

@@ -21,9 +21,8 @@ constexpr std::array<std::string_view, 13> kTokenizerFiles = {kVocabularyFile,
                                                               "spiece.model",
                                                               "sentencepiece.bpe.model"};
 
-constexpr std::array<std::string_view, 4> kSettingsFiles = {"generation_config.json", "modules.json",
-                                                            "sentence_bert_config.json",
-                                                            "config_sentence_transformers.json"};
+constexpr std::array<std::string_view, 4> kSettingsFiles = {
+    kGenerationFile, "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"};
 
 }  // namespace
 
@@ -66,6 +65,12 @@ std::vector<std::string> settings_files(const FileNames& files, const std::optio
   }
   std::erase_if(wanted, [&](const std::string& name) { return !files.contains(name); });
   return wanted;
+}
+
+std::vector<std::string> side_files(const FileNames& files, const Checkpoint& folder) {
+  std::vector<std::string> names = settings_files(files, folder.read_config("modules.json"));
+  std::ranges::copy(tokenizer_files(files), std::back_inserter(names));
+  return names;
 }
 
 FileNames shard_files(const Config& index) {

@@ -11,6 +11,7 @@ using FileNames = std::set<std::string, std::less<>>;
 
 constexpr std::string_view kConfigFile = "config.json", kGrillyConfigFile = "grilly_config.json";
 constexpr std::string_view kWeightsFile = "model.safetensors", kIndexFile = "model.safetensors.index.json";
+constexpr std::string_view kGenerationFile = "generation_config.json";
 constexpr std::string_view kPickleFile = "pytorch_model.bin",
                            kPickleIndexFile = "pytorch_model.bin.index.json";
 
@@ -27,6 +28,8 @@ FileNames list_files(const std::filesystem::path& folder, int depth);
 std::vector<std::string> tokenizer_files(const FileNames& files);
 /// Of `files`, the generation and sentence-transformers files, with the weights of modules such as Dense.
 std::vector<std::string> settings_files(const FileNames& files, const std::optional<Config>& modules);
+/// Both kinds, of `files`, as the modules.json in `folder` has it.
+std::vector<std::string> side_files(const FileNames& files, const Checkpoint& folder);
 /// The files that an index names.
 FileNames shard_files(const Config& index);
 

@@ -31,9 +31,13 @@ std::string unsupported_type_name(uint32_t type) {
   return kNames.contains(type) ? kNames.at(type) : formatted("number {}", type);
 }
 
+struct HeaderCutShort : Error {
+  using Error::Error;
+};
+
 class HeaderReader {
  public:
-  HeaderReader(std::string_view bytes, std::string file) : bytes_(bytes), file_(std::move(file)) {}
+  explicit HeaderReader(const InputFile& input) : input_(input), file_(input.path().string()) {}
   int64_t position() const { return int64_t(position_); }
 
   template <class T>
@@ -43,6 +47,7 @@ class HeaderReader {
     return value;
   }
 
+  /// Valid until the next read.
   std::string_view string() { return take(number<uint64_t>()); }
 
   uint64_t count() {
@@ -92,11 +97,14 @@ class HeaderReader {
 
  private:
   std::string_view take(uint64_t length) {
-    if (length > bytes_.size() - position_) fail(ErrorKind::kBadFile, "{} is cut short in its header", file_);
+    if (length > input_.size() - position_)
+      throw HeaderCutShort(ErrorKind::kBadFile, file_ + " is cut short in its header");
     if (position_ + length > kMaxHeaderBytes)
       fail(ErrorKind::kBadFile, "{}: its header is over {} MiB", file_, kMaxHeaderBytes >> 20);
+    if (length > unread_.size())
+      unread_ = window_ = input_.text(position(), std::max<int64_t>(int64_t(length), 1 << 16));
     position_ += length;
-    return bytes_.substr(position_ - length, length);
+    return std::exchange(unread_, unread_.substr(length)).substr(0, length);
   }
 
   Json array(int depth) {
@@ -112,8 +120,9 @@ class HeaderReader {
     return items;
   }
 
-  std::string_view bytes_;
-  std::string file_;
+  const InputFile& input_;
+  std::string file_, window_;
+  std::string_view unread_;  // of the window
   size_t position_ = 0;
   uint64_t values_left_ = kMaxValues;
 };
@@ -153,10 +162,11 @@ struct HeaderWriter {
   }
 };
 
-GgufFile read_part(const std::string& path) {
-  const auto file = map_model_file(path);
-  if (!file->text().starts_with("GGUF")) fail(ErrorKind::kBadFile, "{} is not a GGUF file", path);
-  HeaderReader header(file->text(), path);
+// `size` is the whole file's.
+GgufFile read_part(const std::shared_ptr<const InputFile>& file, int64_t size) {
+  const std::string path = file->path().string();
+  if (file->text(0, 4) != "GGUF") fail(ErrorKind::kBadFile, "{} is not a GGUF file", path);
+  HeaderReader header(*file);
   header.number<uint32_t>();
   if (const auto version = header.number<uint32_t>(); version != 2 && version != 3)
     fail(ErrorKind::kUnsupported, "{} is not little-endian GGUF 2 or 3: its version reads {}", path, version);
@@ -179,7 +189,7 @@ GgufFile read_part(const std::string& path) {
     if (stored.back().offset % alignment != 0)
       fail(ErrorKind::kBadFile, "{}: tensor {} is not aligned", path, stored.back().tensor.name);
   }
-  return {metadata, map_tensors(file, path, round_up(header.position(), alignment), std::move(stored))};
+  return {metadata, locate_tensors(file, round_up(header.position(), alignment), size, std::move(stored))};
 }
 
 }  // namespace
@@ -199,7 +209,8 @@ GgufFile read_gguf(const std::filesystem::path& path) {
   const std::vector<std::string> parts = gguf_parts(path.string());
   GgufFile whole;
   for (int i = 0; i < std::ssize(parts); ++i) {
-    GgufFile part = read_part(parts[i]);
+    const auto file = open_model_file(parts[i]);
+    GgufFile part = read_part(file, file->size());
     // A merged split has a count of 0.
     const int count = std::max(part.metadata.get<int>("split.count", 1), 1);
     const int number = part.metadata.get<int>("split.no", 0);
@@ -216,6 +227,14 @@ GgufFile read_gguf(const std::filesystem::path& path) {
       whole.metadata.get<int64_t>("split.tensors.count", found) != found)
     whole.metadata.refuse("split.tensors.count", formatted("contradicts the {} tensors found", found));
   return whole;
+}
+
+std::optional<GgufFile> read_gguf_start(const std::filesystem::path& path, int64_t size) {
+  try {
+    return read_part(open_model_file(path), size);
+  } catch (const HeaderCutShort&) {
+    return std::nullopt;
+  }
 }
 
 std::string gguf_header(const GgufFile& content) {

@@ -17,6 +17,10 @@ std::vector<std::string> gguf_parts(const std::string& path);
 /// Given any part of a split, reads them all.
 GgufFile read_gguf(const std::filesystem::path& path);
 
+/// Of a file that will have `size` bytes, but so far has only its first. Empty if its header is not whole
+/// yet.
+std::optional<GgufFile> read_gguf_start(const std::filesystem::path& path, int64_t size);
+
 /// All that precedes the data. Whole numbers are UINT32, and in arrays INT32; other numbers are FLOAT32.
 std::string gguf_header(const GgufFile& content);
 

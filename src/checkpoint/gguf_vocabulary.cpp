@@ -27,9 +27,14 @@ constexpr std::pair<const char*, std::optional<bool> Vocabulary::*> kFlags[] = {
     {"tokenizer.ggml.add_sep_token", &Vocabulary::add_separator},
     {"tokenizer.ggml.add_space_prefix", &Vocabulary::add_space_prefix},
     {"tokenizer.ggml.remove_extra_whitespaces", &Vocabulary::remove_extra_whitespaces},
+    {"tokenizer.ggml.clean_spaces", &Vocabulary::clean_spaces},
     {"tokenizer.ggml.normalizer.nfc", &Vocabulary::nfc},
     {"tokenizer.ggml.normalizer.lowercase", &Vocabulary::lowercase},
     {"tokenizer.ggml.normalizer.strip_accents", &Vocabulary::strip_accents}};
+
+constexpr std::pair<const char*, std::string Vocabulary::*> kTexts[] = {
+    {"tokenizer.ggml.metaspace.prepend_scheme", &Vocabulary::prepend_scheme},
+    {"plancha.tokenizer", &Vocabulary::record}};
 
 constexpr std::string_view kTemplateKey = "tokenizer.chat_template";
 constexpr const char* kCharsmapKey = "tokenizer.ggml.precompiled_charsmap";
@@ -67,6 +72,7 @@ std::shared_ptr<const GgufVocabulary> read_gguf_vocabulary(const Config& metadat
     vocabulary.*member = int32_t(id);
   }
   for (const auto& [key, member] : kFlags) vocabulary.*member = metadata.find<bool>(key);
+  for (const auto& [key, member] : kTexts) vocabulary.*member = metadata.get<std::string>(key, "");
   for (const std::string& key : metadata.keys()) {
     if (!key.starts_with(kTemplateKey) || key == "tokenizer.chat_templates") continue;
     const std::string name = key == kTemplateKey ? "default" : key.substr(kTemplateKey.size() + 1);
@@ -81,13 +87,15 @@ void write_gguf_vocabulary(const GgufVocabulary& vocabulary, nlohmann::json& met
   metadata["tokenizer.ggml.tokens"] = vocabulary.tokens;
   metadata["tokenizer.ggml.token_type"] = vocabulary.types;
   if (!vocabulary.scores.empty()) metadata["tokenizer.ggml.scores"] = vocabulary.scores;
-  if (vocabulary.model == "gpt2") metadata["tokenizer.ggml.merges"] = vocabulary.merges;
+  if (!vocabulary.merges.empty()) metadata["tokenizer.ggml.merges"] = vocabulary.merges;
   if (const std::string& charsmap = vocabulary.precompiled_charsmap; !charsmap.empty())
     metadata[kCharsmapKey] = nlohmann::json::binary({charsmap.begin(), charsmap.end()});
   for (const auto& [key, member] : std::span(kIds).subspan(1))  // the first is only in older files
     if (vocabulary.*member) metadata[key] = *(vocabulary.*member);
   for (const auto& [key, member] : kFlags)
     if (vocabulary.*member) metadata[key] = *(vocabulary.*member);
+  for (const auto& [key, member] : kTexts)
+    if (!(vocabulary.*member).empty()) metadata[key] = vocabulary.*member;
   for (const auto& [name, text] : vocabulary.chat_templates) {
     metadata[name == "default" ? std::string(kTemplateKey) : formatted("{}.{}", kTemplateKey, name)] = text;
     if (name != "default") metadata["tokenizer.chat_templates"].push_back(name);

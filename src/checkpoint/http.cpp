@@ -72,6 +72,25 @@ std::shared_ptr<void> open_handle(const std::string& token) {
   return {curl, curl_easy_cleanup};
 }
 
+// Empty if the last reply had none.
+std::string_view header(CURL* curl, const char* name) {
+  curl_header* found = nullptr;
+  return curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK ? found->value : "";
+}
+
+std::optional<std::chrono::seconds> retry_after(CURL* curl) {
+  // Such as "api";r=0;t=55: no request remains for 55 seconds.
+  std::string limit(header(curl, "RateLimit"));
+  std::erase(limit, ' ');
+  constexpr std::string_view kSpent = ";r=0;t=";
+  curl_off_t seconds = 0;
+  if (const size_t at = limit.find(kSpent); at != limit.npos)
+    return std::chrono::seconds(std::strtoll(limit.c_str() + at + kSpent.size(), nullptr, 10));
+  if (header(curl, "Retry-After").empty()) return std::nullopt;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+  return std::chrono::seconds(seconds);
+}
+
 }  // namespace
 
 HttpReply HttpClient::get(const HttpRequest& request) {
@@ -95,8 +114,8 @@ HttpReply HttpClient::get(const HttpRequest& request) {
   } else if (code != CURLE_OK) {
     reply.failure = code == CURLE_PARTIAL_FILE ? "the connection was cut" : curl_easy_strerror(code);
   }
-  if (curl_header* link = nullptr; curl_easy_header(curl, "Link", 0, CURLH_HEADER, -1, &link) == CURLHE_OK)
-    reply.link = link->value;
+  reply.link = header(curl, "Link");
+  if (status >= 400) reply.retry_after = retry_after(curl);
   return reply;
 }
 

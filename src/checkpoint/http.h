@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,7 @@ struct HttpReply {
   std::string failure;         // in words, the status's or the connection's; empty on success
   bool cannot_resume = false;  // the server would not start at `from`
   std::string link;            // the header
+  std::optional<std::chrono::seconds> retry_after;  // if the server said when to ask again
 };
 
 /// GET requests over one connection. Redirects are followed; the token goes only to a request's own host.

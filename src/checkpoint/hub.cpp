@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/os.h"
 #include "base/strings.h"
 #include "checkpoint/gguf.h"
+#include "checkpoint/hub_settings.h"
 #include "checkpoint/repository.h"
 
 namespace plancha {
@@ -14,7 +14,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::chrono::milliseconds kPatienceIfCached(1500), kNoLimit(0);
+using namespace std::chrono_literals;
+
+// The less of a model the cache has, the longer the Hub is waited for.
+constexpr Patience kIfCached{1, 1500ms}, kIfPartlyCached{3, 5s};
 
 // NAME or OWNER/NAME, by the Hub's rules.
 bool is_hub_id(std::string_view id) {
@@ -23,11 +26,6 @@ bool is_hub_id(std::string_view id) {
   return parts.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.-/") == parts.npos &&
          std::ranges::count(id, '/') <= 1 &&
          std::ranges::none_of(std::array{"//", "--", "..", "/.", "/-", "./", "-/", ".gguf/"}, holds);
-}
-
-bool is_offline() {
-  const std::string value = lower_case(environment("HF_HUB_OFFLINE").value_or(""));
-  return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
 // Whether `word` stands by itself in a file's name: Q6_K is not in Q6_K_L, nor F16 in BF16.
@@ -50,7 +48,23 @@ std::vector<std::string> gguf_models(const FileNames& files) {
   return models;
 }
 
-fs::path fetch_gguf(Repository& repository, const std::string& quant) {
+// False until the header has arrived. Only what is unsupported is refused: what else is wrong may be due to
+// the weights and parts that are still to come.
+bool check_gguf(const fs::path& partial, int64_t size, const std::string& name, bool first_part,
+                const OpenOptions& options) {
+  try {
+    const std::optional<GgufFile> file = read_gguf_start(partial, size);
+    if (file && first_part) options.check({.name = name, .config = file->metadata, .tensors = file->tensors});
+    return file.has_value();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnsupported) return true;
+    std::string_view cause = error.what();
+    if (cause.starts_with(partial.string() + ": ")) cause.remove_prefix(partial.string().size() + 2);
+    fail(error.kind(), "{}: {}", name, cause);
+  }
+}
+
+fs::path fetch_gguf(Repository& repository, const std::string& quant, const OpenOptions& options) {
   const std::vector<std::string> all = gguf_models(repository.files());
   if (all.empty())
     fail(ErrorKind::kNotFound, "{} has no GGUF file: --quantize makes a quantised model of a float one",
@@ -61,7 +75,11 @@ fs::path fetch_gguf(Repository& repository, const std::string& quant) {
   if (matches.size() != 1)
     fail(ErrorKind::kNotFound, "name one GGUF file as {}:QUANT or {}:FILE; there are {}", repository.id(),
          repository.id(), join(matches.empty() ? all : matches, ", "));
-  for (const std::string& part : gguf_parts(matches[0])) repository.fetch(part);
+  for (const std::string& part : gguf_parts(matches[0]))
+    repository.fetch(part, [&](const fs::path& partial, int64_t size) {
+      return !options.check ||
+             check_gguf(partial, size, repository.id() + "/" + part, part == matches[0], options);
+    });
   return repository.snapshot() / matches[0];
 }
 
@@ -74,23 +92,35 @@ fs::path fetch_folder(Repository& repository, const OpenOptions& options) {
   if (options.weights && weights == readable.end()) refuse_weights(repository.id(), files);
   const bool exported = !files.contains(kConfigFile) && files.contains(kGrillyConfigFile);
   repository.fetch(std::string(exported ? kGrillyConfigFile : kConfigFile));
-  for (const std::string& file : tokenizer_files(files)) repository.fetch(file);
-
-  const Checkpoint folder{.name = repository.id(), .folder = repository.snapshot()};
-  const auto fetch_config = [&](std::string_view file) {
-    if (files.contains(file)) repository.fetch(std::string(file));
-    return folder.read_config(file);
-  };
-  for (const std::string& file : settings_files(files, fetch_config("modules.json"))) repository.fetch(file);
+  Checkpoint folder{.name = repository.id(), .folder = repository.snapshot()};
+  if (options.weights) {
+    folder.config = *read_model_config(folder);
+    check_weights_readable(folder.config);
+    if (options.check) options.check(folder);
+  }
+  if (files.contains("modules.json")) repository.fetch("modules.json");
+  for (const std::string& file : side_files(files, folder)) repository.fetch(file);
   if (options.weights) {
     repository.fetch(std::string(*weights));
     if (weights->ends_with(".json"))
-      for (const std::string& shard : shard_files(*fetch_config(*weights))) repository.fetch(shard);
+      for (const std::string& shard : shard_files(*folder.read_config(*weights))) repository.fetch(shard);
   }
   return repository.snapshot();
 }
 
-fs::path locate_on_hub(const std::string& id, const std::string& revision, const std::string& quant,
+// Other programs download only the files that they need, so one that the cache lacks may still be the
+// model's. Empty if nothing is in doubt.
+std::optional<CacheRecord> doubts_about(const Repository& repository, const fs::path& path) {
+  if (path != repository.snapshot()) return std::nullopt;  // a GGUF file has no side files
+  CacheRecord record = repository.record();
+  const auto cached = [&](const std::string& file) { return repository.files().contains(file); };
+  const bool whole =
+      record.listing &&
+      std::ranges::all_of(side_files(*record.listing, {.name = repository.id(), .folder = path}), cached);
+  return whole ? std::nullopt : std::optional(std::move(record));
+}
+
+Location locate_on_hub(const std::string& id, const std::string& revision, const std::string& quant,
                        const OpenOptions& options) {
   Repository repository(id, revision, options.progress);
   const auto fetch_all = [&] {
@@ -98,8 +128,8 @@ fs::path locate_on_hub(const std::string& id, const std::string& revision, const
     const bool only_gguf =
         !files.contains(kWeightsFile) && !files.contains(kIndexFile) && !gguf_models(files).empty();
     try {
-      fs::path path =
-          !quant.empty() || only_gguf ? fetch_gguf(repository, quant) : fetch_folder(repository, options);
+      fs::path path = !quant.empty() || only_gguf ? fetch_gguf(repository, quant, options)
+                                                  : fetch_folder(repository, options);
       repository.remember();
       return path;
     } catch (const fs::filesystem_error& error) {
@@ -108,29 +138,51 @@ fs::path locate_on_hub(const std::string& id, const std::string& revision, const
   };
 
   std::optional<fs::path> cached;
+  std::optional<CacheRecord> doubts;
+  const std::optional<std::string_view> offline = offline_variable();
   try {
-    cached = fetch_all();
+    const fs::path path = fetch_all();
+    doubts = doubts_about(repository, path);
+    cached = path;
   } catch (const Error& error) {
-    if (is_offline())
-      fail(ErrorKind::kNotFound, "HF_HUB_OFFLINE is set, and the cache lacks {}: {}", id, error.what());
+    if (offline && error.kind() != ErrorKind::kNotFound) throw;
+    if (offline)
+      fail(ErrorKind::kNotFound, "{} is set, and the cache lacks {}: {}", *offline, id, error.what());
   }
-  if (is_offline()) return *cached;
+  const auto use_cache = [&](ErrorKind kind, const std::string& reason) -> Location {
+    if (!doubts) return {*cached};
+    const auto refuse = [=, folder = cached->string()](std::string_view what) {
+      fail(kind,
+           "the cache lacks {} that {} may have, and {}. Run 'plancha pull' when the Hub can be reached, or "
+           "name the folder {} to use it as it is",
+           what, id, reason, folder);
+    };
+    if (options.whole) refuse("files");
+    return {*cached, [=, record = *doubts](std::string_view file) {
+              if (!record.rules_out(file)) refuse(formatted("the {}", file));
+            }};
+  };
+  if (offline) return use_cache(ErrorKind::kNotFound, formatted("{} is set", *offline));
   bool connected = false;
   try {
-    repository.connect(cached ? kPatienceIfCached : kNoLimit);
+    repository.connect(!cached || (doubts && options.whole) ? Patience{}
+                       : doubts                             ? kIfPartlyCached
+                                                            : kIfCached);
     connected = true;
-    return fetch_all();
+    return {fetch_all()};
   } catch (const Error& error) {
-    if (!cached || (connected && error.kind() != ErrorKind::kIo)) throw;
+    if (!cached || error.kind() == ErrorKind::kCancelled || (connected && error.kind() != ErrorKind::kIo))
+      throw;
+    Location location = use_cache(ErrorKind::kIo, formatted("the Hub failed ({})", error.what()));
     if (connected || is_verbose()) log_info("using the cached {}: {}", id, error.what());
-    return *cached;
+    return location;
   }
 }
 
 }  // namespace
 
-fs::path locate_model(const std::string& model, const OpenOptions& options) {
-  if (std::error_code unreadable; fs::exists(model, unreadable)) return model;
+Location locate_model(const std::string& model, const OpenOptions& options) {
+  if (std::error_code unreadable; fs::exists(model, unreadable)) return {model};
   std::string id = model;
   const auto cut_after = [&](char mark, const char* otherwise) {
     const size_t at = id.find(mark);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 #include "base/error.h"
 #include "base/half.h"
@@ -161,33 +162,48 @@ void pack_q6_k(const float* weights, uint8_t* data) {
   }
 }
 
-template <auto kNarrow>
-void store_floats(std::span<const float> weights, std::byte* data) {
+template <auto kNarrow, auto kWiden>
+bool store_halves(std::span<const float> weights, std::byte* data) {
+  int overflows = 0;
   for (size_t i = 0; i < weights.size(); ++i) {
-    const auto stored = kNarrow(weights[i]);
+    const uint16_t stored = kNarrow(weights[i]);
+    overflows += int(std::abs(kWiden(stored)) == INFINITY) - int(std::abs(weights[i]) == INFINITY);
     std::memcpy(data + i * sizeof stored, &stored, sizeof stored);
   }
+  return overflows == 0;
+}
+
+bool all_below(std::span<const float> weights, float limit) {
+  size_t below = 0;
+  for (const float weight : weights) below += std::abs(weight) < limit;
+  return below == weights.size();
 }
 
 }  // namespace
 
-void quantise(Format format, std::span<const float> weights, std::byte* data) {
+bool quantise(Format format, std::span<const float> weights, std::byte* data) {
   const auto pack_blocks = [&](void (*pack)(const float*, uint8_t*)) {
     const FormatInfo& layout = info(format);
     std::fill_n(data, stored_bytes(format, std::ssize(weights)), std::byte{});
-    for (size_t i = 0; i < weights.size(); i += layout.file_block_weights, data += layout.file_block_bytes)
-      pack(&weights[i], reinterpret_cast<uint8_t*>(data));
+    std::byte* to = data;
+    for (size_t i = 0; i < weights.size(); i += layout.file_block_weights, to += layout.file_block_bytes)
+      pack(&weights[i], reinterpret_cast<uint8_t*>(to));
+    // Scales are f16, and none is far above its weights. Past 1e9 the search for them overflows too.
+    if (all_below(weights, 1e4F)) return true;
+    std::vector<float> read_back(weights.size());
+    dequantise(format, data, read_back);
+    return all_below(weights, 1e9F) && all_below(read_back, INFINITY);
   };
   // clang-format off
   switch (format) {
-    case Format::kF32: std::ranges::copy(std::as_bytes(weights), data); break;
-    case Format::kF16: store_floats<float_to_f16>(weights, data); break;
-    case Format::kBF16: store_floats<float_to_bf16>(weights, data); break;
-    case Format::kQ8_0: pack_blocks(pack_q8_0); break;
-    case Format::kQ4_0: pack_blocks(pack_nibbles<8>); break;
-    case Format::kQ5_0: pack_blocks(pack_nibbles<16>); break;
-    case Format::kQ4_K: pack_blocks(pack_q4_k); break;
-    case Format::kQ6_K: pack_blocks(pack_q6_k); break;
+    case Format::kF32: std::ranges::copy(std::as_bytes(weights), data); return true;
+    case Format::kF16: return store_halves<float_to_f16, f16_to_float>(weights, data);
+    case Format::kBF16: return store_halves<float_to_bf16, bf16_to_float>(weights, data);
+    case Format::kQ8_0: return pack_blocks(pack_q8_0);
+    case Format::kQ4_0: return pack_blocks(pack_nibbles<8>);
+    case Format::kQ5_0: return pack_blocks(pack_nibbles<16>);
+    case Format::kQ4_K: return pack_blocks(pack_q4_k);
+    case Format::kQ6_K: return pack_blocks(pack_q6_k);
     default: fail(ErrorKind::kUnsupported, "{} can be read but not written", info(format).name);
   }
   // clang-format on

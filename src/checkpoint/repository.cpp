@@ -3,11 +3,13 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
-#include <fstream>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/os.h"
+#include "checkpoint/hub_settings.h"
 
 namespace plancha {
 namespace {
@@ -16,40 +18,23 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr size_t kSha1Digits = 40, kSha256Digits = 64;
-constexpr int kMaxFruitlessTries = 3, kMaxPages = 100, kSnapshotDepth = 8;
-
-fs::path hugging_face_home() { return environment("HF_HOME").value_or(user_cache_folder() / "huggingface"); }
-
-// Empty if the file is not there.
-std::string first_word(const fs::path& path) {
-  std::string word;
-  std::ifstream(path) >> word;
-  return word;
-}
-
-std::string find_token() {
-  const fs::path file = environment("HF_TOKEN_PATH").value_or(hugging_face_home() / "token");
-  std::string token = environment("HF_TOKEN").value_or(first_word(file));
-  std::erase_if(token, [](unsigned char c) { return c <= ' '; });  // a pasted line break would end the header
-  return token;
-}
+constexpr int kMaxPages = 100, kSnapshotDepth = 8;
+constexpr auto kLongestWait = 310s;  // the Hub counts requests over five minutes
 
 bool is_hash(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
 }
 
 std::string hash_file(const fs::path& path, size_t digits, const std::function<void()>& on_wait) {
-  constexpr size_t kPiece = 32 << 20;
-  const MappedFile file(path);
+  constexpr int64_t kPiece = 4 << 20;
+  const InputFile file(path);
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   EVP_DigestInit(context.get(), digits == kSha1Digits ? EVP_sha1() : EVP_sha256());
-  const std::string git_header = formatted("blob {}", file.bytes().size());
+  const std::string git_header = formatted("blob {}", file.size());
   if (digits == kSha1Digits) EVP_DigestUpdate(context.get(), git_header.c_str(), git_header.size() + 1);
-  for (auto rest = file.bytes(); !rest.empty(); on_wait()) {
-    const auto piece = rest.first(std::min(kPiece, rest.size()));
+  for (int64_t done = 0; done < file.size(); done += kPiece, on_wait()) {
+    const std::string piece = file.text(done, kPiece);
     EVP_DigestUpdate(context.get(), piece.data(), piece.size());
-    file.evict(piece);
-    rest = rest.subspan(piece.size());
   }
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   EVP_DigestFinal(context.get(), digest.data(), nullptr);
@@ -64,45 +49,86 @@ int64_t size_or_zero(const fs::path& path) {
   return missing ? 0 : int64_t(size);
 }
 
+void write_text(const fs::path& path, std::string_view text) {
+  fs::create_directories(path.parent_path());
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+std::optional<FileNames> read_listing(const fs::path& path) {
+  try {
+    const std::vector<std::string> names =
+        Config::parse(InputFile(path).text(), path.string()).get("files").keys();
+    return FileNames(names.begin(), names.end());
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
+
+bool CacheRecord::rules_out(std::string_view file) const {
+  if (listing) return !listing->contains(file);
+  // transformers lists these, and takes all that there are, whenever it asks for the default template.
+  if (file.starts_with("additional_chat_templates/"))
+    return cached.contains("chat_template.jinja") || absent.contains("chat_template.jinja");
+  return absent.contains(file);
+}
 
 Repository::Repository(std::string id, std::string revision, FileProgress progress)
     : id_(std::move(id)),
       revision_(std::move(revision)),
-      endpoint_(environment("HF_ENDPOINT").value_or("https://huggingface.co")),
+      endpoint_(hub_endpoint()),
       progress_(progress ? std::move(progress) : [](std::string_view, int64_t, int64_t) {}),
-      http_(find_token()) {
-  while (endpoint_.ends_with('/')) endpoint_.pop_back();
+      http_(hub_token()) {
   std::string folder = "models--" + id_;
   if (const size_t slash = folder.find('/'); slash != folder.npos) folder.replace(slash, 1, "--");
-  root_ = fs::path(environment("HF_HUB_CACHE").value_or(hugging_face_home() / "hub")) / folder;
+  root_ = hub_cache_folder() / folder;
   commit_ = is_hash(revision_, kSha1Digits) ? revision_ : first_word(root_ / "refs" / revision_);
   if (is_hash(commit_, kSha1Digits)) files_ = list_files(snapshot(), kSnapshotDepth);
 }
 
-void Repository::connect(std::chrono::milliseconds time_limit) {
+void Repository::connect(Patience patience) {
   std::string url = formatted("{}/api/models/{}/revision/{}", endpoint_, id_, url_escape(revision_));
-  const Config model = get_page(url, time_limit);
+  const Config model = get_page(url, patience);
   commit_ = model.get<std::string>("sha");
   if (!is_hash(commit_, kSha1Digits)) model.refuse("sha", "is not a commit");
+  connected_ = true;
   files_.clear();
   for (const Config& file : model.get<std::vector<Config>>("siblings"))
     if (const auto name = file.get<std::string>("rfilename"); stays_inside(name)) files_.insert(name);
 }
 
 void Repository::remember() const {
-  const fs::path reference = root_ / "refs" / revision_;
-  if (revision_ == commit_ || first_word(reference) == commit_) return;
-  fs::create_directories(reference.parent_path());
-  AtomicFile file(reference);
-  file.write(commit_);
-  file.commit();
+  if (!connected_) return;
+  const fs::path reference = root_ / "refs" / revision_, listing = root_ / "listings" / (commit_ + ".json");
+  if (revision_ != commit_ && first_word(reference) != commit_) write_text(reference, commit_);
+  if (read_listing(listing)) return;
+  // Shaped as huggingface_hub's trees, but kept apart: with one of those, it would refuse this snapshot
+  // offline for the files that we do not need.
+  nlohmann::json files;
+  for (const std::string& name : files_) files[name] = nlohmann::json::object();
+  try {
+    write_text(listing, Config({{"files", files}}, "").dump());
+  } catch (const std::runtime_error& error) {
+    log_debug("{}", error.what());  // a cache may be read-only
+  }
 }
 
-fs::path Repository::fetch(const std::string& name) {
+CacheRecord Repository::record() const {
+  CacheRecord record{.cached = files_, .absent = list_files(root_ / ".no_exist" / commit_, kSnapshotDepth)};
+  for (const char* folder : {"listings", "trees"})
+    if (!record.listing) record.listing = read_listing(root_ / folder / (commit_ + ".json"));
+  // Only a download of the whole repository takes this file.
+  if (!record.listing && files_.contains(".gitattributes")) record.listing = files_;
+  return record;
+}
+
+void Repository::fetch(const std::string& name, const Preview& preview) {
   if (!files_.contains(name)) fail(ErrorKind::kNotFound, "{} has no {}", id_, name);
-  fs::path link = snapshot() / name;
-  if (fs::exists(link)) return link;
+  const fs::path link = snapshot() / name;
+  if (fs::exists(link)) return;
 
   const Blob blob = find_blob(name);
   const fs::path path = root_ / "blobs" / blob.hash,
@@ -112,30 +138,53 @@ fs::path Repository::fetch(const std::string& name) {
   const FileLock lock(locks / (blob.hash + ".lock"));
   for (; !lock.try_lock(); std::this_thread::sleep_for(100ms))
     progress_(name, size_or_zero(path.string() + ".incomplete"), blob.size);
-  if (!fs::exists(path)) download(name, blob, path);
+  if (!fs::exists(path)) download(name, blob, path, preview);
   if (!fs::exists(link)) {
     fs::remove(link);  // it may dangle
     std::error_code no_links;
     fs::create_symlink(path.lexically_relative(link.parent_path()), link, no_links);
     if (no_links) fs::rename(path, link);
   }
-  return link;
 }
 
-Config Repository::get_page(std::string& url, std::chrono::milliseconds time_limit) {
+Config Repository::get_page(std::string& url, Patience patience) {
   std::string body;
-  const HttpReply reply =
-      http_.get({.url = url, .time_limit = time_limit, .on_data = [&](std::string_view data) {
-                   body += data;
-                   if (body.size() > kMaxHeaderBytes)
-                     fail(ErrorKind::kIo, "the Hub's listing of {} is too long", id_);
-                 }});
-  if (!reply.failure.empty()) refuse(reply, id_);
+  HttpRequest request{.url = url, .time_limit = patience.time_limit};
+  request.on_data = [&](std::string_view data) {
+    body += data;
+    if (body.size() > kMaxHeaderBytes) fail(ErrorKind::kIo, "the Hub's listing of {} is too long", id_);
+  };
+  HttpReply reply;
+  for (int failures = 1; !(reply = http_.get(request)).failure.empty(); ++failures) {
+    wait_to_retry(reply, id_, failures, patience);
+    body.clear();
+  }
   // Only a page on the same host may be given the token.
   const bool more =
       reply.link.starts_with("<" + endpoint_ + "/") && reply.link.find("rel=\"next\"") != std::string::npos;
   url = more ? reply.link.substr(1, reply.link.find('>') - 1) : "";
   return Config::parse(body, "the Hub's listing of " + id_);
+}
+
+void Repository::wait_to_retry(const HttpReply& reply, std::string_view what, int failures,
+                               Patience patience) const {
+  const bool limited = patience.time_limit > 0ms;
+  const bool passing =
+      reply.status < 400 || reply.status == 408 || reply.status == 429 || reply.status >= 500;
+  // With a copy in the cache, a Hub that cannot be reached at all is not worth a second wait.
+  if (!passing || failures >= patience.tries || (limited && reply.status == 0)) refuse(reply, what);
+  std::chrono::milliseconds wait = 150ms * (1 << failures);
+  if (const auto asked = reply.retry_after) {
+    if (*asked > kLongestWait || (limited && *asked > patience.time_limit))
+      refuse({reply.status, formatted("{}, and it asks for a wait of {} s", reply.failure, asked->count())},
+             what);
+    if (*asked > 2s) log_info("waiting {} s, as the Hub asks ({})", asked->count(), reply.failure);
+    wait = std::max(*asked, 0s);
+  }
+  for (; wait > 0ms; wait -= 50ms) {
+    progress_(what, 0, 0);  // which may throw, to cancel
+    std::this_thread::sleep_for(50ms);
+  }
 }
 
 void Repository::refuse(const HttpReply& reply, std::string_view what) const {
@@ -166,7 +215,8 @@ Repository::Blob Repository::find_blob(const std::string& name) {
   return blob;
 }
 
-void Repository::download(const std::string& name, const Blob& blob, const fs::path& path) {
+void Repository::download(const std::string& name, const Blob& blob, const fs::path& path,
+                          const Preview& preview) {
   const std::string what = id_ + "/" + name;
   const fs::path partial = path.string() + ".incomplete";
   AtomicFile file(path, partial);
@@ -179,21 +229,22 @@ void Repository::download(const std::string& name, const Blob& blob, const fs::p
   for (const fs::path& part : fs::path(name)) escaped += "/" + url_escape(part.string());
   HttpRequest request{formatted("{}/{}/resolve/{}{}", endpoint_, id_, commit_, escaped)};
   request.on_wait = [&] { progress_(name, done, blob.size); };
+  int64_t next_preview = preview ? 1 << 16 : INT64_MAX;
   request.on_data = [&](std::string_view data) {
     if (std::ssize(data) > blob.size - done) fail(ErrorKind::kIo, "{} is longer than the Hub said", what);
     file.write(data);
     done += std::ssize(data);
+    if (done >= next_preview) next_preview = preview(partial, blob.size) ? INT64_MAX : 2 * done;
   };
-  for (int64_t fruitless = 0, furthest = done; done < blob.size;) {
-    std::this_thread::sleep_for(fruitless * 300ms);
+  int failures = 0;  // since the last try that got further
+  for (int64_t furthest = done; done < blob.size;) {
     request.from = done;
     HttpReply reply = http_.get(request);
     if (reply.cannot_resume) fs::resize_file(partial, done = 0);
     if (reply.failure.empty()) reply.failure = "the connection was cut";
-    fruitless = done > furthest ? 0 : fruitless + 1;
+    failures = done > furthest ? 0 : failures + 1;
     furthest = std::max(furthest, done);
-    const bool refused = reply.status >= 400 && reply.status < 500 && reply.status != 429;
-    if (refused || (done < blob.size && fruitless == kMaxFruitlessTries)) refuse(reply, what);
+    if (failures > 0 && done < blob.size) wait_to_retry(reply, what, failures, {});
   }
   if (hash_file(partial, blob.hash.size(), request.on_wait) != blob.hash) {
     fs::remove(partial);

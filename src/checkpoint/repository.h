@@ -5,6 +5,20 @@
 
 namespace plancha {
 
+/// How long the Hub is waited for.
+struct Patience {
+  int tries = 5;
+  std::chrono::milliseconds time_limit{};  // of a try, and of a wait that the Hub asks for; 0 for none
+};
+
+/// What the cache knows of the files that a commit has on the Hub.
+struct CacheRecord {
+  std::optional<FileNames> listing;
+  FileNames cached, absent;  // the second are those that huggingface_hub asked for in vain
+
+  bool rules_out(std::string_view file) const;
+};
+
 /// A revision of a model on the Hub, and its place in the cache that huggingface_hub shares:
 /// blobs/HASH holds a file, snapshots/COMMIT/NAME links to it, and refs/REVISION names the commit.
 class Repository {
@@ -13,16 +27,20 @@ class Repository {
   Repository(std::string id, std::string revision, FileProgress progress);
 
   /// Asks the Hub for the revision's commit and its files. From then on fetch() may download.
-  void connect(std::chrono::milliseconds time_limit);
-  /// Records the commit as the revision's, once all that is needed of it is in the cache.
+  void connect(Patience patience);
+  /// Records the commit as the revision's, and its files, once all that is needed of it is in the cache.
   void remember() const;
+  CacheRecord record() const;
 
   const std::string& id() const { return id_; }
   const FileNames& files() const { return files_; }
   std::filesystem::path snapshot() const { return root_ / "snapshots" / commit_; }
 
-  /// The path of one of files(), downloaded if need be.
-  std::filesystem::path fetch(const std::string& name);
+  /// Sees the start of a download, again as that doubles until it returns true, and throws to refuse the
+  /// file.
+  using Preview = std::function<bool(const std::filesystem::path& partial, int64_t size)>;
+  /// Downloads one of files(), unless the cache has it.
+  void fetch(const std::string& name, const Preview& preview = {});
 
  private:
   struct Blob {
@@ -31,15 +49,19 @@ class Repository {
   };
 
   /// Sets `url` to the next page's, or clears it.
-  Config get_page(std::string& url, std::chrono::milliseconds time_limit);
+  Config get_page(std::string& url, Patience patience);
+  /// After a failure: waits as the Hub asks, or longer each time. Throws if another try is of no use.
+  void wait_to_retry(const HttpReply& reply, std::string_view what, int failures, Patience patience) const;
   [[noreturn]] void refuse(const HttpReply& reply, std::string_view what) const;
   Blob find_blob(const std::string& name);
-  void download(const std::string& name, const Blob& blob, const std::filesystem::path& path);
+  void download(const std::string& name, const Blob& blob, const std::filesystem::path& path,
+                const Preview& preview);
 
   std::string id_, revision_, endpoint_, commit_;
   std::filesystem::path root_;
   FileProgress progress_;
   HttpClient http_;
+  bool connected_ = false;
   FileNames files_;
   std::map<std::string, Config> listing_;
 };

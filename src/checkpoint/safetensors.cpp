@@ -1,7 +1,6 @@
 #include "checkpoint/safetensors.h"
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "base/arithmetic.h"
@@ -27,16 +26,16 @@ std::optional<Format> stored_format(const Config& entry, std::string_view name) 
 }  // namespace
 
 Tensors read_safetensors(const std::filesystem::path& path) {
-  const auto file = map_model_file(path);
+  const auto file = open_model_file(path);
   const std::string name = path.string();
-  const std::string_view text = file->text();
-  uint64_t length = 0;
-  if (text.size() > sizeof length) std::memcpy(&length, text.data(), sizeof length);
-  if (length == 0 || length > kMaxHeaderBytes)
+  int64_t length = 0;
+  constexpr int64_t kStart = sizeof length;
+  if (file->size() > kStart) file->read(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length <= 0 || length > kMaxHeaderBytes)
     fail(ErrorKind::kBadFile, "{} is not a safetensors file", name);
-  if (length > text.size() - sizeof length) fail(ErrorKind::kBadFile, "{} is cut short in its header", name);
+  if (length > file->size() - kStart) fail(ErrorKind::kBadFile, "{} is cut short in its header", name);
 
-  const Config header = Config::parse(text.substr(sizeof length, length), name);
+  const Config header = Config::parse(file->text(kStart, length), name);
   std::vector<StoredTensor> stored;
   std::map<std::string, int64_t> stated_bytes;
   for (const std::string& key : header.keys()) {
@@ -51,7 +50,7 @@ Tensors read_safetensors(const std::filesystem::path& path) {
     stored.push_back({{key, *format, shape}, range[0]});
     stated_bytes[key] = range[1] - range[0];
   }
-  Tensors tensors = map_tensors(file, name, int64_t(sizeof length + length), std::move(stored));
+  Tensors tensors = locate_tensors(file, kStart + length, file->size(), std::move(stored));
   for (const auto& [key, tensor] : tensors)
     if (tensor.bytes() != stated_bytes[key]) header.refuse(key, "has a shape that contradicts its size");
   return tensors;

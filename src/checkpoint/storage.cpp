@@ -10,21 +10,21 @@
 namespace plancha {
 namespace {
 
-class MappedRows : public RowSource {
+class FileRows : public RowSource {
  public:
-  MappedRows(std::shared_ptr<const MappedFile> file, int64_t offset, int64_t row_bytes)
+  FileRows(std::shared_ptr<const InputFile> file, int64_t offset, int64_t row_bytes)
       : file_(std::move(file)), offset_(offset), row_bytes_(row_bytes) {}
-  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& /*scratch*/) const override {
-    const auto rows = file_->bytes().subspan(offset_ + first * row_bytes_, count * row_bytes_);
-    file_->populate(rows);
-    return rows.data();
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    scratch.resize(count * row_bytes_);
+    file_->read(offset_ + first * row_bytes_, scratch);
+    return scratch.data();
   }
-  void evict(int64_t first, int64_t count) const override {
-    file_->evict(file_->bytes().subspan(offset_ + first * row_bytes_, count * row_bytes_));
+  void read_columns(int64_t rows, int64_t start, std::span<std::byte> to) const override {
+    file_->read(offset_ + start, to, rows, row_bytes_);
   }
 
  private:
-  std::shared_ptr<const MappedFile> file_;
+  std::shared_ptr<const InputFile> file_;
   int64_t offset_, row_bytes_;
 };
 
@@ -43,27 +43,27 @@ void check_shape(const Tensor& tensor, std::string_view file_name) {
 
 }  // namespace
 
-std::shared_ptr<const MappedFile> map_model_file(const std::filesystem::path& path) {
-  auto file = std::make_shared<const MappedFile>(path);
-  if (file->text().starts_with("version https://git-lfs"))
+std::shared_ptr<const InputFile> open_model_file(const std::filesystem::path& path) {
+  auto file = std::make_shared<const InputFile>(path);
+  if (file->text(0, 64).starts_with("version https://git-lfs"))
     fail(ErrorKind::kBadFile, "{} is a Git LFS pointer, not the file itself: run 'git lfs pull'",
          path.string());
   return file;
 }
 
-Tensors map_tensors(const std::shared_ptr<const MappedFile>& file, std::string_view file_name,
-                    int64_t data_start, std::vector<StoredTensor> stored) {
+Tensors locate_tensors(const std::shared_ptr<const InputFile>& file, int64_t start, int64_t end,
+                       std::vector<StoredTensor> stored) {
   std::ranges::sort(stored, {}, &StoredTensor::offset);
-  const int64_t data_bytes = std::ssize(file->bytes()) - data_start;
+  const std::string file_name = file->path().string();
   Tensors tensors;
   int64_t used = 0;
   for (auto& [tensor, offset] : stored) {
     check_shape(tensor, file_name);
-    if (offset < 0 || offset > data_bytes - tensor.bytes())
+    if (offset < 0 || offset > end - start - tensor.bytes())
       fail(ErrorKind::kBadFile, "{} is cut short: tensor {} lies past its end", file_name, tensor.name);
     if (offset < used) fail(ErrorKind::kBadFile, "{}: tensor {} overlaps another", file_name, tensor.name);
     used = offset + tensor.bytes();
-    tensor.source = std::make_shared<MappedRows>(file, data_start + offset, tensor.row_bytes());
+    tensor.source = std::make_shared<FileRows>(file, start + offset, tensor.row_bytes());
     if (!tensors.emplace(tensor.name, tensor).second)
       fail(ErrorKind::kBadFile, "{}: tensor {} appears twice", file_name, tensor.name);
   }
@@ -88,7 +88,6 @@ void write_tensors(AtomicFile& file, std::string_view file_name, std::span<const
                      size_t(count * tensor.row_bytes())};
       });
       for (int64_t i = 0; i < ceil_div(rows, step); ++i) file.write(pieces[i]);
-      tensor.source->evict(first, rows);
       first += rows;
       done += rows * tensor.row_bytes();
       if (progress) progress(file_name, done, total);

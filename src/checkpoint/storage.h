@@ -9,7 +9,7 @@
 namespace plancha {
 
 class AtomicFile;
-class MappedFile;
+class InputFile;
 
 /// Called on the caller's thread as a file's bytes arrive or are written. It may throw to stop the work.
 using FileProgress = std::function<void(std::string_view file, int64_t done, int64_t total)>;
@@ -18,7 +18,7 @@ constexpr int64_t kMaxHeaderBytes = 128 << 20;
 constexpr size_t kMaxRank = 8;
 
 /// Refuses the pointer that a clone without Git LFS leaves in place of a large file.
-std::shared_ptr<const MappedFile> map_model_file(const std::filesystem::path& path);
+std::shared_ptr<const InputFile> open_model_file(const std::filesystem::path& path);
 
 /// A header's word on a tensor, not yet checked. `tensor` has no source.
 struct StoredTensor {
@@ -26,9 +26,10 @@ struct StoredTensor {
   int64_t offset = 0;  // from the start of the data
 };
 
-/// Checks that each tensor is whole, inside the file and clear of the others, and points it at its bytes.
-Tensors map_tensors(const std::shared_ptr<const MappedFile>& file, std::string_view file_name,
-                    int64_t data_start, std::vector<StoredTensor> stored);
+/// Checks that each tensor is whole, within bytes [start, end) of the file and clear of the others, and
+/// points it at them.
+Tensors locate_tensors(const std::shared_ptr<const InputFile>& file, int64_t start, int64_t end,
+                       std::vector<StoredTensor> stored);
 
 /// Writes tensors in order, each padded to `alignment`. Views are worked out in parallel, a piece at a time.
 void write_tensors(AtomicFile& file, std::string_view file_name, std::span<const Tensor> tensors,

@@ -1,7 +1,11 @@
 #include "checkpoint/tensor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+
+#include "base/arithmetic.h"
+#include "base/parallel.h"
 
 namespace plancha {
 namespace {
@@ -21,6 +25,13 @@ class OwnedRows : public RowSource {
 
 }  // namespace
 
+void RowSource::read_columns(int64_t rows, int64_t start, std::span<std::byte> to) const {
+  const int64_t length = std::ssize(to) / rows;
+  std::vector<std::byte> scratch;
+  for (int64_t row = 0; row < rows; ++row)
+    std::copy_n(read(row, 1, scratch) + start, length, to.data() + row * length);
+}
+
 int64_t Tensor::rows() const {
   int64_t product = 1;
   for (size_t i = 0; i + 1 < shape.size(); ++i) product *= shape[i];
@@ -36,16 +47,16 @@ std::vector<float> Tensor::to_floats() const {
 
 bool same_bytes(const Tensor& a, const Tensor& b) {
   if (a.format != b.format || a.shape != b.shape) return false;
-  constexpr int64_t kRows = 1024;
-  std::vector<std::byte> scratch_a, scratch_b;
-  for (int64_t first = 0; first < a.rows(); first += kRows) {
-    const int64_t count = std::min(kRows, a.rows() - first);
-    const bool same = std::memcmp(a.source->read(first, count, scratch_a),
-                                  b.source->read(first, count, scratch_b), count * a.row_bytes()) == 0;
-    b.source->evict(first, count);
-    if (!same) return false;
-  }
-  return true;
+  const int64_t step = ceil_div<int64_t>(1 << 19, std::max<int64_t>(a.columns(), 1));
+  std::atomic<bool> same = true;
+  parallel_for(ceil_div(a.rows(), step), [&](int64_t i) {
+    const int64_t first = i * step, count = std::min(step, a.rows() - first);
+    std::vector<std::byte> scratch_a, scratch_b;
+    if (same && std::memcmp(a.source->read(first, count, scratch_a), b.source->read(first, count, scratch_b),
+                            count * a.row_bytes()) != 0)
+      same = false;
+  });
+  return same;
 }
 
 Tensor make_tensor(std::string name, Format format, std::vector<int64_t> shape, std::vector<std::byte> data) {

@@ -9,15 +9,15 @@
 
 namespace plancha {
 
-/// Where a tensor's rows come from: a mapped file, an array, or another tensor that is reordered or
+/// Where a tensor's rows come from: a file, an array, or another tensor that is reordered or
 /// quantised as it is read. Safe from several threads.
 class RowSource {
  public:
   virtual ~RowSource() = default;
   /// Rows [first, first + count), one after the other: in place if they lie so, else written to `scratch`.
   virtual const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const = 0;
-  /// A hint that these rows are no longer needed in host memory.
-  virtual void evict(int64_t /*first*/, int64_t /*count*/) const {}
+  /// Fills `to` with an equal part of each of the first `rows` rows, from its byte `start` on.
+  virtual void read_columns(int64_t rows, int64_t start, std::span<std::byte> to) const;
 };
 
 /// A named array, seen as rows of its last dimension. Cheap to copy; keeps its source alive.
@@ -36,7 +36,7 @@ struct Tensor {
 
 using Tensors = std::map<std::string, Tensor, std::less<>>;
 
-/// Whether two tensors have one format, shape and content. Evicts the second.
+/// Whether two tensors have one format, shape and content.
 bool same_bytes(const Tensor& a, const Tensor& b);
 
 /// A tensor that owns its data.

@@ -1,6 +1,7 @@
 #include "checkpoint/views.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
@@ -15,7 +16,6 @@ class Slice : public RowSource {
   const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
     return whole_.source->read(offset_ + first, count, scratch);
   }
-  void evict(int64_t first, int64_t count) const override { whole_.source->evict(offset_ + first, count); }
 
  private:
   Tensor whole_;
@@ -27,15 +27,19 @@ class Reordered : public RowSource {
   Reordered(Tensor original, std::function<int64_t(int64_t)> source_row)
       : original_(std::move(original)), source_row_(std::move(source_row)) {}
   const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    int64_t low = original_.rows(), high = 0;
+    for (int64_t row = first; row < first + count; ++row) {
+      low = std::min(low, source_row_(row));
+      high = std::max(high, source_row_(row) + 1);
+    }
     const int64_t bytes = original_.row_bytes();
+    std::vector<std::byte> rows;
+    const std::byte* from = original_.source->read(low, high - low, rows);
     scratch.resize(count * bytes);
-    std::vector<std::byte> row;
     for (int64_t i = 0; i < count; ++i)
-      std::copy_n(original_.source->read(source_row_(first + i), 1, row), bytes, &scratch[i * bytes]);
+      std::copy_n(from + (source_row_(first + i) - low) * bytes, bytes, &scratch[i * bytes]);
     return scratch.data();
   }
-  // Rows move only a short way, so the same range frees about the same pages.
-  void evict(int64_t first, int64_t count) const override { original_.source->evict(first, count); }
 
  private:
   Tensor original_;
@@ -51,31 +55,27 @@ class Transposed : public RowSource {
     const int64_t length = original_.rows(), block = info(original_.format).file_block_weights;
     const int64_t lead = first % block, span = (lead + count + block - 1) / block * block;
     const int64_t bytes = stored_bytes(format(), 1);
+    std::vector<std::byte> columns(length * stored_bytes(original_.format, span));
+    original_.source->read_columns(length, stored_bytes(original_.format, first - lead), columns);
+    std::vector<float> floats(block > 1 ? length * span : 0);
+    dequantise(original_.format, columns.data(), floats);
+    const std::byte* from =
+        block > 1 ? std::as_bytes(std::span(floats).subspan(lead)).data() : columns.data();
     scratch.resize(count * length * bytes);
-    std::vector<std::byte> row;
-    std::vector<float> floats(block > 1 ? span : 0);
-    for (int64_t column = 0; column < length; ++column) {
-      const std::byte* from =
-          original_.source->read(column, 1, row) + stored_bytes(original_.format, first - lead);
-      if (block > 1) {
-        dequantise(original_.format, from, floats);
-        from = std::as_bytes(std::span(floats).subspan(lead)).data();
-      }
-      std::byte* to = scratch.data() + column * bytes;
-      bytes == 2 ? scatter<2>(from, count, to, length) : scatter<4>(from, count, to, length);
-    }
+    (bytes == 2 ? flip<2> : flip<4>)(from, span, length, count, scratch.data());
     return scratch.data();
-  }
-  // Every read touches all the original's rows, so only the last frees them.
-  void evict(int64_t first, int64_t count) const override {
-    if (first + count == original_.columns()) original_.source->evict(0, original_.rows());
   }
   Format format() const { return info(original_.format).quantised() ? Format::kF32 : original_.format; }
 
  private:
+  // [rows][stride] to [columns][rows], a few rows at a time so that they stay in the cache.
   template <int kBytes>
-  static void scatter(const std::byte* from, int64_t count, std::byte* to, int64_t stride) {
-    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * stride * kBytes, from + i * kBytes, kBytes);
+  static void flip(const std::byte* from, int64_t stride, int64_t rows, int64_t columns, std::byte* to) {
+    constexpr int64_t kBand = 64 / kBytes;
+    for (int64_t band = 0; band < rows; band += kBand)
+      for (int64_t column = 0; column < columns; ++column)
+        for (int64_t row = band, end = std::min(band + kBand, rows); row < end; ++row)
+          std::memcpy(to + (column * rows + row) * kBytes, from + (row * stride + column) * kBytes, kBytes);
   }
 
   Tensor original_;
@@ -92,13 +92,19 @@ class Converted : public RowSource {
     scratch.resize(count * bytes);
     for (int64_t i = 0; i < count; ++i) {
       dequantise(original_.format, from + i * original_.row_bytes(), floats);
-      quantise(format_, floats, scratch.data() + i * bytes);
+      if (!quantise(format_, floats, scratch.data() + i * bytes)) refuse(floats);
     }
     return scratch.data();
   }
-  void evict(int64_t first, int64_t count) const override { original_.source->evict(first, count); }
 
  private:
+  [[noreturn]] void refuse(std::span<const float> row) const {
+    const float worst =
+        std::ranges::max(row, {}, [](float value) { return std::isnan(value) ? INFINITY : std::abs(value); });
+    fail(ErrorKind::kInvalidArgument, "tensor {} has a weight of {:g}, which {} cannot hold", original_.name,
+         worst, info(format_).name);
+  }
+
   Tensor original_;
   Format format_;
 };

@@ -9,6 +9,8 @@ namespace plancha::models {
 
 /// Refuses a model whose config.json shows that it cannot run, so that its weights need not be fetched.
 void check_supported(const Config& config);
+/// The same of a folder or a GGUF file, for OpenOptions::check.
+void check_stored(const Checkpoint& stored);
 
 /// The defaults of generation. Older checkpoints keep them in config.json.
 Config generation_config(const Checkpoint& checkpoint);

@@ -161,6 +161,10 @@ Checkpoint from_gguf(Checkpoint stored) {
   return std::move(file.checkpoint);
 }
 
+void check_stored(const Checkpoint& stored) {
+  check_supported(stored.folder.empty() ? from_gguf(stored).config : stored.config);
+}
+
 Checkpoint read_model(const std::string& model, const OpenOptions& options) {
   Checkpoint checkpoint = open_checkpoint(model, options);
   return checkpoint.folder.empty() ? from_gguf(std::move(checkpoint)) : checkpoint;

@@ -77,9 +77,10 @@ DenseModule read_dense(const Checkpoint& checkpoint, const std::string& path) {
 }  // namespace
 
 bool is_sentence_embedder(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(list_modules(checkpoint), [](const Config& module) {
-    return class_name(module.get<std::string>("type")) == "Pooling";
-  });
+  return checkpoint.has_file("modules.json") &&
+         std::ranges::any_of(list_modules(checkpoint), [](const Config& module) {
+           return class_name(module.get<std::string>("type")) == "Pooling";
+         });
 }
 
 SentenceModules read_sentence_modules(const Checkpoint& checkpoint) {

@@ -47,6 +47,17 @@ TEST_F(Files, SafetensorsComeBackAsWritten) {
   }
 }
 
+TEST_F(Files, WeightsCutWhileTheyAreReadAreAnError) {
+  const Tensor matrix = random_tensor("w", {70, 90});
+  write_safetensors(folder_ / "w.safetensors", {{"w", matrix}});
+  const Tensor stored = read_safetensors(folder_ / "w.safetensors").at("w");
+  EXPECT_EQ(slice_rows(transpose(stored), 7, 50).to_floats(),
+            slice_rows(transpose(matrix), 7, 50).to_floats());
+  std::filesystem::resize_file(folder_ / "w.safetensors", 100);
+  EXPECT_THAT([&] { stored.to_floats(); }, fails_with("w.safetensors has changed"));
+  EXPECT_THAT([&] { transpose(stored).to_floats(); }, fails_with("w.safetensors has changed"));
+}
+
 TEST_F(Files, DamagedSafetensorsNameTheCause) {
   const auto entry = [](const std::string& name, const std::string& dtype, const std::string& shape,
                         const std::string& range) {

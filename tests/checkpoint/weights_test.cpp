@@ -36,6 +36,31 @@ TEST(Quantise, KeepsConstantAndOneSidedRows) {
     }
 }
 
+TEST(Quantise, HoldsALargeWeightOrRefusesIt) {
+  for (const Format format : {kF16, kBF16, kQ8_0, kQ4_0, kQ5_0, kQ4_K, kQ6_K})
+    for (const float value : {6e4F, 1e5F, -1e6F, 1e7F, -1e8F, 1e9F, 1e20F, 3.4e38F}) {
+      std::vector<float> values(256);
+      values[40] = value;
+      try {
+        const float held = convert(make_tensor("w", {1, 256}, values), format).to_floats()[40];
+        EXPECT_NEAR(held / value, 1, 0.05) << info(format).name << " " << value;
+      } catch (const Error& error) {
+        EXPECT_THAT(error.what(), testing::HasSubstr("tensor w has a weight of"));
+        EXPECT_GT(std::abs(value), 65504) << info(format).name;
+      }
+    }
+}
+
+TEST(Quantise, KeepsWhatIsNotFiniteOnlyInFloats) {
+  for (const float value : {-INFINITY, NAN}) {
+    std::vector<float> values(32);
+    values[3] = value;
+    const Tensor row = make_tensor("w", {1, 32}, values);
+    EXPECT_THAT(convert(row, kF16).to_floats()[3], testing::NanSensitiveFloatEq(value));
+    EXPECT_THAT([&] { convert(row, kQ8_0).to_floats(); }, fails_with("Q8_0 cannot hold"));
+  }
+}
+
 TEST(Views, TransposeAndSliceAnyFormat) {
   for (const Format format : {kF32, kBF16, kQ8_0}) {
     const Tensor matrix = convert(random_tensor("w", {5, 96}), format);

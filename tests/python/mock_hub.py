@@ -36,11 +36,16 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server
         hub.tokens.append(self.headers["Authorization"])
         hub.answering.wait()
-        if hub.status != 200 or f"/{hub.id}/" not in self.path:
-            self.reply(hub.status if hub.status != 200 else 401)
+        if failure := next((it for it in hub.failures if it[0] in self.path), None):
+            hub.failures.remove(failure)
+            self.reply(failure[1], **failure[2])
+        elif hub.status != 200 or f"/{hub.id}/" not in self.path:
+            self.reply(hub.status if hub.status != 200 else 401, Retry_After=0)
         elif "/revision/" in self.path:
             siblings = [{"rfilename": name} for name in hub.files]
             self.reply(200, json.dumps({"id": hub.id, "sha": hub.commit, "siblings": siblings}).encode())
+        elif "/tree/" in self.path and "/additional_chat_templates" in self.path:
+            self.reply(404, X_Error_Code="EntryNotFound")
         elif "/tree/" in self.path:
             self.list_page(hub, int(self.path.partition("cursor=")[2] or 0))
         else:
@@ -80,6 +85,7 @@ class MockHub(ThreadingHTTPServer):
         self.files, self.id, self.commit = files, id, "1" * 40
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.status, self.ranges, self.listed_ids = 200, True, {}
+        self.failures = []  # (part of a path, status, headers), each used once
         self.storage = None  # another MockHub, to which large files are redirected
         self.spoil = lambda body, start: body  # what is sent of a large file
         self.answering = threading.Event()

@@ -229,7 +229,7 @@ def test_a_failed_export_leaves_the_folder_as_it_was(command, run, tiny, tmp_pat
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     for output in tmp_path, tmp_path / "model.gguf":
         result = limited(
-            command, "export", tiny("llama").folder, output, limit=resource.RLIMIT_FSIZE, to=50_000
+            command, "export", tiny("qwen2").folder, output, limit=resource.RLIMIT_FSIZE, to=50_000
         )
         assert result.returncode == 1
         assert "cannot write" in result.stderr

@@ -9,8 +9,11 @@ import sys
 import time
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 
+import gguf_files
 from mock_hub import MockHub
 
 WEIGHTS = "model.safetensors"
@@ -30,7 +33,7 @@ def hub(tmp_path, monkeypatch):
         WEIGHTS: random.Random(0).randbytes(SIZE),
     }
     with MockHub(files) as server:
-        for name in [name for name in os.environ if name.startswith("HF_")]:
+        for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_"))]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("HF_HOME", str(tmp_path))
         monkeypatch.setenv("HF_ENDPOINT", server.url)
@@ -174,11 +177,12 @@ def test_two_processes_download_once(hub, command):
     assert starts(hub) == [0]
 
 
-@pytest.mark.parametrize("source", ["variable", "file"])
+@pytest.mark.parametrize("source", ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_PROFILE", "file"])
 def test_the_token_goes_to_the_hub_alone(hub, pull, tmp_path, source):
     (tmp_path / "token").write_text("file\n")
+    (tmp_path / "stored_tokens").write_text("[a]\nhf_token = a\n[oauth-HF_PROFILE]\nhf_token = HF_PROFILE\n")
     with MockHub(hub.files) as hub.storage:
-        assert (pull(**({"HF_TOKEN": source} if source == "variable" else {})) / WEIGHTS).exists()
+        assert (pull(**({} if source == "file" else {source: source})) / WEIGHTS).exists()
     assert set(hub.tokens) == {f"Bearer {source}"}
     assert hub.storage.tokens == [None]
 
@@ -194,3 +198,125 @@ def test_no_name_from_the_hub_leaves_its_folder(hub, pull, refusal, tmp_path):
     hub.commit, hub.files["modules.json"] = "3" * 40, b'[{"path": "../escaped"}]'
     assert "leads out" in refusal("pull", hub.id)
     assert not list(tmp_path.rglob("escaped*"))
+
+
+def test_variables_mean_what_they_do_to_huggingface_hub(hub, pull, refusal, tmp_path):
+    code = "import huggingface_hub.constants as c; print(c.HF_HUB_CACHE)"
+    for case in (
+        {"HF_HOME": "~/x"},
+        {"HF_HOME": "$HOME/y", "HUGGINGFACE_HUB_CACHE": "${HOME}/older"},
+        {"HF_HUB_CACHE": "~/newer", "HUGGINGFACE_HUB_CACHE": "~/older"},
+    ):
+        env = case | {"HOME": str(tmp_path)}
+        theirs = subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ | env)
+        assert pull(**env).parents[2] == Path(theirs.strip())
+    hub.tokens.clear()
+    assert "TRANSFORMERS_OFFLINE" in refusal("pull", hub.id, env={"TRANSFORMERS_OFFLINE": 1})
+    assert not hub.tokens
+    pull(HF_TOKEN="secret", HF_HUB_DISABLE_IMPLICIT_TOKEN=1)
+    assert set(hub.tokens) == {None}
+
+
+def test_requests_are_tried_again_when_the_hub_says(hub, pull, refusal):
+    for asked in {"Retry_After": 3600}, {"RateLimit": '"api";r=0;t=3600'}:
+        hub.failures = [("/revision/", 429, asked)]
+        assert "a wait of 3600 s" in refusal("pull", hub.id)
+    hub.failures = [("/revision/", 503, {}), ("/tree/", 502, {}), (WEIGHTS, 429, {"Retry_After": 2})]
+    start = time.monotonic()
+    assert (pull() / WEIGHTS).exists()
+    assert not hub.failures
+    assert time.monotonic() - start >= 2
+
+
+@pytest.mark.parametrize("verb", ["pull", "chat"])
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"model_type": "mamba"}, "mamba"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "awq"),
+    ],
+)
+def test_an_unsupported_model_is_refused_before_its_weights(hub, refusal, verb, config, cause):
+    hub.files["config.json"] = json.dumps(config).encode()
+    assert cause in refusal(verb, hub.id)
+    assert hub.downloads == [("config.json", 0)]
+
+
+@pytest.mark.parametrize("cause", [None, "mamba", "TQ1_0"])
+def test_a_gguf_file_is_judged_by_its_header(hub, run, refusal, tiny, tmp_path, cause):
+    def edit(writer):
+        writer.add_description("long " * 50_000)
+        if cause == "mamba":
+            writer.add_string("general.architecture", cause)
+        if cause == "TQ1_0":
+            writer.add_tensor("extra", np.zeros((1, 54), np.uint8), raw_dtype=gguf.GGMLQuantizationType.TQ1_0)
+
+    whole = gguf_files.write(tmp_path / "m.gguf", tiny("qwen2").model, edit=edit).read_bytes() + bytes(
+        8 << 20
+    )
+    hub.files = {"m-F32.gguf": whole}
+    if cause is None:
+        assert Path(run("pull", f"{hub.id}:F32").stdout.strip()).read_bytes() == whole
+        return
+    message = refusal("pull", f"{hub.id}:F32")
+    assert message.startswith(f"plancha: error: {hub.id}/m-F32.gguf: ")
+    assert cause in message
+    assert sum(file.stat().st_size for file in tmp_path.glob("hub/*/blobs/*")) < 2 << 20
+
+
+def serve(hub, folder):
+    hub.files = {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def fill_cache(hub, *classes):
+    code = "import transformers as t; " + "; ".join(
+        f"t.{name}.from_pretrained({hub.id!r})" for name in classes
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.fixture
+def embedder(hub, tiny):
+    serve(hub, tiny("bert").folder)
+    modules = [{"path": "", "type": "Transformer"}, {"path": "1", "type": "Pooling"}, {"type": "Normalize"}]
+    hub.files["modules.json"] = json.dumps(modules).encode()
+    hub.files["1/config.json"] = b'{"pooling_mode": "cls"}'
+    hub.files["sentence_bert_config.json"] = b'{"max_seq_length": 4}'
+    return "embed", hub.id, "some words", "--device", "cpu"
+
+
+def test_a_cache_that_transformers_filled_gives_no_guess(hub, run, refusal, embedder, tmp_path):
+    fill_cache(hub, "AutoModel", "AutoTokenizer")
+    offline = {"HF_HUB_OFFLINE": 1}
+    run("tokenize", hub.id, "words", env=offline)
+    assert "modules.json" in refusal(*embedder, env=offline)
+    assert "cache lacks files" in refusal("export", hub.id, tmp_path / "out", env=offline)
+    hub.status = 503
+    assert "modules.json" in refusal(*embedder)
+    hub.status, hub.failures = 200, [("/revision/", 503, {})]
+    right = run(*embedder).stdout
+    assert not hub.failures
+    assert run(*embedder, env=offline).stdout == right
+
+
+@pytest.mark.parametrize(
+    "lost", ["modules.json", "1/config.json", "sentence_bert_config.json", "tokenizer_config.json"]
+)
+def test_a_side_file_lost_from_the_cache_is_missed(run, refusal, hub, embedder, lost):
+    right = run(*embedder).stdout
+    (Path(run("pull", hub.id).stdout.strip()) / lost).unlink()
+    assert lost in refusal(*embedder, env={"HF_HUB_OFFLINE": 1})
+    assert run(*embedder).stdout == right
+
+
+def test_what_transformers_cached_of_a_chat_model_is_enough(hub, run, refusal, tiny, tmp_path):
+    serve(hub, tiny("llama").folder)
+    fill_cache(hub, "AutoModelForCausalLM", "AutoTokenizer")
+    offline, options = {"HF_HUB_OFFLINE": 1}, ["Hi", "--max-new-tokens", 4, "--device", "cpu"]
+    assert (
+        run("chat", hub.id, *options, env=offline).stdout
+        == run("chat", tiny("llama").folder, *options).stdout
+    )
+    run("inspect", hub.id, env=offline)
+    next(tmp_path.rglob("generation_config.json")).unlink()  # as after AutoModel
+    assert "generation_config.json" in refusal("chat", hub.id, *options, env=offline)

@@ -200,6 +200,7 @@ ExportOptions read_export_options(const char* json) {
   from.take("dtype", options.dtype);
   from.take("quantize", options.quantize);
   from.take("tokenizer", options.tokenizer);
+  from.take("overwrite", options.overwrite);
   from.take_json("config", options.config);
   from.finish();
   return options;

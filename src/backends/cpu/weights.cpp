@@ -10,7 +10,7 @@
 namespace plancha::cpu {
 namespace {
 
-/// Rows are packed and then evicted in runs of about this size.
+/// Rows are read and packed in runs of about this size.
 constexpr int64_t kRunBytes = 2 << 20;
 
 int chunk_bytes(const Matrix& matrix, int strip, int depth) {
@@ -121,7 +121,6 @@ void pack_rows(const Tensor& tensor, int first, int count, const Matrix& matrix,
       }
     }
   }
-  tensor.source->evict(first, count);
 }
 
 /// The weights by their use. Matrices are in the order that a step reads them.
@@ -147,15 +146,10 @@ struct Uses {
 }  // namespace
 
 Weights::Weights(const Program& program, Precision precision, const Kernels& kernels)
-    : kernels_(kernels),
-      matrices_(program.weights.size()),
-      floats_(program.weights.size()),
-      tables_(program.weights.size()) {
+    : kernels_(kernels), matrices_(program.weights.size()), floats_(program.weights.size()) {
   Uses uses;
   for (const Plan& plan : program.plans)
     for (const Op& op : plan.ops) uses.add(op);
-  for (const std::optional<Weight> weight : uses.tables)
-    if (weight && !uses.matrices.contains(*weight)) tables_[*weight] = program.weights[*weight];
   for (const std::optional<Weight> weight : uses.floats) {
     if (!weight) continue;
     floats_[*weight] = program.weights[*weight].to_floats();
@@ -182,18 +176,34 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
     for (const Weight weight : group) matrices_[weight].strip_bytes = strip_bytes;
     bytes += round_up(ceil_div(matrices_[group[0]].outputs, kernels.strip) * strip_bytes, 64);
   }
+  for (const std::optional<Weight> weight : uses.tables) {
+    if (!weight || uses.matrices.contains(*weight) || tables_.contains(*weight)) continue;
+    const Tensor& table = program.weights[*weight];
+    tables_[*weight] = {table.format, bytes, table.row_bytes()};
+    bytes += round_up(table.bytes(), 64);
+    const int rows = int(ceil_div(kRunBytes, table.row_bytes()));
+    for (int first = 0; first < table.rows(); first += rows)
+      runs.push_back({*weight, first, std::min(rows, int(table.rows()) - first)});
+  }
   memory_ = HostMemory(bytes, "the weights");
   for (const Weight weight : uses.matrices) matrices_[weight].data = memory_.data() + offsets[weight];
   parallel_for(std::ssize(runs), [&](int64_t i) {
     const auto [weight, first, count] = runs[i];
-    pack_rows(program.weights[weight], first, count, matrices_[weight], kernels);
+    const Tensor& tensor = program.weights[weight];
+    if (matrices_[weight].data) return pack_rows(tensor, first, count, matrices_[weight], kernels);
+    std::vector<std::byte> scratch;
+    std::copy_n(tensor.source->read(first, count, scratch), count * tensor.row_bytes(),
+                table_row(weight, first));
   });
 }
 
 void Weights::read_row(Weight table, int row, std::span<float> to) const {
   if (matrices_[table].data) return kernels_.unpack_row(matrices_[table], row, to.data());
-  std::vector<std::byte> scratch;
-  dequantise(tables_[table].format, tables_[table].source->read(row, 1, scratch), to);
+  dequantise(tables_.at(table).format, table_row(table, row), to);
+}
+
+std::byte* Weights::table_row(Weight table, int row) const {
+  return memory_.data() + tables_.at(table).offset + row * tables_.at(table).row_bytes;
 }
 
 }  // namespace plancha::cpu

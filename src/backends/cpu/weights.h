@@ -19,14 +19,20 @@ class Weights {
     return weight ? floats_[*weight].data() : nullptr;
   }
   int64_t count(Weight weight) const { return std::ssize(floats_[weight]) - kSlackFloats; }
-  /// One row of an embedding table. A table stays in its file, unless a tied head has packed it.
+  /// One row of an embedding table. A table is kept as stored, unless a tied head has packed it.
   void read_row(Weight table, int row, std::span<float> to) const;
 
  private:
+  struct Table {
+    Format format;
+    int64_t offset, row_bytes;
+  };
+  std::byte* table_row(Weight table, int row) const;
+
   const Kernels& kernels_;
   std::vector<Matrix> matrices_;
   std::vector<std::vector<float>> floats_;
-  std::vector<Tensor> tables_;
+  std::map<Weight, Table> tables_;
   HostMemory memory_;
 };
 

@@ -69,7 +69,6 @@ void pack_groups(const Matrix& matrix, const std::vector<Tensor>& segments, int6
         fail(ErrorKind::kUnsupported, "{} has a weight too large for 16 bits: use dtype float32",
              tensor.name);
     }
-    tensor.source->evict(run.first, run.count);
   }
 }
 

@@ -28,9 +28,9 @@ std::string seal(std::string_view content) {
 
 std::string read_cache_file(const Capabilities& device, std::string_view kind) {
   try {
-    const MappedFile file(path_of(device, kind));
-    const std::string_view content = file.text().substr(file.text().find('\n') + 1);
-    if (file.text().starts_with(seal(content))) return std::string(content);
+    const std::string text = InputFile(path_of(device, kind)).text();
+    const std::string content = text.substr(text.find('\n') + 1);
+    if (text.starts_with(seal(content))) return content;
     log_debug("ignoring {}: it is damaged or from another version", path_of(device, kind).string());
   } catch (const Error& error) {
     log_debug("{}", error.what());
