@@ -131,7 +131,9 @@ std::vector<Forward> Model::forward(std::span<const Input> inputs, bool hidden_s
     }
     if (extracts) places[i]->last_hidden_state = values.back();
     if (!hidden_states) continue;
-    for (float& value : values.back().values) value *= network.last_hidden_scale;
+    for (Matrix& state : values)
+      for (float& value : state.values)
+        value *= &state == &values.back() ? network.last_hidden_scale : network.hidden_scale;
     places[i]->hidden_states = std::move(values);
   }
   return results;

@@ -35,6 +35,22 @@ constexpr std::pair<std::string_view, std::string_view> kSigns[] = {
     {"n_routed_experts", "a mixture of experts"},
     {"expert_count", "a mixture of experts"}};
 
+bool has_towers(const Config& config) {
+  const auto type = config.get<std::string>("model_type", "");
+  return !type.empty() && std::ranges::contains(families(), type, &Family::wrapper);
+}
+
+// text_config, and what is said only of the whole model.
+Config text_config(const Config& whole) {
+  const auto stated = whole.get<Config>("text_config", {});
+  nlohmann::json text = stated.json();
+  if (!stated.has("model_type")) text["model_type"] = family_of(whole).model_types.front();
+  for (const char* key : {"architectures", "id2label", "num_labels", "quantization_config", "is_causal"})
+    if (whole.has(key)) text[key] = whole.json()[key];
+  if (whole.get<bool>("tie_word_embeddings", true)) text["tie_word_embeddings"] = true;
+  return {std::move(text), whole.file()};
+}
+
 [[noreturn]] void refuse_unknown(const Config& config, std::string_view key, const Config& settings,
                                  const std::string& prefix, const std::vector<std::string_view>& known) {
   const auto* sign = std::ranges::find_if(kSigns, [&](const auto& it) {
@@ -54,7 +70,9 @@ const Family& family_of(const Config& config) {
   const auto model_type = config.get<std::string>("model_type");
   std::vector<std::string_view> known;
   for (const Family& family : families()) {
-    if (std::ranges::contains(family.model_types, model_type)) return family;
+    if (std::ranges::contains(family.model_types, model_type) ||
+        (!model_type.empty() && family.wrapper == model_type))
+      return family;
     known.insert(known.end(), family.model_types.begin(), family.model_types.end());
   }
   refuse_unknown(config, "model_type", config.get<Config>("text_config", config), "", known);
@@ -64,22 +82,49 @@ const Family& gguf_family(const Config& metadata) {
   const auto architecture = metadata.get<std::string>("general.architecture");
   std::vector<std::string_view> known;
   for (const Family& family : families()) {
-    const std::string_view name = family.gguf.architecture;
-    if (name.empty() || std::ranges::contains(known, name)) continue;
-    if (name == architecture) return family;
-    known.push_back(name);
+    for (const std::string_view name : {family.gguf.architecture, family.encoder_gguf.architecture}) {
+      if (name.empty() || std::ranges::contains(known, name)) continue;
+      if (name == architecture) return family;
+      known.push_back(name);
+    }
   }
   refuse_unknown(metadata, "general.architecture", metadata, architecture + '.', known);
 }
 
 Config model_config(const Config& config) {
-  nlohmann::json settings = nlohmann::json::parse(family_of(config).defaults);
-  settings.update(config.json());
+  const Config text = has_towers(config) ? text_config(config) : config;
+  nlohmann::json settings = nlohmann::json::parse(family_of(text).defaults);
+  settings.update(text.json());
   return {std::move(settings), config.file()};
 }
 
+Checkpoint text_model(const Checkpoint& checkpoint) {
+  constexpr std::string_view kInner = "language_model.";
+  Checkpoint text{checkpoint.name, model_config(checkpoint.config)};
+  const bool towers = has_towers(checkpoint.config);
+  for (const auto& [stored, tensor] : checkpoint.tensors) {
+    std::string name = stored;
+    // transformers has saved both "language_model.model." and "model.language_model.".
+    if (const size_t at = name.find(kInner); at != name.npos) {
+      name.erase(0, at + kInner.size());
+      if (!name.starts_with("model.") && !name.starts_with("lm_head.")) name.insert(0, "model.");
+    } else if (towers && !name.starts_with("lm_head.") && !name.starts_with("score.")) {
+      continue;
+    }
+    if (name.starts_with("mtp.") || name.starts_with("model.mtp.")) continue;  // predicts further tokens
+    if (!text.tensors.emplace(name, tensor).second)
+      fail(ErrorKind::kBadFile, "{}: the tensor {} is there under two names", checkpoint.name, name);
+  }
+  return text;
+}
+
 Config generation_config(const Checkpoint& checkpoint) {
-  return checkpoint.generation.value_or(checkpoint.config);
+  const Config& config = checkpoint.config;
+  if (checkpoint.generation || !has_towers(config)) return checkpoint.generation.value_or(config);
+  nlohmann::json settings = text_config(config).json();
+  for (const std::string& key : config.keys())
+    if (!config.get(key).is_object()) settings[key] = config.json()[key];
+  return {std::move(settings), config.file()};
 }
 
 // A family reads its settings before its tensors, so it meets all that it would refuse before it misses one.

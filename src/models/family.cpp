@@ -40,13 +40,18 @@ int Blueprint::size(std::string_view key, std::optional<int> fallback) const {
 }
 
 int Blueprint::layer_count(std::string_view key, std::optional<int> fallback) const {
-  return bounded(config, key, fallback, 4096);
+  return bounded(config, key, fallback, kMostLayers);
 }
 
 float Blueprint::epsilon(std::string_view key, float fallback) const {
   const auto value = config.get<float>(key, fallback);
   if (value < 0) config.refuse(key, "must not be negative");
   return value;
+}
+
+float Blueprint::factor(std::string_view key, float fallback) const {
+  if (config.get<float>(key, 1) <= 0) config.refuse(key, "must be above 0");
+  return config.get<float>(key, fallback);
 }
 
 AnyActivation Blueprint::activation(std::string_view key, std::string_view fallback) const {
@@ -83,18 +88,26 @@ void Blueprint::refuse_task() const {
       ErrorKind::kUnsupported);
 }
 
+bool is_bidirectional(const Config& config) {
+  const auto stated = config.find("use_bidirectional_attention");
+  // Gemma 4 names the tokens that are.
+  const bool all =
+      stated && (stated->is_string() ? stated->as<std::string>() != "vision" : stated->as<bool>());
+  return all || !config.get<bool>("is_causal", true);
+}
+
 Task saved_task(const Checkpoint& checkpoint) {
-  const Family& family = family_of(checkpoint.config);
+  const Config config = model_config(checkpoint.config);
+  const Task usual = family_of(config).usual_task;
   if (is_sentence_embedder(checkpoint)) return Task::kFeatureExtraction;
-  const auto classes = checkpoint.config.get<std::vector<std::string>>("architectures", {});
-  if (classes.empty()) return family.usual_task;
-  const Task task = std::ranges::find_if(kTasks, [&](const TaskName& it) {
-                      return classes.front().ends_with(it.class_suffix);
-                    })->task;
-  // Old T5 checkpoints name their class T5WithLMHeadModel.
-  const bool usual =
-      task == Task::kAuto || (task == Task::kCausalLM && family.usual_task == Task::kSeq2SeqLM);
-  return usual ? family.usual_task : task;
+  const auto classes = config.get<std::vector<std::string>>("architectures", {});
+  Task task = std::ranges::find_if(kTasks, [&](const TaskName& it) {
+                return (classes.empty() ? "" : classes.front()).ends_with(it.class_suffix);
+              })->task;
+  // Old T5 checkpoints name their class T5WithLMHeadModel, and a decoder with towers is named as T5 is now.
+  const auto generates = [](Task it) { return it == Task::kCausalLM || it == Task::kSeq2SeqLM; };
+  if (task == Task::kAuto || (generates(task) && generates(usual))) task = usual;
+  return task == Task::kCausalLM && is_bidirectional(config) ? Task::kFeatureExtraction : task;
 }
 
 Task generation_task(const Checkpoint& checkpoint) {
@@ -102,9 +115,10 @@ Task generation_task(const Checkpoint& checkpoint) {
 }
 
 Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
-  const Config config = model_config(checkpoint.config);
+  Checkpoint text = text_model(checkpoint);
+  const Config& config = text.config;
   const Family& family = family_of(config);
-  Blueprint blueprint{config, options, Builder(checkpoint.name, checkpoint.tensors, options.recipe)};
+  Blueprint blueprint{config, options, Builder(checkpoint.name, std::move(text.tensors), options.recipe)};
   blueprint.network.task = options.task == Task::kAuto ? saved_task(checkpoint) : options.task;
   blueprint.refuse_if(config.has("quantization_config"), "quantization_config");
   blueprint.refuse_if(config.get<bool>("add_cross_attention", false), "add_cross_attention");

@@ -7,6 +7,8 @@
 // What the file of a family is written with.
 namespace plancha::models {
 
+constexpr int kMostLayers = 4096;
+
 /// A network in the making.
 struct Blueprint {
   const Config& config;
@@ -18,6 +20,8 @@ struct Blueprint {
   int size(std::string_view key, std::optional<int> fallback = {}) const;
   int layer_count(std::string_view key, std::optional<int> fallback = {}) const;
   float epsilon(std::string_view key, float fallback) const;
+  /// A number above 0, or `fallback` if there is none.
+  float factor(std::string_view key, float fallback) const;
   AnyActivation activation(std::string_view key, std::string_view fallback) const;
   /// hidden_size / heads, for a family that does not state it.
   int even_head_dim(std::string_view heads_key) const;
@@ -30,8 +34,11 @@ struct Family {
   std::vector<std::string_view> model_types;
   void (*write)(Blueprint&);
   Task usual_task = Task::kCausalLM;
-  std::string_view defaults = "{}";  // as JSON: transformers' values for keys that a config may leave out
+  std::string defaults = "{}";  // as JSON: transformers' values for keys that a config may leave out
   GgufForm gguf;
+  GgufForm encoder_gguf;  // if a bidirectional one has another architecture
+  /// The model_type that adds vision or audio towers, and has this family's settings under text_config.
+  std::string_view wrapper;
 };
 
 #define FAMILY(name) Family name();
@@ -40,8 +47,12 @@ struct Family {
 
 const Family& family_of(const Config& config);
 const Family& gguf_family(const Config& metadata);
-/// config.json as a family reads it: with that family's defaults.
+/// config.json as a family reads it: the text model's settings, over that family's defaults.
 Config model_config(const Config& config);
+/// With that config, and the tensors of the text model alone, named as if there were no towers.
+Checkpoint text_model(const Checkpoint& checkpoint);
+/// Whether the config of a decoder's family lets each token see those after it.
+bool is_bidirectional(const Config& config);
 
 struct Vocabulary {
   Weight table;
@@ -59,6 +70,6 @@ Value label_head(Blueprint& blueprint, const Scope& scope, std::string_view name
 Value answer_head(Blueprint& blueprint, Value in);
 /// A decoder's final norm, and the head that the task asks for.
 void decoder_head(Blueprint& blueprint, Value in, const Vocabulary& vocabulary,
-                  const std::function<Value(Value)>& final_norm);
+                  const std::function<Value(Value)>& final_norm, float logit_cap = 0);
 
 }  // namespace plancha::models

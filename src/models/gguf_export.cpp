@@ -34,7 +34,7 @@ void write_settings(GgufExport& file) {
                    {"general.name", std::filesystem::path(file.checkpoint.name).filename().string()},
                    {"general.quantization_version", 2}};
   for (const auto& [gguf, hugging_face, kind] : file.form.settings) {
-    if (kind == kReal) {
+    if (kind == kReal || (kind == kOptionalReal && file.config.has(hugging_face))) {
       file.setting(gguf) = file.config.get<float>(hugging_face);
     } else if (kind == kSize || file.config.has(hugging_face)) {
       file.setting(gguf) = file.config.get<int>(hugging_face);
@@ -57,6 +57,7 @@ Tensors write_tensors(GgufExport& file, const GgufOptions& options, bool table_i
     const auto layout = renamed->entry->layout;
     const bool matrix = tensor.shape.size() == 2 && layout != kTable;
     if (layout == kTransposed && matrix) tensor = transpose(tensor);
+    if (layout == kPlusOne) tensor = adjusted(tensor, 1);
     if (layout == kInterleaved)
       tensor = reorder_for_rope(tensor, file.setting("attention.key_length"), RopeOrder::kInterleaved);
     WeightRole role{renamed->entry->role, renamed->layer, file.setting("block_count")};
@@ -133,12 +134,15 @@ Json GgufExport::typed(const Config& place, std::string_view key) {
 GgufFile to_gguf(const Checkpoint& checkpoint, const GgufOptions& options) {
   // Building the model checks its config and tensors, so that no broken file is written.
   const Network network = build_network(checkpoint, {});
-  const Config config = model_config(checkpoint.config);
+  const Checkpoint text = text_model(checkpoint);
+  const Config& config = text.config;
   const Family& family = family_of(config);
   if (family.gguf.architecture.empty())
     fail(ErrorKind::kUnsupported, "{} is a {} model, which can be exported only to a folder", checkpoint.name,
          config.get<std::string>("model_type"));
-  GgufExport file{checkpoint, network, family.gguf, config, without_tied_copies(checkpoint)};
+  const bool usual = network.decoder || family.encoder_gguf.architecture.empty();
+  GgufExport file{checkpoint, network, usual ? family.gguf : family.encoder_gguf, config,
+                  without_tied_copies(text)};
   write_settings(file);
   if (file.form.write) file.form.write(file);
   write_gguf_head(file);

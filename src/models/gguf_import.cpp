@@ -25,7 +25,7 @@ void check_samplers(const Config& metadata) {
             "general.sampling.penalty_last_n");
 }
 
-Json read_generation(const Config& metadata, const GgufVocabulary* vocabulary) {
+Json read_generation(const Config& metadata, const GgufVocabulary* vocabulary, const GgufForm& form) {
   if (const auto text = metadata.find<std::string>(kGgufGenerationKey)) {
     Json ours = parse_json(*text, metadata.file());
     if (!ours.is_object()) metadata.refuse(kGgufGenerationKey, "must be a JSON object");
@@ -50,6 +50,9 @@ Json read_generation(const Config& metadata, const GgufVocabulary* vocabulary) {
     if (id < std::ssize(vocabulary->tokens) && vocabulary->types[id] == GgufVocabulary::Type::kControl)
       add_end(id);
   }
+  for (const std::string_view text : form.end_tokens)
+    if (const auto found = std::ranges::find(vocabulary->tokens, text); found != vocabulary->tokens.end())
+      add_end(found - vocabulary->tokens.begin());
   if (!ends.empty()) generation["eos_token_id"] = ends;
   if (vocabulary->bos) generation["bos_token_id"] = *vocabulary->bos;
   if (vocabulary->padding) generation["pad_token_id"] = *vocabulary->padding;
@@ -72,21 +75,30 @@ void read_settings(GgufImport& file, const Family& family) {
   for (const char* id : {"bos_token_id", "eos_token_id", "pad_token_id"})
     file.config[id] = file.checkpoint.generation->json().value(id, Json());
   for (const auto& [gguf, hugging_face, kind] : file.form.settings) {
-    if (kind == kReal) {
-      file.config[hugging_face] = file.get<float>(gguf);
-    } else if (kind == kSize || file.find(gguf)) {
-      if (file.get<int>(gguf) <= 0) file.refuse(gguf, "must be positive", ErrorKind::kBadFile);
-      file.config[hugging_face] = file.get<int>(gguf);
+    if ((kind == kOptionalSize || kind == kOptionalReal) && !file.find(gguf)) continue;
+    if (kind == kReal || kind == kOptionalReal) {
+      const auto value = file.get<float>(gguf);
+      file.config[hugging_face] = kind == kOptionalReal && value == 0 ? Json() : Json(value);  // 0 is unset
+      continue;
     }
+    const auto sizes = file.get<std::vector<int>>(gguf);  // one, or one a layer
+    if (sizes.empty() || sizes.front() <= 0) file.refuse(gguf, "must be positive", ErrorKind::kBadFile);
+    if (std::ranges::count(sizes, sizes.front()) != std::ssize(sizes))
+      file.refuse(gguf, "differs between layers");
+    file.config[hugging_face] = sizes.front();
   }
 }
 
 // Any setting may change the results, so one that no code has read must be 0, as llama.cpp's unset ones are.
 void refuse_other_settings(GgufImport& file) {
+  if (file.metadata.has("prism.hadamard.version"))
+    file.metadata.refuse("prism.hadamard.version",
+                         "is set: weights that need a Hadamard transform are not supported",
+                         ErrorKind::kUnsupported);
   // Converters write these whatever the family.
   file.ignore({"vocab_size", "attention.layer_norm_", "expert_", "rope.scaling.finetuned",
                "tensor_data_layout", "classifier.output_labels"});
-  const int heads = file.get<int>("attention.head_count");
+  const int heads = file.get<std::vector<int>>("attention.head_count").front();
   const int head_dim = file.get<int>("embedding_length") / std::max(heads, 1);
   const auto expect_if_unread = [&](std::string_view name, int value) {
     if (!file.asked.contains(name)) file.expect(name, value);
@@ -112,6 +124,8 @@ void add_tensor(GgufImport& file, Tensor tensor) {
     tensor.shape.insert(tensor.shape.begin(), 1);
   } else if (layout == kTransposed && weight) {
     tensor = transpose(tensor);
+  } else if (layout == kPlusOne) {
+    tensor = adjusted(tensor, -1);
   } else if (layout == kInterleaved) {
     tensor = reorder_for_rope(tensor, file.config["head_dim"], RopeOrder::kHalves);
   }
@@ -145,9 +159,11 @@ void GgufImport::refuse(std::string_view name, std::string_view problem, ErrorKi
 Checkpoint from_gguf(Checkpoint stored) {
   const Config metadata = stored.config;
   const Family& family = gguf_family(metadata);
-  GgufImport file{metadata, family.gguf, std::exchange(stored.tensors, {}), std::move(stored)};
+  const bool usual = metadata.get<std::string>("general.architecture") == family.gguf.architecture;
+  GgufImport file{metadata, usual ? family.gguf : family.encoder_gguf, std::exchange(stored.tensors, {}),
+                  std::move(stored)};
   file.checkpoint.generation =
-      Config(read_generation(metadata, file.checkpoint.vocabulary.get()), metadata.file());
+      Config(read_generation(metadata, file.checkpoint.vocabulary.get(), file.form), metadata.file());
   read_settings(file, family);
   if (file.form.read) file.form.read(file);
   read_gguf_head(file);

@@ -28,15 +28,40 @@ std::optional<RenamedTensor> rename(const GgufForm& form, std::string_view name,
 
 }  // namespace
 
+void GgufForm::name_tensors(std::initializer_list<GgufTensorName> names) {
+  for (const GgufTensorName& name : names) {
+    std::erase_if(tensors, [&](const GgufTensorName& old) { return old.gguf == name.gguf; });
+    tensors.push_back(name);
+  }
+}
+
 std::optional<RenamedTensor> name_from_gguf(const GgufForm& form, std::string_view name) {
-  return rename(form, name, &GgufTensorName::gguf, &GgufTensorName::hugging_face);
+  auto renamed = rename(form, name, &GgufTensorName::gguf, &GgufTensorName::hugging_face);
+  if (renamed && renamed->entry->layout == GgufTensorName::kBare)
+    renamed->name.resize(renamed->name.rfind('.'));
+  return renamed;
 }
 
 std::optional<RenamedTensor> name_for_gguf(const GgufForm& form, std::string_view name) {
-  for (const std::string& full : {std::string(name), std::string(form.prefix).append(name)})
+  for (const std::string& full : {std::string(name), std::string(form.prefix).append(name),
+                                  formatted("{}.weight", name), formatted("{}{}.weight", form.prefix, name)})
     if (auto renamed = rename(form, full, &GgufTensorName::hugging_face, &GgufTensorName::gguf))
       return renamed;
   return std::nullopt;
+}
+
+Tensor adjusted(const Tensor& tensor, float addend, float scale) {
+  std::vector<float> values = tensor.to_floats();
+  for (float& value : values) value = scale * (value + addend);
+  return make_tensor(tensor.name, tensor.shape, values);
+}
+
+Tensor reordered(const Tensor& tensor, const std::function<int64_t(int64_t)>& source_row) {
+  if (tensor.shape.size() > 1) return reorder_rows(tensor, source_row);
+  const std::vector<float> bias = tensor.to_floats();
+  std::vector<float> moved(bias.size());
+  for (int64_t i = 0; i < std::ssize(bias); ++i) moved[i] = bias[source_row(i)];
+  return make_tensor(tensor.name, tensor.shape, moved);
 }
 
 Tensor reorder_for_rope(const Tensor& tensor, int64_t head_dim, RopeOrder wanted) {
@@ -46,11 +71,7 @@ Tensor reorder_for_rope(const Tensor& tensor, int64_t head_dim, RopeOrder wanted
     const int64_t i = row % head_dim, half = head_dim / 2;
     return row - i + (wanted == RopeOrder::kHalves ? i % half * 2 + i / half : i % 2 * half + i / 2);
   };
-  if (tensor.shape.size() > 1) return reorder_rows(tensor, source_row);
-  const std::vector<float> bias = tensor.to_floats();
-  std::vector<float> reordered(bias.size());
-  for (int64_t i = 0; i < std::ssize(bias); ++i) reordered[i] = bias[source_row(i)];
-  return make_tensor(tensor.name, tensor.shape, reordered);
+  return reordered(tensor, source_row);
 }
 
 }  // namespace plancha::models

@@ -14,6 +14,8 @@ struct GgufTensorName {
     kPlain,
     kTable,        // looked up or added, not multiplied by, so never quantised
     kInterleaved,  // queries or keys, whose rows GGUF interleaves for RoPE
+    kPlusOne,      // a norm whose weight Hugging Face stores less 1
+    kBare,         // Hugging Face's name has no ".weight"
     kTransposed,   // Hugging Face stores [inputs, outputs]
   };
   std::string_view gguf, hugging_face;  // without ".weight" or ".bias"; # is the layer
@@ -23,7 +25,7 @@ struct GgufTensorName {
 
 struct GgufSetting {
   std::string_view gguf, hugging_face;  // the first follows "ARCHITECTURE."
-  enum Kind { kSize, kOptionalSize, kReal } kind = kSize;
+  enum Kind { kSize, kOptionalSize, kReal, kOptionalReal } kind = kSize;
 };
 
 struct GgufImport;
@@ -35,9 +37,13 @@ struct GgufForm {
   std::string_view model_class, prefix;
   std::vector<GgufSetting> settings;
   std::vector<GgufTensorName> tensors;
+  std::vector<std::string_view> end_tokens;  // that a file may not name as such
   // What the tables cannot say. These run after the settings, and before the tensors are renamed.
   std::function<void(GgufImport&)> read;
   std::function<void(GgufExport&)> write;
+
+  /// Replaces any entry of the same GGUF name.
+  void name_tensors(std::initializer_list<GgufTensorName> names);
 };
 
 struct RenamedTensor {
@@ -49,6 +55,11 @@ struct RenamedTensor {
 std::optional<RenamedTensor> name_from_gguf(const GgufForm& form, std::string_view name);
 /// Takes the name with or without the base model's prefix.
 std::optional<RenamedTensor> name_for_gguf(const GgufForm& form, std::string_view name);
+
+/// scale * (tensor + addend), in float32.
+Tensor adjusted(const Tensor& tensor, float addend, float scale = 1);
+/// The rows of a matrix, or the elements of a vector, in another order.
+Tensor reordered(const Tensor& tensor, const std::function<int64_t(int64_t)>& source_row);
 
 /// GGUF's Llama rotates elements 2i and 2i + 1 of a head, and Hugging Face's i and i + head_dim / 2.
 enum class RopeOrder { kHalves, kInterleaved };

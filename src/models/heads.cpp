@@ -53,13 +53,18 @@ Value answer_head(Blueprint& blueprint, Value in) {
 }
 
 void decoder_head(Blueprint& blueprint, Value in, const Vocabulary& vocabulary,
-                  const std::function<Value(Value)>& final_norm) {
+                  const std::function<Value(Value)>& final_norm, float logit_cap) {
   const Scope root = blueprint.builder.root();
-  Stack& stack = *blueprint.network.decoder;
+  Stack& stack = blueprint.network.decoder ? *blueprint.network.decoder : *blueprint.network.encoder;
   if (blueprint.network.generates()) {
     stack.selected = root.select(in);
     stack.hidden_states.push_back(final_norm(*stack.selected));
     stack.head = root.linear({*vocabulary.head}, stack.hidden_states.back());
+    if (logit_cap > 0)
+      stack.head = root.map({.in = *stack.head,
+                             .in_scale = 1 / logit_cap,
+                             .activation = Activation::kTanh,
+                             .scale = logit_cap});
     if (std::optional<Custom> processor = blueprint.options.logits_processor) {
       processor->bans = true;
       stack.head = root.custom(*processor, *stack.head);

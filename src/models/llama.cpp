@@ -1,4 +1,4 @@
-// Llama 2 and 3, and Mistral, which adds a window.
+// Llama 2 and 3, and Mistral, which adds a window. Mistral Small 3 is that with a vision tower.
 #include "models/decoder.h"
 #include "models/gguf.h"
 
@@ -23,16 +23,16 @@ void write_mistral(Blueprint& blueprint) {
 
 GgufForm llama_gguf() {
   GgufForm form = decoder_gguf("llama", "LlamaForCausalLM", kInterleaved);
+  form.name_tensors({{"rope_freqs", "rope_freqs"}});
   form.read = [](GgufImport& file) {
     read_decoder_gguf(file);
-    if (const int window = file.get<int>("attention.sliding_window", 0); window > 0)
-      file.config.update(
-          {{"model_type", "mistral"}, {"architectures", {"MistralForCausalLM"}}, {"sliding_window", window}});
+    if (file.get<int>("attention.sliding_window", 0) <= 0) return;
+    read_window(file);
+    file.config.update({{"model_type", "mistral"}, {"architectures", {"MistralForCausalLM"}}});
   };
   form.write = [](GgufExport& file) {
     write_decoder_gguf(file);
-    if (const int window = file.network.program.cache_layers.front().window; window > 0)
-      file.setting("attention.sliding_window") = window;
+    write_window(file);
   };
   return form;
 }
@@ -47,10 +47,11 @@ Family llama() {
 }
 
 Family mistral() {
-  return {.model_types = {"mistral"},
+  return {.model_types = {"mistral", "ministral"},
           .write = write_mistral,
           .defaults = R"({"max_position_embeddings": 32768, "sliding_window": 4096})",
-          .gguf = llama_gguf()};
+          .gguf = llama_gguf(),
+          .wrapper = "mistral3"};
 }
 
 }  // namespace plancha::models

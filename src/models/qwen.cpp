@@ -7,9 +7,10 @@ namespace {
 void write_qwen(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Decoder decoder(blueprint);
-  decoder.head_norms = config.get<std::string>("model_type") == "qwen3";
-  decoder.out_bias = decoder.head_norms && config.get<bool>("attention_bias", false);
-  decoder.qkv_bias = decoder.out_bias || !decoder.head_norms;
+  const bool third = config.get<std::string>("model_type") == "qwen3";
+  if (third) decoder.head_norms = Decoder::HeadNorms::kLearned;
+  decoder.out_bias = third && config.get<bool>("attention_bias", false);
+  decoder.qkv_bias = decoder.out_bias || !third;
   decoder.set_windows(config.get<bool>("use_sliding_window", false) ? decoder.stated_window() : 0,
                       [&](int layer) { return layer >= config.get<int>("max_window_layers", 28); });
   decoder.rotate_all();

@@ -142,9 +142,7 @@ void write_t5(Blueprint& blueprint) {
   if (network.generates() && config.get<bool>("scale_decoder_outputs", tied))
     network.last_hidden_scale = std::sqrt(float(shape.hidden));
   const Tensor norm = decoder.tensor("final_layer_norm.weight", {shape.hidden});
-  std::vector<float> scaled = norm.to_floats();
-  for (float& value : scaled) value /= network.last_hidden_scale;
-  const Weight weight = decoder.add(make_tensor(norm.name, norm.shape, scaled));
+  const Weight weight = decoder.add(adjusted(norm, 0, 1 / network.last_hidden_scale));
   decoder_head(blueprint, x, tokens, [&](Value in) { return decoder.rms_norm(weight, in, shape.epsilon); });
 }
 

@@ -27,10 +27,11 @@ TEST(Models, WhatIsNotImplementedIsRefusedByName) {
                                           {"partial_rotary_factor", "0.5"},
                                           {"quantization_config", R"({"bits": 4})"},
                                           {"layer_types", R"(["chunked", "chunked"])"},
-                                          {"is_causal", "false"},
                                           {"model_type", R"("mamba")"}})
     EXPECT_THAT(building(tiny_llama(", \"" + key + "\": " + value)),
                 fails_with(ErrorKind::kUnsupported, key));
+  EXPECT_THAT(building(tiny_llama(R"(, "is_causal": false)"), Task::kCausalLM),
+              fails_with(ErrorKind::kUnsupported, "is_causal"));
   EXPECT_THAT(building(tiny_t5(), Task::kMaskedLM),
               fails_with(ErrorKind::kUnsupported, "'t5' has no masked-lm head"));
 }

@@ -162,6 +162,7 @@ def add_tensor(name, data, kind=None):
         (set_key("llama.attention.scale", 0.5, FLOAT), "attention.scale is set"),
         (set_key("llama.not_yet_invented", 3), "not_yet_invented is set"),
         (set_key("llama.rope.scaling.yarn_ext_factor", 0.5, FLOAT), "yarn_ext_factor"),
+        (set_key("prism.hadamard.version", 1), "Hadamard"),
         (set_key("general.sampling.mirostat", 2), "mirostat"),
         (
             set_key("llama.context_length", "long", gguf.GGUFValueType.STRING),

@@ -32,6 +32,7 @@ def published(name, head):
     [
         (SMOLLM2, "CausalLM"),
         slow("openai-community/gpt2", "CausalLM"),
+        slow("ibm-granite/granite-4.0-350m", "CausalLM"),
         slow("google-bert/bert-base-uncased", "MaskedLM"),
         slow("FacebookAI/roberta-base", "MaskedLM"),
         slow("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "SequenceClassification"),
