@@ -3,8 +3,9 @@
 from ._native import version as _version
 from .encoders import Classifier, Embedder, Reranker
 from .kernels import Kernel, KernelCall, register_kernel
-from .llm import LLM, Completion, GenerateOptions
-from .loading import LoadOptions, devices
+from .llm import LLM, Completion
+from .loading import devices
+from .options import GenerateOptions, LoadOptions
 from .tokenizer import Tokenizer
 
 __version__ = _version()

@@ -1,41 +1,17 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _arguments, _native
 from .loading import Loaded
+from .options import GenerateOptions
 from .tokenizer import Messages, Tokenizer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _WAIT_MILLISECONDS = 100  # Python sees Ctrl-C between waits
-
-
-class GenerateOptions(TypedDict, total=False):
-    """transformers' names and meanings, then OpenAI's. Defaults come from the model's files."""
-
-    max_new_tokens: int | None
-    min_new_tokens: int | None
-    do_sample: bool | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    repetition_penalty: float | None
-    no_repeat_ngram_size: int | None
-    num_beams: int | None
-    length_penalty: float | None
-    early_stopping: bool | Literal["never"] | None
-    eos_token_ids: Sequence[int] | None
-    seed: int | None
-    presence_penalty: float
-    frequency_penalty: float
-    logit_bias: Mapping[int, float] | None
-    logprobs: int | None
-    stop: str | Sequence[str] | None
-    json_schema: Mapping[str, Any] | None
 
 
 class ChatOptions(GenerateOptions, total=False):

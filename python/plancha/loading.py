@@ -4,30 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import _arguments, _native
+from .options import LoadOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
-
-
-class LoadOptions(TypedDict, total=False):
-    device: str  # "auto", "cpu", "vulkan[:N]", "cuda[:N]", or a comma-separated list to split layers
-    dtype: str  # "auto" or "float32"
-    quantize: str | None  # "q8_0", "q4_0" or "q4_k_m"
-    n_gpu_layers: int | None  # by default, or if negative, as many as fit
-    threads: int
-    tier: str
-    context: int
-    cache_bytes: int
-    cache_type: str  # "auto" or "q8"
-    max_sequences: int
-    max_queue: int
-    draft: str
-    prompt_lookup: bool
-    activation: str  # these two name registered kernels
-    logits_processor: str
 
 
 def devices() -> list[dict[str, Any]]:
@@ -52,7 +35,7 @@ def reference(model: _arguments.Name) -> str:
 
 def load_json(options: dict[str, Any]) -> bytes:
     native = dict(options)
-    if (layers := native.pop("n_gpu_layers", None)) is not None and layers >= 0:
+    if (layers := native.pop("n_gpu_layers", None)) is not None:
         native["gpu_layers"] = layers
     return _arguments.to_json(native)
 

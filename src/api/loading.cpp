@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "checkpoint/folder.h"
 #include "models/files.h"
+#include "options/table.h"
 #include "plan/custom.h"
 
 namespace plancha {
@@ -22,25 +23,13 @@ std::optional<Custom> named_op(const std::string& name) {
   return name.empty() ? std::nullopt : std::optional(custom_op(find_kernel(name)));
 }
 
-void check_options(const LoadOptions& options) {
-  if (options.dtype != "auto" && options.dtype != "float32" && options.dtype != "stored")
-    fail(ErrorKind::kInvalidArgument, "dtype must be auto or float32, not '{}'", options.dtype);
-  if (options.cache_type != "auto" && options.cache_type != "q8")
-    fail(ErrorKind::kInvalidArgument, "the cache type must be auto or q8, not '{}'", options.cache_type);
+void check_options(LoadOptions options) {
+  check_limits(table_of(options));
   if (options.cache_type == "q8" && options.dtype == "float32")
     fail(ErrorKind::kInvalidArgument, "dtype float32 narrows nothing, so it cannot have a q8 cache");
   recipe_of(options);
   named_op(options.activation);
   named_op(options.logits_processor);
-  const auto at_least = [](std::string_view name, int64_t value, int least) {
-    if (value < least)
-      fail(ErrorKind::kInvalidArgument, "{} must be at least {}, not {}", name, least, value);
-  };
-  at_least("threads", options.threads, 0);
-  at_least("the context", options.context, 0);
-  at_least("the cache's size", options.cache_bytes, 0);
-  at_least("max_sequences", options.max_sequences, 1);
-  at_least("max_queue", options.max_queue, 0);
 }
 
 models::Network build(const Checkpoint& checkpoint, models::BuildOptions build, const LoadOptions& options) {

@@ -66,15 +66,6 @@ void print_only_reply(Stream stream, bool json) {
   if (!print_reply(std::move(stream), json).finish_reason) fail(ErrorKind::kCancelled, "interrupted");
 }
 
-// A schema is given as its text, or as the name of its file.
-GenerateOptions generate_options(const Arguments& arguments) {
-  GenerateOptions options = arguments.generate;
-  const size_t start = options.json_schema.find_first_not_of(" \t\r\n");
-  if (start != std::string::npos && options.json_schema[start] != '{')
-    options.json_schema = read_text(options.json_schema);
-  return options;
-}
-
 // The user's next line, with editing and history on a terminal. Empty at the end of the input.
 std::optional<std::string> next_turn(TextFile& piped) {
   if (!is_terminal(stdin)) {
@@ -89,8 +80,7 @@ std::optional<std::string> next_turn(TextFile& piped) {
 
 class Chat {
  public:
-  explicit Chat(const Arguments& arguments)
-      : arguments_(arguments), options_(generate_options(arguments)), llm_(arguments.model, arguments.load) {
+  explicit Chat(const Arguments& arguments) : arguments_(arguments), llm_(arguments.model, arguments.load) {
     note_device(llm_.model());
     clear();
   }
@@ -104,7 +94,8 @@ class Chat {
     Json messages = messages_;
     messages.push_back(message("user", text));
     return llm_.stream(
-        Conversation{.messages = json_line(messages), .variables = arguments_.template_variables}, options_);
+        Conversation{.messages = json_line(messages), .variables = arguments_.template_variables},
+        arguments_.generate);
   }
 
   void converse(const std::string& text) {
@@ -119,7 +110,6 @@ class Chat {
   }
 
   const Arguments& arguments_;
-  GenerateOptions options_;
   LLM llm_;
   Json messages_;
 };
@@ -128,10 +118,9 @@ class Chat {
 
 void run_generate(const Arguments& arguments) {
   const std::array prompts = {text_argument(*arguments.text)};
-  const GenerateOptions options = generate_options(arguments);
   const LLM llm(arguments.model, arguments.load);
   note_device(llm.model());
-  print_only_reply(llm.stream(prompts, options), arguments.json);
+  print_only_reply(llm.stream(prompts, arguments.generate), arguments.json);
 }
 
 void run_chat(const Arguments& arguments) {

@@ -1,7 +1,6 @@
-#include <CLI/CLI.hpp>
-
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/flags.h"
 #include "server/server.h"
 
 namespace plancha::cli {
@@ -9,19 +8,16 @@ namespace {
 
 constexpr int kFailed = 1, kMisused = 2, kInterrupted = 130;
 constexpr const char* kModelHelp = "A Hub id, a folder, a .gguf file or repo:QUANT";
+constexpr int kServerQueue = 256;
 constexpr int kRawCompletionTokens = 256;  // a base model may never stop by itself
 
 CLI::Validator at_least(int lowest) {
   return CLI::Range(lowest, std::numeric_limits<int>::max()).description("");
 }
 
-CLI::Validator byte_size() { return CLI::AsSizeValue(true).description("SIZE"); }
-
-// Bound directly, an empty text would read as none.
 CLI::Option* add_text(CLI::App& command, const char* name, std::optional<std::string>& text,
                       const char* help) {
-  return command.add_option_function<std::string>(
-      name, [&text](const std::string& given) { text = given; }, help);
+  return add_words(command, name, help, [&text](const std::string& word) { text = word; });
 }
 
 // CLI11 splits a word such as "[a, b]" into a list. A zero byte, which no argument holds, hides the bracket.
@@ -66,69 +62,22 @@ class CommandLine {
     return command;
   }
 
-  void add_quantize(CLI::App& command) {
-    command.add_option("--quantize", arguments_.load.quantize,
-                       "Quantise float weights: q8_0, q4_0 or q4_k_m");
-  }
-
-  CLI::App& with_loading(CLI::App& command) {
-    LoadOptions& load = arguments_.load;
-    command.option_defaults()->group("Loading");
-    command.add_option("--device", load.device, "auto, cpu, vulkan[:N], cuda[:N], or a list to split layers");
-    command.add_option("--dtype", load.dtype, "auto, or float32 for nothing narrower");
-    add_quantize(command);
-    command.add_option("--gpu-layers", load.gpu_layers, "Layers on the GPU; by default as many as fit")
-        ->check(at_least(0));
-    command.add_option("--threads", load.threads, "Of the CPU back end; by default every usable core")
-        ->check(at_least(0));
-    command.add_option("--tier", load.tier, "A lower kernel tier, as 'plancha devices' lists them");
-    command.add_option("--context", load.context, "Most tokens in a sequence; by default the model's limit")
-        ->check(at_least(0));
-    command.add_option("--cache-size", load.cache_bytes, "Most memory for keys and values, such as 2GB")
-        ->transform(byte_size());
-    command.add_option("--cache-type", load.cache_type, "auto, or q8 for keys and values in 8 bits");
-    command.option_defaults()->group("Options");
+  CLI::App& with_loading(CLI::App& command, bool generates = false) {
+    for (const Option& option : table_of(arguments_.load))
+      if (!option.is(Option::kNoFlag) && (generates || !option.is(Option::kGenerating)))
+        add_flag(command, option)->group("Loading");
     return command;
   }
 
-  void add_speculation(CLI::App& command) {
-    command
-        .add_option("--draft", arguments_.load.draft, "A small model with the same vocabulary, to speculate")
-        ->group("Loading");
-    command
-        .add_flag_callback(
-            "--no-prompt-lookup", [this] { arguments_.load.prompt_lookup = false; },
-            "Do not speculate from repeats in the text")
-        ->group("Loading");
-  }
-
-  CLI::App& with_sampling(CLI::App& command) {
+  void with_generation(CLI::App& command) {
     GenerateOptions& options = arguments_.generate;
-    add_speculation(command);
-    command.option_defaults()->group("Generation (defaults come from the model)");
-    command.add_option("-n,--max-new-tokens", options.max_new_tokens, "Most tokens to generate");
-    command.add_option("--min-new-tokens", options.min_new_tokens, "Do not end before this many");
-    command.add_option("-t,--temperature", options.temperature, "0 is greedy");
-    command.add_option("--top-k", options.top_k, "Keep the likeliest K tokens; 0 keeps all");
-    command.add_option("--top-p", options.top_p, "Keep the likeliest tokens up to this probability");
-    command.add_option("--min-p", options.min_p, "Drop tokens below this share of the likeliest");
-    command.add_option("--repetition-penalty", options.repetition_penalty, "1 is none");
-    command.add_option("--presence-penalty", options.presence_penalty, "0 is none");
-    command.add_option("--frequency-penalty", options.frequency_penalty, "0 is none");
-    command.add_option("--no-repeat-ngram-size", options.no_repeat_ngram_size, "Ban repeats of this length");
-    command.add_option("--num-beams", options.num_beams, "Beam search");
-    command.add_option("--length-penalty", options.length_penalty, "Of beam search");
-    command.add_option("--seed", options.seed, "Makes sampling repeatable");
-    command.add_option("--stop", options.stop, "End before this text; may be repeated")
-        ->allow_extra_args(false);
-    command.add_option("--json-schema", options.json_schema,
-                       "A schema, or its file, that the reply must fit");
+    with_loading(command, true).option_defaults()->group("Generation (defaults come from the model)");
+    for (const Option& option : table_of(options))
+      if (!option.is(Option::kNoFlag)) add_flag(command, option);
     command.add_flag_callback(
         "--ignore-eos", [&options] { options.eos_token_ids.emplace(); }, "Go on past the end token");
     command.add_flag_callback(
         "--logprobs", [&options] { options.logprobs = 0; }, "With --json, each token's log-probability");
-    command.option_defaults()->group("Options");
-    return command;
   }
 
   CLI::App& with_texts(CLI::App& command) {
@@ -145,12 +94,12 @@ class CommandLine {
     chat.add_option("--system", arguments_.system, "The system message");
     chat.add_option("--template-variables", arguments_.template_variables,
                     R"(JSON, such as {"enable_thinking": false})");
-    with_sampling(with_loading(chat));
+    with_generation(chat);
 
     CLI::App& generate = with_model(add("generate", "Continue a text, or give T5's output", run_generate));
     generate.preparse_callback([this](size_t) { arguments_.generate.max_new_tokens = kRawCompletionTokens; });
     add_text(generate, "PROMPT", arguments_.text, "The text, or - for standard input")->required();
-    with_sampling(with_loading(generate));
+    with_generation(generate);
   }
 
   void add_encoders() {
@@ -182,7 +131,7 @@ class CommandLine {
     CLI::App& save = with_model(add("export", "Write a self-contained folder or a GGUF file", run_export));
     save.add_option("OUT", arguments_.output, "A folder, or a file that ends in .gguf")->required();
     save.add_option("--dtype", arguments_.export_dtype, "float32, float16 or bfloat16; by default as stored");
-    add_quantize(save);
+    save.add_option("--quantize", arguments_.load.quantize, "For a GGUF file: q8_0, q4_0 or q4_k_m");
     save.add_flag("--no-tokenizer", arguments_.no_tokenizer, "Leave the tokenizer out");
 
     add("devices", "List the devices and their kernel tiers", run_devices)
@@ -251,16 +200,11 @@ class CommandLine {
     command.add_option("--max-body", server_.max_body_bytes, "The largest request, such as 64MB")
         ->transform(byte_size())
         ->capture_default_str();
-    command.add_option("--max-sequences", arguments_.load.max_sequences, "Generated at once")
-        ->check(at_least(1))
-        ->capture_default_str();
-    command.add_option("--max-queue", server_.max_queue, "Sequences that may wait")
-        ->check(at_least(1))
-        ->capture_default_str();
     command.add_option("--drain-seconds", server_.drain_seconds, "Time for requests to finish after SIGTERM")
         ->check(at_least(0))
         ->capture_default_str();
-    add_speculation(with_loading(command));
+    command.preparse_callback([this](size_t) { arguments_.load.max_queue = kServerQueue; });
+    with_loading(command, true);
   }
 
   Arguments arguments_;

@@ -1,1 +1,1 @@
-plancha_module(engine plancha_models plancha_backends plancha_text)
+plancha_module(engine plancha_models plancha_backends plancha_text plancha_options)

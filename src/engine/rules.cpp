@@ -4,23 +4,20 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <limits>
 #include <random>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "options/table.h"
 
 namespace plancha::engine {
 namespace {
 
-constexpr int kMaxCompletions = 1024;
 constexpr float kColdest = 1e-6F;  // below this, scores over the temperature could overflow
 
 template <class T>
-T checked(std::string_view name, T value, double least, double most = std::numeric_limits<T>::max()) {
+T checked(std::string_view name, T value, double least, double most) {
   if (value >= least && value <= most) return value;
-  if (most == std::numeric_limits<T>::max())
-    fail(ErrorKind::kInvalidArgument, "{} must be at least {}, not {}", name, least, value);
   fail(ErrorKind::kInvalidArgument, "{} must be from {} to {}, not {}", name, least, most, value);
 }
 
@@ -52,22 +49,36 @@ void refuse_unsupported(const Config& defaults) {
   }
 }
 
-Sampling read_filters(const GenerateOptions& options, const Config& defaults) {
-  const bool implied = options.temperature || options.top_k || options.top_p || options.min_p;
-  const Sampling filters{
-      .temperature =
-          checked("temperature", options.temperature.value_or(defaults.get<float>("temperature", 1)), 0),
-      .top_k = checked("top_k", options.top_k.value_or(defaults.get<int>("top_k", 50)), 0),
-      .top_p = checked("top_p", options.top_p.value_or(defaults.get<float>("top_p", 1)), 0, 1),
-      .min_p = checked("min_p", options.min_p.value_or(defaults.get<float>("min_p", 0)), 0, 1)};
-  const bool samples = options.do_sample.value_or(implied || defaults.get<bool>("do_sample", false));
-  return samples && filters.temperature >= kColdest && filters.top_p > 0 ? filters : Sampling{};
+template <class T>
+void take_default(const Config& defaults, std::string_view name, T& value) {
+  if constexpr (std::same_as<T, std::optional<EarlyStopping>>) {
+    using enum EarlyStopping;
+    if (const auto given = defaults.find(name); given && !value)
+      value = given->is_string() ? kNever : given->as<bool>() ? kTrue : kFalse;
+  } else if constexpr (std::same_as<T, std::optional<bool>> || std::same_as<T, std::optional<int>> ||
+                       std::same_as<T, std::optional<float>>) {
+    if (!value) value = defaults.find<typename T::value_type>(name);
+  }
 }
 
-EarlyStopping read_early_stopping(const Config& defaults) {
-  const auto value = defaults.find("early_stopping");
-  if (value && value->is_string()) return EarlyStopping::kNever;
-  return value && value->as<bool>() ? EarlyStopping::kTrue : EarlyStopping::kFalse;
+GenerateOptions with_defaults(GenerateOptions options, const Config& defaults) {
+  if (!options.do_sample && (options.temperature || options.top_k || options.top_p || options.min_p))
+    options.do_sample = true;
+  const OptionTable table = table_of(options);
+  for (const Option& option : table)
+    if (option.is(Option::kTransformers))
+      std::visit([&](auto* value) { take_default(defaults, option.name, *value); }, option.value);
+  check_limits(table);
+  return options;
+}
+
+Sampling read_filters(const GenerateOptions& options) {
+  const Sampling filters{.temperature = options.temperature.value_or(1),
+                         .top_k = std::max(options.top_k.value_or(50), 0),
+                         .top_p = options.top_p.value_or(1),
+                         .min_p = options.min_p.value_or(0)};
+  const bool samples = options.do_sample.value_or(false);
+  return samples && filters.temperature >= kColdest && filters.top_p > 0 ? filters : Sampling{};
 }
 
 void read_tokens(Rules& rules, const GenerateOptions& options, const Config& defaults) {
@@ -77,8 +88,7 @@ void read_tokens(Rules& rules, const GenerateOptions& options, const Config& def
   std::erase_if(rules.end_tokens, outside);
   rules.end_tokens = options.eos_token_ids.value_or(rules.end_tokens);
   for (const int32_t token : rules.end_tokens) checked("eos_token_id", token, 0, rules.vocab_size - 1);
-  rules.pad_token = options.pad_token_id.value_or(
-      defaults.get<int>("pad_token_id", rules.end_tokens.empty() ? 0 : rules.end_tokens.front()));
+  rules.pad_token = options.pad_token_id.value_or(rules.end_tokens.empty() ? 0 : rules.end_tokens.front());
   for (const auto& [token, bias] : options.logit_bias)
     rules.bias[checked("a token in logit_bias", token, 0, rules.vocab_size - 1)] =
         bias == kBanned ? bias : checked("a bias in logit_bias", bias, -1e9, 1e9);
@@ -97,30 +107,27 @@ void for_each_distinct(std::span<const int32_t> tokens, int vocab_size, Visit vi
 
 }  // namespace
 
-Rules make_rules(const GenerateOptions& options, const Config& defaults, int vocab_size) {
+Rules make_rules(const GenerateOptions& given, const Config& defaults, int vocab_size) {
   refuse_unsupported(defaults);
-  const auto setting = [&]<class T>(std::string_view name, std::optional<T> given, T fallback,
-                                    auto... range) {
-    return checked(name, given ? *given : defaults.get<T>(name, fallback), range...);
-  };
-  Rules rules{.filters = read_filters(options, defaults), .vocab_size = vocab_size};
+  const GenerateOptions options = with_defaults(given, defaults);
+  Rules rules{.filters = read_filters(options),
+              .repetition_penalty = options.repetition_penalty.value_or(1),
+              .presence_penalty = options.presence_penalty,
+              .frequency_penalty = options.frequency_penalty,
+              .no_repeat_ngram_size = options.no_repeat_ngram_size.value_or(0),
+              .vocab_size = vocab_size,
+              .max_new_tokens = options.max_new_tokens,
+              .min_new_tokens = options.min_new_tokens.value_or(0),
+              .max_length = defaults.get<int>("max_length", 0),
+              .min_length = given.min_new_tokens ? 0 : defaults.get<int>("min_length", 0),
+              .seed = options.seed ? *options.seed : mix(std::random_device()(), std::random_device()()),
+              .n = options.n,
+              .logprobs = options.logprobs.has_value(),
+              .beams = options.num_beams.value_or(1),
+              .length_penalty = options.length_penalty.value_or(1),
+              .early_stopping = options.early_stopping.value_or(EarlyStopping::kFalse)};
   read_tokens(rules, options, defaults);
-  rules.repetition_penalty = setting("repetition_penalty", options.repetition_penalty, 1.0F, 1e-6, 1e6);
-  rules.presence_penalty = checked("presence_penalty", options.presence_penalty, -1e6, 1e6);
-  rules.frequency_penalty = checked("frequency_penalty", options.frequency_penalty, -1e6, 1e6);
-  rules.no_repeat_ngram_size = setting("no_repeat_ngram_size", options.no_repeat_ngram_size, 0, 0);
-  if (options.max_new_tokens || defaults.has("max_new_tokens"))
-    rules.max_new_tokens = setting("max_new_tokens", options.max_new_tokens, 1, 1);
-  rules.min_new_tokens = setting("min_new_tokens", options.min_new_tokens, 0, 0);
-  rules.max_length = defaults.get<int>("max_length", 0);
-  rules.min_length = options.min_new_tokens ? 0 : defaults.get<int>("min_length", 0);
-  rules.seed = options.seed ? *options.seed : mix(std::random_device()(), std::random_device()());
-  rules.n = checked("n", options.n, 1, kMaxCompletions);
-  rules.logprobs = options.logprobs.has_value();
   rules.filters.alternatives = checked("logprobs", options.logprobs.value_or(0), 0, kMaxAlternatives);
-  rules.beams = setting("num_beams", options.num_beams, 1, 1, kMaxCompletions);
-  rules.length_penalty = setting("length_penalty", options.length_penalty, 1.0F, -100, 100);
-  rules.early_stopping = options.early_stopping.value_or(read_early_stopping(defaults));
   if (rules.beams > 1 && rules.n > rules.beams)
     fail(ErrorKind::kInvalidArgument, "{} sequences cannot be returned from {} beams", rules.n, rules.beams);
   if (rules.beams > 1 && (rules.logprobs || !options.json_schema.empty()))

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "server/body.h"
 #include "server/endpoints.h"
-#include "server/fields.h"
 #include "server/output.h"
 
 namespace plancha::server {
@@ -27,7 +27,7 @@ Json usage(const Encoded& encoded) {
 }  // namespace
 
 Response embeddings(const Call& call) {
-  const Body body(call.request.read_body());
+  const Body body(call.request);
   const ServedModel& served = call.models.choose(body["model"].optional_text(), "embedding");
   const auto& embedder = std::get<Embedder>(served.handle);
   const Inputs inputs(body["input"]);
@@ -54,7 +54,7 @@ Response embeddings(const Call& call) {
 
 Response rerank(const Call& call) {
   constexpr size_t kMaxQuery = 32 << 10;  // it is read again with each document
-  const Body body(call.request.read_body());
+  const Body body(call.request);
   const ServedModel& served = call.models.choose(body["model"].optional_text(), "reranking");
   const std::string query = body["query"].text();
   if (query.size() > kMaxQuery) body["query"].refuse(formatted("must be at most {} bytes long", kMaxQuery));

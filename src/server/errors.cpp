@@ -1,6 +1,6 @@
 #include "server/errors.h"
 
-#include "plancha/error.h"
+#include "options/fields.h"
 #include "server/output.h"
 
 namespace plancha::server {
@@ -32,6 +32,9 @@ ApiError current_error() {
     throw;
   } catch (const ApiError& error) {
     return error;
+  } catch (const FieldError& error) {
+    const char* code = error.missing ? "missing_required_parameter" : "invalid_value";
+    return {400, error.path.empty() ? "invalid_json" : code, error.what(), error.path};
   } catch (const Error& error) {
     return translate(error.kind(), error.what());
   } catch (const std::exception& error) {

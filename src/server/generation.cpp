@@ -205,7 +205,7 @@ class Answer {
 };
 
 Response respond(const Call& call, Answer::Shape shape) {
-  const auto answer = std::make_shared<Answer>(call, Body(call.request.read_body()), shape);
+  const auto answer = std::make_shared<Answer>(call, Body(call.request), shape);
   if (!answer->is_streamed()) return {.body = answer->whole()};
   return {.content_type = "text/event-stream",
           .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},

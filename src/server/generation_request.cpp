@@ -1,7 +1,5 @@
 #include "server/generation_request.h"
 
-#include <charconv>
-
 #include "base/strings.h"
 
 namespace plancha::server {
@@ -20,45 +18,20 @@ std::string response_schema(const Field& format) {
   return schema.json();
 }
 
-std::map<int32_t, float> logit_bias(const Field& field) {
-  std::map<int32_t, float> biases;
-  for (const auto& [key, value] : field.members()) {
-    int32_t token = -1;
-    const char* end = key.data() + key.size();
-    if (std::from_chars(key.data(), end, token).ptr != end || token < 0)
-      field.refuse("must have token ids as its keys");
-    biases[token] = value.number(-100, 100).value_or(0);
-  }
-  return biases;
-}
-
 GenerateOptions shared_options(const Body& body) {
   GenerateOptions options;
-  options.max_new_tokens = body["max_tokens"].integer(1);
-  options.min_new_tokens = body["min_tokens"].integer(0);
-  options.temperature = body["temperature"].number(0, 2);
-  options.top_p = body["top_p"].number(0, 1);
-  options.min_p = body["min_p"].number(0, 1);
-  if (const auto top_k = body["top_k"].integer(-1)) options.top_k = std::max<int64_t>(*top_k, 0);
-  if (options.top_p == 0.0F) {  // the likeliest token is always kept
-    options.top_p = 1;
-    options.top_k = 1;
+  if (body["stop"].is_list()) body["stop"].list(kMaxStops);
+  for (const Option& option : table_of(options)) {
+    if (option.is(Option::kNoField)) continue;
+    body[option.name].read(option);
+    for (const std::string_view name : option.fields) body[name].read(option);
   }
-  options.repetition_penalty = body["repetition_penalty"].number(0.01, 100);
-  options.presence_penalty = body["presence_penalty"].number(-2, 2).value_or(0);
-  options.frequency_penalty = body["frequency_penalty"].number(-2, 2).value_or(0);
-  options.logit_bias = logit_bias(body["logit_bias"]);
-  options.seed = body["seed"].integer(INT64_MIN, INT64_MAX);
+  std::erase(options.stop, "");
   options.n = int(body["n"].integer(1, kMaxChoices).value_or(1));
   // OpenAI's API samples by default, and several greedy choices would all be the same.
-  if (options.n > 1) options.do_sample = true;
+  if (options.n > 1 && !options.do_sample) options.do_sample = true;
   if (body["ignore_eos"].flag()) options.eos_token_ids.emplace();
-  if (const Field stop = body["stop"]) {
-    for (const Field& text : stop.is_list() ? stop.list(kMaxStops) : std::vector{stop}) {
-      if (!text.text().empty()) options.stop.push_back(text.text());
-    }
-  }
-  options.json_schema = response_schema(body["response_format"]);
+  if (body["response_format"]) options.json_schema = response_schema(body["response_format"]);
   return options;
 }
 
@@ -68,7 +41,7 @@ std::string template_variables(const Body& body) {
     members =
         formatted(R"("enable_thinking": {}, "reasoning_effort": {})", effort.text() != "none", effort.json());
   }
-  if (const Field given = body["chat_template_kwargs"]; !given.members().empty()) {
+  if (const Field given = body["chat_template_kwargs"]; !given.keys().empty()) {
     const std::string object = given.json();
     members.append(members.empty() ? "" : ", ").append(object, 1, object.size() - 2);
   }
@@ -83,7 +56,6 @@ GenerateOptions chat_options(const Body& body) {
   }
   if (body["functions"]) body["functions"].refuse("is not supported; give them as 'tools'");
   GenerateOptions options = shared_options(body);
-  if (const auto most = body["max_completion_tokens"].integer(1)) options.max_new_tokens = *most;
   const int alternatives = int(body["top_logprobs"].integer(0, kMaxAlternatives).value_or(0));
   if (body["logprobs"].flag()) {
     options.logprobs = alternatives;

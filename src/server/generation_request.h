@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plancha/generation.h"
-#include "server/fields.h"
+#include "server/body.h"
 
 // OpenAI's requests for text, in the engine's terms.
 namespace plancha::server {

@@ -16,7 +16,6 @@ struct ServerOptions {
   std::string api_key;                       // by default PLANCHA_API_KEY; with neither, none is asked for
   std::vector<std::string> allowed_origins;  // of web pages that may call the server; "*" for all
   int64_t max_body_bytes = 16 << 20;
-  int max_queue = 256;     // takes the place of LoadOptions::max_queue
   int drain_seconds = 30;  // that requests get to finish in, once the server is told to stop
 };
 

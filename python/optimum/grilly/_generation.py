@@ -14,11 +14,9 @@ from ._outputs import ModelOutput
 from ._padding import Padded, is_torch, to_torch
 
 _DEFAULT_NEW_TOKENS = 50
-_SAME_NAME = (
-    "max_new_tokens", "min_new_tokens", "do_sample", "temperature", "top_k", "top_p", "min_p",
-    "repetition_penalty", "no_repeat_ngram_size", "num_beams", "length_penalty", "early_stopping",
-    "pad_token_id", "seed",
-)  # fmt: skip
+_SAME_NAME = {"seed"} | {
+    it["name"] for it in _native.Result("options").json()["generate"] if it["transformers"]
+}
 _RENAMED = {"num_return_sequences": "n", "eos_token_id": "eos_token_ids"}
 _WITHOUT_EFFECT = ("bos_token_id", "use_cache", "transformers_version", "_from_model_config")
 

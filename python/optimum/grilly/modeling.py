@@ -11,7 +11,8 @@ import numpy as np
 
 from plancha import _arguments, _native
 from plancha._native import Floats
-from plancha.loading import Loaded, LoadOptions, load_json, reference
+from plancha.loading import Loaded, load_json, reference
+from plancha.options import LoadOptions
 
 from . import _generation
 from ._outputs import IGNORED_LABEL, ModelOutput, Past, loss

@@ -34,6 +34,8 @@ plancha_status plancha_devices(plancha_result** result) {
   return hand_out(result, [] { return to_result(devices()); });
 }
 
+plancha_status plancha_options(plancha_result** result) { return hand_out(result, describe_options); }
+
 plancha_status plancha_load(plancha_model_kind kind, const char* name, const char* options,
                             plancha_callback callback, void* user, plancha_model** model) {
   return hand_out(model, [&]() -> plancha_model {

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "options/table.h"
+
 namespace plancha {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, id, name, kind, driver, tiers, memory)
@@ -25,7 +27,44 @@ using nlohmann::json;
 // A path or a driver's name need not be UTF-8.
 std::string dump(const json& value) { return value.dump(-1, ' ', false, json::error_handler_t::replace); }
 
+template <class T>
+const char* type_name(const T*) {
+  return std::same_as<T, bool>                       ? "flag"
+         : std::integral<T>                          ? "integer"
+         : std::floating_point<T>                    ? "number"
+         : std::same_as<T, std::string>              ? "text"
+         : std::same_as<T, std::vector<std::string>> ? "texts"
+         : std::same_as<T, Tokens>                   ? "token ids"
+         : std::same_as<T, EarlyStopping>            ? "flag or never"
+                                                     : "numbers by token id";
+}
+
+template <class T>
+const char* type_name(const std::optional<T>*) {
+  return type_name(static_cast<const T*>(nullptr));
+}
+
+template <class Options>
+json describe(Options options) {
+  json rows = json::array();
+  for (const Option& option : table_of(options)) {
+    const char* type = std::visit([](const auto* value) { return type_name(value); }, option.value);
+    rows.push_back({{"name", option.name},
+                    {"type", option.is(Option::kJson) ? "JSON" : type},
+                    {"limits", option.limits()},
+                    {"help", option.help},
+                    {"flags", option.flags()},
+                    {"fields", option.fields},
+                    {"transformers", option.is(Option::kTransformers)}});
+  }
+  return rows;
+}
+
 }  // namespace
+
+plancha_result describe_options() {
+  return {dump({{"load", describe(LoadOptions())}, {"generate", describe(GenerateOptions())}})};
+}
 
 plancha_result to_result(const std::vector<DeviceInfo>& devices) { return {dump(devices)}; }
 

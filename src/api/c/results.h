@@ -6,6 +6,7 @@
 // The C++ API's structs as the C API's results.
 namespace plancha::c {
 
+plancha_result describe_options();
 plancha_result to_result(const std::vector<DeviceInfo>& devices);
 plancha_result to_result(const ModelInfo& info, const Metrics& metrics);
 plancha_result to_result(std::vector<Completion> completions);

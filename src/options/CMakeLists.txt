@@ -1,0 +1,1 @@
+plancha_module(options plancha_base simdjson::simdjson)

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "options/fields.h"
+#include "server/http.h"
+
+namespace plancha::server {
+
+constexpr size_t kMaxJsonDepth = 64;
+constexpr size_t kMaxInputs = 2048;  // prompts, texts or documents of one request
+
+struct Body : JsonText {
+  explicit Body(const Request& request) : JsonText(request.read_body(), "the body", kMaxJsonDepth) {}
+};
+
+/// A prompt or an embedding's input: a text, a list of token ids, or a list of either. One member is filled.
+struct Inputs {
+  explicit Inputs(const Field& field);
+  size_t size() const { return texts.size() + tokens.size(); }
+
+  std::vector<std::string> texts;
+  std::vector<Tokens> tokens;
+};
+
+}  // namespace plancha::server
