@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ struct Conversation {
   /// "auto", "none", "required", or the name of the one tool that must be called.
   std::string tool_choice = "auto";
   bool parallel_tool_calls = true;  // if not, a reply's calls after the first are dropped
+  std::optional<std::vector<std::string>> allowed_tools;  // the names of those to offer; by default all
+  bool continue_final_message = false;  // the reply goes on from the last message's text, with no new turn
 };
 
 struct ToolCall {

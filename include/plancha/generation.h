@@ -37,10 +37,16 @@ struct GenerateOptions {
   float presence_penalty = 0, frequency_penalty = 0;
   std::map<int32_t, float> logit_bias;
   std::optional<int> logprobs;  // report each token's log-probability, and this many alternatives
+  Tokens stop_token_ids;        // end tokens beside the model's, or beside eos_token_ids
+  std::string cache_salt;       // calls with different salts never reuse each other's prefixes
 
   // These need a tokenizer, so LLM takes them and Model does not.
   std::vector<std::string> stop;
-  std::string json_schema;  // a finished reply validates against it; "{}" is any JSON
+  std::string json_schema;                          // a finished reply validates against it; "{}" is any JSON
+  std::optional<std::string> regex;                 // or matches it from end to end
+  std::optional<std::vector<std::string>> choices;  // or is one of these
+
+  bool constrained() const { return !json_schema.empty() || regex || choices; }
 };
 
 enum class FinishReason { kStop, kLength, kToolCalls };

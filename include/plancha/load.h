@@ -38,13 +38,17 @@ struct LoadOptions {
   int64_t cache_bytes = 0;          // most memory for keys and values; 0 for what the device has
   std::string cache_type = "auto";  // or "q8": keys and values in 8 bits, for half the memory
   int max_sequences = 256;          // generated at once; the rest wait
-  int max_queue = 0;          // sequences that may wait before a request fails as kBusy; 0 for any number
+  int max_queue = 0;          // requests that may wait before a request fails as kBusy; 0 for any number
   std::string draft;          // a small model with the same vocabulary, for speculative decoding
   bool prompt_lookup = true;  // speculative decoding from repeats in the sequence itself
   ProgressCallback progress;
   // Registered kernels; see kernel.h.
   std::string activation;        // in place of the one that the config names
   std::string logits_processor;  // changes a language model's logits; minus infinity bans a token
+  /// Reuse a prefix only by whole pages, so that a caller cannot learn another's prompt a token at a time.
+  bool whole_pages = false;
+  /// Read special tokens, such as <|im_end|>, in system and developer messages. Elsewhere they are text.
+  bool trust_system_messages = false;
 };
 
 struct ModelInfo {

@@ -144,6 +144,11 @@ plancha_status plancha_embed_tokens(const plancha_model* model, const int32_t* t
 /* Texts 0 and 1 are the first pair, and so on. */
 plancha_status plancha_rerank(const plancha_model* model, const char* const* texts, const size_t* sizes,
                               size_t count, plancha_callback callback, void* user, plancha_result** result);
+/* The same. Options: RerankOptions. */
+plancha_status plancha_rerank_with(const plancha_model* model, const char* const* texts, const size_t* sizes,
+                                   size_t count, const char* options, plancha_callback callback, void* user,
+                                   plancha_result** result);
+/* A model that tags tokens gives no matrix. Its JSON is a Tagged. */
 plancha_status plancha_classify(const plancha_model* model, const char* const* texts, const size_t* sizes,
                                 size_t count, plancha_callback callback, void* user, plancha_result** result);
 

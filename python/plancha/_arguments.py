@@ -37,9 +37,16 @@ def path(name: Name) -> bytes:
     return encoded
 
 
+def listed(items: Iterable[Any], name: str) -> list[Any]:
+    """Iterating would give a text's letters, a dict's keys, or a set's members in no known order."""
+    if isinstance(items, str | bytes | Mapping | set | frozenset):
+        raise TypeError(f"{name} must be a list, not a {type(items).__name__}")
+    return list(items)
+
+
 def texts(strings: Iterable[str]) -> tuple[Any, Any, int]:
     encoded = []
-    for string in strings:
+    for string in listed(strings, "texts"):
         if not isinstance(string, str):
             raise TypeError(f"a text must be a str, not {type(string).__name__}")
         encoded.append(string.encode())

@@ -1,10 +1,14 @@
 """plancha.h through ctypes, which releases the GIL for each call."""
 
+import atexit
 import ctypes
 import functools
 import hashlib  # noqa: F401 (a conda Python must load its libcrypto before our library loads an older one)
 import json
 import os
+import threading
+import time
+import weakref
 from collections.abc import Callable, Generator
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_int32, c_int64, c_size_t, c_uint8, c_void_p
 from pathlib import Path
@@ -101,7 +105,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "stream_done": (c_int, _OBJECT),
     "embed": (c_int, _OBJECT, *_LIST, c_char_p, *_LISTENER, _OUT),
     "embed_tokens": (c_int, _OBJECT, *_LIST, c_char_p, *_LISTENER, _OUT),
-    "rerank": (c_int, _OBJECT, *_LIST, *_LISTENER, _OUT),
+    "rerank_with": (c_int, _OBJECT, *_LIST, c_char_p, *_LISTENER, _OUT),
     "classify": (c_int, _OBJECT, *_LIST, *_LISTENER, _OUT),
     "forward": (c_int, _OBJECT, c_char_p, c_int, *_LISTENER, _OUT),
     "generate_tokens": (c_int, _OBJECT, *_LIST, c_char_p, c_int, *_LISTENER, _OUT),
@@ -154,6 +158,43 @@ def version() -> str:
     return str(function("version")().decode())
 
 
+class _Exit:
+    """Python ends a daemon thread by unwinding it, which aborts the process if it is within the library. So
+    at exit, other threads' calls are cancelled and waited for, and their threads end with SystemExit."""
+
+    def __init__(self) -> None:
+        self.thread: int | None = None  # that runs the exit, and may still make calls
+        self.callers: list[int] = []  # a thread for each call in progress
+        self.streams: weakref.WeakSet[Handle] = weakref.WeakSet()
+        os.register_at_fork(after_in_child=self._after_fork)
+        atexit.register(self._begin)
+
+    def _after_fork(self) -> None:
+        self.callers[:] = [it for it in self.callers if it == threading.get_ident()]
+
+    def _begin(self) -> None:
+        self.thread = threading.get_ident()
+        while any(it != self.thread for it in self.callers.copy()):
+            time.sleep(0.005)
+        for stream in list(self.streams):
+            stream.free()
+
+    def check(self, get_ident: Callable[[], int] = threading.get_ident) -> None:
+        if self.thread not in (None, get_ident()):
+            raise SystemExit
+
+    def call(self, native: Any, *values: Any, get_ident: Callable[[], int] = threading.get_ident) -> Any:
+        self.callers.append(get_ident())
+        try:
+            self.check()
+            return native(*values)
+        finally:
+            self.callers.remove(get_ident())
+
+
+EXIT = _Exit()
+
+
 class Listener:
     """A callback for one call. An exception in it, Ctrl-C included, cancels the call and is raised by it."""
 
@@ -172,6 +213,7 @@ class Listener:
         try:
             while True:
                 event = yield 0
+                EXIT.check()
                 if on_event:
                     on_event(event.contents)
         except GeneratorExit:
@@ -192,7 +234,7 @@ def call(name: str, *arguments: Any) -> None:
             values += (argument.callback, None)
         else:
             values.append(argument)
-    status = function(name)(*values)
+    status = EXIT.call(function(name), *values)
     if failures:
         raise failures.pop()
     if status:
@@ -207,6 +249,8 @@ class Handle:
         self._process = os.getpid()
         self._free = function(f"{kind}_free")
         call(maker, *arguments, byref(self._as_parameter_))
+        if kind == "stream":
+            EXIT.streams.add(self)
 
     def __bool__(self) -> bool:
         return bool(self._as_parameter_)
@@ -215,9 +259,15 @@ class Handle:
         """Whether a fork has left this object's threads behind."""
         return self._process != getpid()
 
-    def __del__(self) -> None:
+    def free(self, exit: _Exit = EXIT, null: Callable[[], c_void_p] = c_void_p) -> None:
         if self and not self.inherited():
-            self._free(self)
+            try:
+                exit.call(self._free, self)
+            except SystemExit:
+                return
+            self._as_parameter_ = null()
+
+    __del__ = free
 
 
 class Result(Handle):

@@ -18,6 +18,8 @@ class ChatOptions(GenerateOptions, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: str  # "auto", "none", "required", or a tool's name
     parallel_tool_calls: bool
+    allowed_tools: Sequence[str] | None  # the names of those to offer
+    continue_final_message: bool
     variables: Mapping[str, Any] | None  # for the template, such as {"enable_thinking": False}
 
 
@@ -51,7 +53,7 @@ def _collect(stream: _native.Handle) -> list[Completion]:
 
 
 def _pieces(stream: _native.Handle) -> Pieces:
-    while not _native.function("stream_done")(stream):
+    while not _native.EXIT.call(_native.function("stream_done"), stream):
         if piece := _native.Result("stream_next", stream, _WAIT_MILLISECONDS):
             yield from _completions(piece)
 
@@ -70,6 +72,10 @@ class LLM(Loaded):
     def _start(self, function: str, *inputs: Any, options: Mapping[str, Any]) -> _native.Handle:
         if "n" in options:
             raise TypeError("for several completions, repeat the prompt in a list instead of giving n")
+        if isinstance(schema := options.get("json_schema"), type):
+            from ._schemas import schema_of  # needs pydantic
+
+            options = {**options, "json_schema": schema_of(schema)}
         return _native.Handle("stream", function, self._handle, *inputs, _arguments.to_json(options))
 
     @overload
@@ -107,6 +113,8 @@ class LLM(Loaded):
         """Replies to a user's text, to messages in OpenAI's shape, or to each of a list of conversations."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
+        if isinstance(messages, Mapping):
+            raise TypeError("give a list of messages, not one")
         single = not (messages and isinstance(messages[0], list | tuple))
         if stream and not single:
             raise ValueError("stream=True takes one conversation")

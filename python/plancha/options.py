@@ -31,6 +31,10 @@ class LoadOptions(TypedDict, total=False):
     draft: str | None
     # Speculate from repeats in the text; on by default
     prompt_lookup: bool | None
+    # Reuse prefixes by whole pages only, as the server does
+    whole_pages: bool | None
+    # Read special tokens in system and developer messages
+    trust_system_messages: bool | None
     # A registered kernel, in place of the config's activation
     activation: str | None
     # A registered kernel that changes the logits
@@ -71,6 +75,8 @@ class GenerateOptions(TypedDict, total=False):
     early_stopping: bool | Literal["never"] | None
     # The end tokens, in place of the model's; [] goes on past them
     eos_token_ids: Sequence[int] | None
+    # More end tokens
+    stop_token_ids: Sequence[int] | None
     # What hooks see after a sequence's end
     pad_token_id: int | None
     # Makes sampling repeatable
@@ -83,3 +89,9 @@ class GenerateOptions(TypedDict, total=False):
     stop: str | Sequence[str] | None
     # A JSON schema that a finished reply fits
     json_schema: Mapping[str, Any] | str | type | None
+    # Or a regular expression that all of it matches
+    regex: str | None
+    # Or the texts of which it is one
+    choices: str | Sequence[str] | None
+    # Calls with different salts share no prefixes
+    cache_salt: str | None

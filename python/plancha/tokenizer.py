@@ -63,10 +63,15 @@ class Tokenizer:
         messages: Messages,
         tools: Sequence[Mapping[str, Any]] | None = None,
         add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
         **variables: Any,
     ) -> str:
         """The text that transformers gives with tokenize=False."""
-        texts = map(_arguments.to_json, (messages, {"tools": tools, "variables": variables}))
+        for name in "tokenize", "chat_template", "return_dict", "return_tensors", "truncation", "padding":
+            if variables.pop(name, None):
+                raise ValueError(f"apply_chat_template cannot honour {name}")
+        options = {"tools": tools, "variables": variables, "continue_final_message": continue_final_message}
+        texts = map(_arguments.to_json, (messages, options))
         return _native.Result("apply_chat_template", self._handle, *texts, add_generation_prompt).text()
 
     def __len__(self) -> int:

@@ -10,12 +10,12 @@
 
 namespace plancha {
 
-Encoded read_rows(engine::Engine& engine, size_t count, const std::function<engine::Job(size_t)>& make_job,
-                  const ProgressCallback& progress) {
+int64_t read_each(engine::Engine& engine, size_t count, const std::function<engine::Job(size_t)>& make_job,
+                  const std::function<void(size_t, Matrix&)>& take, const ProgressCallback& progress) {
   constexpr size_t kSlice = 256, kSlicesAhead = 4, kJobsPerThread = 64;
   if (count == 0) fail(ErrorKind::kInvalidArgument, "the batch is empty");
   engine.check_queue();
-  Encoded result;
+  int64_t tokens = 0;
   Progress state{"encoding", 0, int64_t(count)};
   const auto tick = ticker(progress, state);
   std::deque<engine::Ticket> tickets;
@@ -26,22 +26,29 @@ Encoded read_rows(engine::Engine& engine, size_t count, const std::function<engi
         for (size_t i = part * kJobsPerThread; i < std::min(jobs.size(), (part + 1) * kJobsPerThread); ++i)
           jobs[i] = make_job(first + i);
       });
-      for (const engine::Job& job : jobs) result.tokens += engine::prompt_tokens(job);
+      for (const engine::Job& job : jobs) tokens += engine::prompt_tokens(job);
       first += jobs.size();
       tickets.push_back(engine.submit(std::move(jobs), tickets.empty() ? nullptr : &tickets.back()));
       continue;
     }
-    Matrix& rows = result.values;
-    for (const std::vector<Matrix>& values : engine::read_values(tickets.front(), tick)) {
-      rows.columns = values[0].columns;
-      rows.values.reserve(count * rows.columns);
-      rows.values.insert(rows.values.end(), values[0].values.begin(), values[0].values.end());
-      state.done = ++rows.rows;
-    }
+    for (std::vector<Matrix>& values : engine::read_values(tickets.front(), tick))
+      take(state.done++, values[0]);
     tickets.pop_front();
     tick();
   }
-  return result;
+  return tokens;
+}
+
+Encoded read_rows(engine::Engine& engine, size_t count, const std::function<engine::Job(size_t)>& make_job,
+                  const ProgressCallback& progress) {
+  Matrix rows{.rows = int64_t(count)};
+  const auto stack = [&](size_t, const Matrix& row) {
+    rows.columns = row.columns;
+    rows.values.reserve(count * rows.columns);
+    rows.values.insert(rows.values.end(), row.values.begin(), row.values.end());
+  };
+  const int64_t tokens = read_each(engine, count, make_job, stack, progress);
+  return {std::move(rows), tokens};
 }
 
 }  // namespace plancha

@@ -7,6 +7,7 @@
 #include "api/batching.h"
 #include "api/loading.h"
 #include "base/error.h"
+#include "text/entities.h"
 #include "text/tokenizer/unicode.h"
 
 namespace plancha {
@@ -26,6 +27,15 @@ struct Reader {
   }
 
   engine::Engine& engine() const { return *loaded.model.loaded()->engine; }
+
+  text::Encoding fitted(bool truncate, size_t index,
+                        const std::function<text::Encoding(const text::EncodeOptions&)>& tokenize) const {
+    text::Encoding encoding = tokenize({.max_length = cut.max_length + (truncate ? 0 : 1)});
+    if (std::ssize(encoding.ids) > cut.max_length)
+      fail(ErrorKind::kInvalidArgument,
+           "input {} is longer than the context of {} tokens, and truncate is false", index, cut.max_length);
+    return encoding;
+  }
 
   Job job(text::Encoding encoding) const {
     if (engine().network().token_types < 2) encoding.type_ids.clear();
@@ -66,6 +76,15 @@ void sigmoid(Matrix& scores) {
   for (float& score : scores.values) score = 1 / (1 + std::exp(-score));
 }
 
+void softmax(Matrix& scores) {
+  for (int64_t row = 0; row < scores.rows; ++row) engine::log_softmax(scores.row(row));
+  for (float& score : scores.values) score = std::exp(score);
+}
+
+bool tags_tokens(const Checkpoint& checkpoint) {
+  return models::saved_task(checkpoint) == Task::kTokenClassification;
+}
+
 }  // namespace
 
 struct Embedder::State {
@@ -86,15 +105,15 @@ struct Embedder::State {
     return modules.prompts.at(name);
   }
 
-  text::Encoding tokenize(const std::string& text) const {
+  text::Encoding tokenize(const std::string& text, const text::EncodeOptions& cut) const {
     return reader.loaded.tokenizer->encode(
-        modules.lower_case && text::is_utf8(text) ? text::lowercase(text) : text, reader.cut);
+        modules.lower_case && text::is_utf8(text) ? text::lowercase(text) : text, cut);
   }
 
   // The leading tokens that pooling leaves out.
   int unpooled(const std::string& prompt) const {
     if (modules.pool_prompt || prompt.empty()) return 0;
-    const Tokens tokens = tokenize(prompt).ids;
+    const Tokens tokens = tokenize(prompt, reader.cut).ids;
     return int(tokens.size()) -
            (!tokens.empty() && reader.loaded.tokenizer->is_special(tokens.back()) ? 1 : 0);
   }
@@ -109,6 +128,7 @@ struct Embedder::State {
       const int length = engine::prompt_tokens(job);
       const int first =
           modules.pooling == SentencePooling::kLast ? length - 1 : std::min(skipped, length - 1);
+      job.cache_salt = options.cache_salt;
       job.readout.first = first;
       job.readout.pooled = {first, modules.pooling == SentencePooling::kFirst ? 1 : length - first};
       return job;
@@ -137,13 +157,30 @@ int Embedder::dimensions() const {
 
 Encoded Embedder::encode(std::span<const std::string> texts, const EncodeOptions& options) const {
   const std::string prompt = state_->prompt(options);
-  return state_->encode(
-      texts.size(), [&](size_t i) { return state_->tokenize(prompt + texts[i]); }, state_->unpooled(prompt),
-      options);
+  const auto tokenize = [&](size_t i) {
+    return state_->reader.fitted(options.truncate, i,
+                                 [&](const auto& cut) { return state_->tokenize(prompt + texts[i], cut); });
+  };
+  return state_->encode(texts.size(), tokenize, state_->unpooled(prompt), options);
 }
 
 Encoded Embedder::encode(std::span<const Tokens> texts, const EncodeOptions& options) const {
   return state_->encode(texts.size(), [&](size_t i) { return text::Encoding{texts[i]}; }, 0, options);
+}
+
+bool Embedder::recognizes(std::span<const int32_t> tokens) const {
+  const text::Tokenizer& tokenizer = *state_->reader.loaded.tokenizer;
+  if (std::ranges::any_of(tokens, [&](int32_t token) { return token < 0 || token >= tokenizer.size(); }))
+    return false;
+  const auto [before, after] = text::added_around(tokenizer);
+  if (tokens.size() < before.size() + after.size()) return false;
+  if (!before.empty() || !after.empty())
+    return std::ranges::equal(tokens.first(before.size()), before) &&
+           std::ranges::equal(tokens.last(after.size()), after);
+  // With no special tokens to go by, the text of the model's own ids gives them again, unless it was cut
+  // within a character.
+  const std::string text = tokenizer.decode(tokens, false);
+  return text.ends_with("\uFFFD") || std::ranges::equal(tokenizer.encode(text).ids, tokens);
 }
 
 struct Reranker::State {
@@ -156,16 +193,25 @@ struct Reranker::State {
   bool squashed;
 };
 
-Reranker::Reranker(const std::string& model, const LoadOptions& options)
-    : state_(std::make_shared<State>(open_model(model, options), options)) {}
+Reranker::Reranker(const std::string& model, const LoadOptions& options) {
+  const Checkpoint checkpoint = open_model(model, options);
+  if (tags_tokens(checkpoint))
+    fail(ErrorKind::kInvalidArgument, "{} tags tokens, so it cannot rerank: classify gives its entities",
+         model);
+  state_ = std::make_shared<State>(checkpoint, options);
+}
 
 const Model& Reranker::model() const { return state_->reader.loaded.model; }
 
-Encoded Reranker::predict(std::span<const TextPair> pairs, const ProgressCallback& progress) const {
+Encoded Reranker::predict(std::span<const TextPair> pairs, const ProgressCallback& progress,
+                          const RerankOptions& options) const {
   const Reader& reader = state_->reader;
   const auto make_job = [&](size_t i) {
-    return reader.classifying_job(
-        reader.loaded.tokenizer->encode_pair(pairs[i].first, pairs[i].second, reader.cut));
+    Job job = reader.classifying_job(reader.fitted(options.truncate, i, [&](const auto& cut) {
+      return reader.loaded.tokenizer->encode_pair(pairs[i].first, pairs[i].second, cut);
+    }));
+    job.cache_salt = options.cache_salt;
+    return job;
   };
   Encoded result = read_rows(reader.engine(), pairs.size(), make_job, progress);
   if (state_->squashed) sigmoid(result.values);
@@ -174,7 +220,9 @@ Encoded Reranker::predict(std::span<const TextPair> pairs, const ProgressCallbac
 
 struct Classifier::State {
   State(const Checkpoint& checkpoint, const LoadOptions& options)
-      : reader(checkpoint, {Task::kSequenceClassification}, options, {}),
+      : reader(checkpoint,
+               {tags_tokens(checkpoint) ? Task::kTokenClassification : Task::kSequenceClassification},
+               options, {}),
         problem(checkpoint.config.get<std::string>("problem_type", "")) {}
 
   Reader reader;
@@ -187,6 +235,8 @@ Classifier::Classifier(const std::string& model, const LoadOptions& options)
 const Model& Classifier::model() const { return state_->reader.loaded.model; }
 
 Encoded Classifier::classify(std::span<const std::string> texts, const ProgressCallback& progress) const {
+  if (model().info().task == Task::kTokenClassification)
+    fail(ErrorKind::kInvalidArgument, "{} tags tokens: call entities()", model().info().name);
   const Reader& reader = state_->reader;
   const auto make_job = [&](size_t i) {
     return reader.classifying_job(reader.loaded.tokenizer->encode(texts[i], reader.cut));
@@ -194,12 +244,28 @@ Encoded Classifier::classify(std::span<const std::string> texts, const ProgressC
   Encoded result = read_rows(reader.engine(), texts.size(), make_job, progress);
   Matrix& scores = result.values;
   if (state_->problem == "regression") return result;
-  if (state_->problem == "multi_label_classification" || scores.columns == 1) {
-    sigmoid(scores);
-    return result;
-  }
-  for (int64_t row = 0; row < scores.rows; ++row) engine::log_softmax(scores.row(row));
-  for (float& score : scores.values) score = std::exp(score);
+  (state_->problem == "multi_label_classification" || scores.columns == 1 ? sigmoid : softmax)(scores);
+  return result;
+}
+
+Tagged Classifier::entities(std::span<const std::string> texts, const ProgressCallback& progress) const {
+  if (model().info().task != Task::kTokenClassification)
+    fail(ErrorKind::kInvalidArgument, "{} labels whole texts: call classify()", model().info().name);
+  const Reader& reader = state_->reader;
+  const text::Tokenizer& tokenizer = *reader.loaded.tokenizer;
+  std::vector<Tokens> tokens(texts.size());
+  const auto make_job = [&](size_t i) {
+    text::Encoding encoding = tokenizer.encode(texts[i], reader.cut);
+    tokens[i] = encoding.ids;
+    return reader.job(std::move(encoding));
+  };
+  Tagged result;
+  const auto take = [&](size_t i, Matrix& scores) {
+    softmax(scores);
+    result.entities.push_back(text::find_entities(tokenizer, texts[i], std::exchange(tokens[i], {}), scores,
+                                                  model().info().labels));
+  };
+  result.tokens = read_each(reader.engine(), texts.size(), make_job, take, progress);
   return result;
 }
 

@@ -97,35 +97,50 @@ class TextSource : public Stream::Source {
 }  // namespace
 
 struct LLM::State {
-  State(Model loaded, std::shared_ptr<const text::Tokenizer> tokens)
-      : model(std::move(loaded)), pipeline(std::move(tokens)), tokenizer(pipeline) {}
+  State(Model loaded, std::shared_ptr<const text::Tokenizer> tokens, const LoadOptions& options)
+      : model(std::move(loaded)),
+        pipeline(std::move(tokens)),
+        tokenizer(pipeline),
+        trust_system(options.trust_system_messages) {}
 
-  text::ChatPrompt prepare(const Conversation& conversation, std::string_view schema,
-                           const text::Quote& quote) const {
+  text::ChatPrompt prepare(const Conversation& conversation, const text::PromptStyle& style) const {
     return chat_template
         .get([&] { return text::ChatTemplate(pipeline->chat_templates(), pipeline->special_tokens()); })
-        .prepare(conversation, schema, quote);
+        .prepare(conversation, style);
+  }
+
+  // A prompt that is somewhat too long is counted for its error. One far too long is not read to its end.
+  Tokens encode(std::string_view prompt, text::EncodeOptions options) const {
+    constexpr int kCounted = 1 << 14;
+    const int context = model.info().context;
+    options.max_length = std::min(context, INT32_MAX - kCounted) + kCounted;
+    Tokens tokens = pipeline->encode(prompt, options).ids;
+    if (std::ssize(tokens) == options.max_length)
+      fail(ErrorKind::kInvalidArgument, "the prompt has at least {} tokens, but the context holds {}",
+           tokens.size(), context);
+    return tokens;
   }
 
   Stream start(std::vector<Tokens> prompts, const GenerateOptions& options,
-               std::optional<text::ReplyFormat> format) const {
+               std::optional<text::ReplyFormat> format, bool continues_text) const {
     const LoadedModel& loaded = *model.loaded();
-    const int vocabulary = loaded.info.vocab_size;
-    engine::Rules rules = engine::make_rules(options, loaded.generation, vocabulary);
-    if (format && !options.eos_token_ids) {
-      for (const int32_t token : pipeline->turn_end_tokens())
-        if (token < vocabulary && !rules.ends_with(token)) rules.end_tokens.push_back(token);
-    }
-    auto jobs = engine::prompt_jobs(*loaded.engine, std::move(prompts), std::move(rules), loaded.generation);
-    const bool constrained = !options.json_schema.empty();
-    const bool continues_text = !format && loaded.info.task == Task::kCausalLM;
-    TextSource::Setup setup{pipeline, jobs.front().rules, text::StopFilter(options.stop), std::move(format),
+    auto jobs = generation_jobs(loaded, std::move(prompts), options,
+                                format && !options.eos_token_ids ? pipeline->turn_end_tokens() : Tokens());
+    std::vector<std::string> stops = own_stop_strings(loaded, options);
+    stops.insert(stops.end(), options.stop.begin(), options.stop.end());
+    // A grammar sees each token with its leading space, so the text must keep it.
+    continues_text =
+        (continues_text && loaded.info.task == Task::kCausalLM) || options.regex || options.choices;
+    TextSource::Setup setup{pipeline, jobs.front().rules, text::StopFilter(stops), std::move(format),
                             continues_text};
 
     std::function<text::GrammarMatcher()> constrain;
-    if (constrained) {
-      const auto grammar = text::compile_schema(options.json_schema);
-      const auto index = token_index.get([&] { return text::index_tokens(*pipeline, vocabulary); });
+    if (options.constrained()) {
+      const auto grammar = options.regex     ? text::compile_regex(*options.regex)
+                           : options.choices ? text::compile_choices(*options.choices)
+                                             : text::compile_schema(options.json_schema);
+      const auto index =
+          token_index.get([&] { return text::index_tokens(*pipeline, loaded.info.vocab_size); });
       constrain = [=, ends = setup.rules->end_tokens] { return text::GrammarMatcher(grammar, index, ends); };
     }
     auto tokens = generate_tokens(model.loaded(), std::move(jobs), constrain);
@@ -135,6 +150,7 @@ struct LLM::State {
   Model model;
   std::shared_ptr<const text::Tokenizer> pipeline;
   Tokenizer tokenizer;
+  bool trust_system;
   Lazy<text::ChatTemplate> chat_template;
   Lazy<std::shared_ptr<const text::TokenIndex>> token_index;
 };
@@ -142,7 +158,7 @@ struct LLM::State {
 LLM::LLM(const std::string& model, const LoadOptions& options) {
   const Checkpoint checkpoint = open_model(model, options);
   auto [loaded, tokenizer] = load_with_tokenizer(checkpoint, {models::generation_task(checkpoint)}, options);
-  state_ = std::make_shared<State>(std::move(loaded), std::move(tokenizer));
+  state_ = std::make_shared<State>(std::move(loaded), std::move(tokenizer), options);
 }
 
 const Model& LLM::model() const { return state_->model; }
@@ -156,12 +172,12 @@ Completion LLM::generate(std::string_view prompt, const GenerateOptions& options
 
 Stream LLM::stream(std::span<const std::string> prompts, const GenerateOptions& options) const {
   std::vector<Tokens> tokens;
-  for (const std::string& prompt : prompts) tokens.push_back(tokenizer().encode(prompt));
+  for (const std::string& prompt : prompts) tokens.push_back(state_->encode(prompt, {}));
   return stream(std::move(tokens), options);
 }
 
 Stream LLM::stream(std::vector<Tokens> prompts, const GenerateOptions& options) const {
-  return state_->start(std::move(prompts), options, {});
+  return state_->start(std::move(prompts), options, {}, true);
 }
 
 Completion LLM::chat(const Conversation& conversation, const GenerateOptions& options) const {
@@ -170,16 +186,22 @@ Completion LLM::chat(const Conversation& conversation, const GenerateOptions& op
 
 Stream LLM::stream(const Conversation& conversation, const GenerateOptions& options) const {
   const text::Tokenizer& pipeline = *state_->pipeline;
-  text::ChatPrompt prompt = state_->prepare(conversation, options.json_schema,
-                                            [&](std::string_view text) { return pipeline.quote(text); });
-  GenerateOptions constrained = options;
-  constrained.json_schema = std::move(prompt.schema);
-  Tokens tokens = pipeline.encode(prompt.text, {.add_special_tokens = false, .quoted = true}).ids;
-  return state_->start({std::move(tokens)}, constrained, std::move(prompt.format));
+  const text::Quote quote = [&](std::string_view text) { return pipeline.quote(text); };
+  text::ChatPrompt prompt =
+      state_->prepare(conversation, {options.constrained(), quote, state_->trust_system});
+  GenerateOptions chosen = options;
+  if (!prompt.schema.empty()) {  // the reply is a forced call, and has no text for the caller's grammar
+    chosen.json_schema = std::move(prompt.schema);
+    chosen.regex.reset();
+    chosen.choices.reset();
+  }
+  Tokens tokens = state_->encode(prompt.text, {.add_special_tokens = false, .quoted = true});
+  return state_->start({std::move(tokens)}, chosen, std::move(prompt.format),
+                       conversation.continue_final_message);
 }
 
 std::string LLM::prompt(const Conversation& conversation) const {
-  return state_->prepare(conversation, {}, {}).text;
+  return state_->prepare(conversation, {}).text;
 }
 
 }  // namespace plancha

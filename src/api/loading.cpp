@@ -150,7 +150,8 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
       engine::EngineOptions{
           .reopen_device =
               [=](const Program& program) { return place(program, precision, kept, draft_bytes).device; },
-          .scheduler = {precision, options.cache_bytes, options.max_sequences, options.prompt_lookup},
+          .scheduler = {precision, options.cache_bytes, options.max_sequences, options.prompt_lookup,
+                        options.whole_pages},
           .max_queue = options.max_queue});
   info.context = engine->context();
   if (info.context < options.context)

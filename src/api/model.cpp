@@ -74,11 +74,13 @@ std::vector<Completion> stream_steps(Stream stream, size_t rows, int32_t pad, co
 
 std::vector<Job> token_jobs(const LoadedModel& model, std::vector<Tokens> prompts,
                             const GenerateOptions& options) {
-  if (!options.stop.empty() || !options.json_schema.empty())
-    fail(ErrorKind::kInvalidArgument, "stop strings and JSON schemas need a tokenizer: use LLM");
-  return engine::prompt_jobs(*model.engine, std::move(prompts),
-                             engine::make_rules(options, model.generation, model.info.vocab_size),
-                             model.generation);
+  if (!options.stop.empty() || options.constrained())
+    fail(ErrorKind::kInvalidArgument,
+         "stop strings, JSON schemas, regex and choices need a tokenizer: use LLM");
+  if (!own_stop_strings(model, options).empty())
+    model.generation.refuse("stop_strings", "needs a tokenizer: use LLM, or give the end tokens instead",
+                            ErrorKind::kUnsupported);
+  return generation_jobs(model, std::move(prompts), options);
 }
 
 }  // namespace

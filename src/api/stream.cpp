@@ -110,6 +110,21 @@ class BeamSource : public Stream::Source {
 
 }  // namespace
 
+std::vector<engine::Job> generation_jobs(const LoadedModel& model, std::vector<Tokens> prompts,
+                                         const GenerateOptions& options, const Tokens& more_ends) {
+  engine::Rules rules = engine::make_rules(options, model.generation, model.info.vocab_size);
+  for (const int32_t token : more_ends)
+    if (token < rules.vocab_size && !rules.ends_with(token)) rules.end_tokens.push_back(token);
+  auto jobs = engine::prompt_jobs(*model.engine, std::move(prompts), std::move(rules), model.generation);
+  for (engine::Job& job : jobs) job.cache_salt = options.cache_salt;
+  return jobs;
+}
+
+std::vector<std::string> own_stop_strings(const LoadedModel& model, const GenerateOptions& options) {
+  if (options.eos_token_ids || options.constrained()) return {};
+  return model.generation.get<std::vector<std::string>>("stop_strings", {});
+}
+
 std::unique_ptr<Stream::Source> generate_tokens(const std::shared_ptr<LoadedModel>& model,
                                                 std::vector<engine::Job> prompts,
                                                 const std::function<text::GrammarMatcher()>& constrain) {

@@ -15,6 +15,14 @@ class Stream::Source {
   virtual void cancel() = 0;
 };
 
+/// A job for each prompt. `more_ends` are end tokens beside those that the options and the model's files
+/// give.
+std::vector<engine::Job> generation_jobs(const LoadedModel& model, std::vector<Tokens> prompts,
+                                         const GenerateOptions& options, const Tokens& more_ends = {});
+
+/// Those of generation_config.json, unless the options say how the reply ends.
+std::vector<std::string> own_stop_strings(const LoadedModel& model, const GenerateOptions& options);
+
 /// Pieces with tokens and no text. `constrain` makes a grammar's matcher for each completion.
 std::unique_ptr<Stream::Source> generate_tokens(const std::shared_ptr<LoadedModel>& model,
                                                 std::vector<engine::Job> prompts,

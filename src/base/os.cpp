@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pwd.h>
 #include <sched.h>
 #include <spawn.h>
@@ -10,7 +9,6 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
@@ -281,27 +279,5 @@ ProgramResult run_program(std::vector<std::string> command, std::string_view inp
 }
 
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
-
-void allow_rebinding(int socket) {
-  const int yes = 1;
-  setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-}
-
-void widen_backlog(int socket) { listen(socket, SOMAXCONN); }
-
-bool wait_readable(int socket, int milliseconds) {
-  pollfd wanted{.fd = socket, .events = POLLIN};
-  return poll(&wanted, 1, milliseconds) > 0;
-}
-
-void close_connection(int socket, int patience) {
-  shutdown(socket, SHUT_WR);
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(patience);
-  std::string unread(1 << 16, '\0');
-  while (wait_readable(socket, patience) && recv(socket, unread.data(), unread.size(), 0) > 0) {
-    if (std::chrono::steady_clock::now() > deadline) break;
-  }
-  close(socket);
-}
 
 }  // namespace plancha

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-// Every call into the operating system goes through here, so that a port is one file.
+// Every call into the operating system goes through this folder, so that a port is a few files.
 namespace plancha {
 
 /// Empty if the variable is unset or blank.
@@ -133,14 +133,5 @@ class FileLock {
 };
 
 bool is_terminal(std::FILE* stream);
-
-/// Lets a port be bound again at once after a restart, but not by two servers together.
-void allow_rebinding(int socket);
-/// Lets as many connections wait on a listening socket as the system allows.
-void widen_backlog(int socket);
-bool wait_readable(int socket, int milliseconds);
-/// First reads away what the peer still sends, for at most `patience` milliseconds: closing on unread bytes
-/// resets the connection, and the peer may then lose the last answer.
-void close_connection(int socket, int patience);
 
 }  // namespace plancha

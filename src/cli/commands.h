@@ -21,7 +21,7 @@ struct Arguments {
   int top = 0;
 
   std::string export_dtype;
-  bool no_tokenizer = false;
+  bool no_tokenizer = false, overwrite = false;
   bool check = false;
 
   BenchOptions bench;

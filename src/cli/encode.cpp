@@ -12,6 +12,30 @@ namespace {
 
 constexpr size_t kBatchTexts = 2048, kBatchBytes = 8 << 20;
 
+// The output takes the place of the file at its path, which must not be one that the command reads.
+void check_output(const Arguments& arguments) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  const fs::path output = arguments.output;
+  if (output == "-" || !fs::is_regular_file(output, absent)) return;
+  const auto refuse_if = [&](bool same, std::string_view what) {
+    if (same) fail(ErrorKind::kInvalidArgument, "--output {} would replace {}", arguments.output, what);
+  };
+  refuse_if(fs::equivalent(arguments.input, output, absent) || fs::equivalent("/dev/stdin", output, absent),
+            "the input");
+  const fs::path kind = output.extension();
+  refuse_if(kind == ".gguf" || kind == ".safetensors", "a model's weights");
+  if (kind == ".npy" || kind == ".jsonl") return;  // no model has these, so results may lie beside one
+  const fs::path model = fs::canonical(pull(arguments.model, {.progress = show_progress}));
+  refuse_if(
+      fs::equivalent(model, output, absent) ||
+          std::ranges::mismatch(model, fs::canonical(output.has_parent_path() ? output.parent_path() : "."))
+                  .in1 == model.end(),
+      "one of the model's files");
+  for (const fs::directory_entry& file : fs::directory_iterator(model, absent))  // the Hub's cache has links
+    refuse_if(fs::equivalent(file, output, absent), "one of the model's files");
+}
+
 // The arguments, or a file's lines that are not blank, less any spaces at their ends.
 class Texts {
  public:
@@ -23,21 +47,26 @@ class Texts {
       file_.emplace(given_.empty() ? arguments.input : "-");
       given_.clear();
     }
-    if (std::error_code absent; std::filesystem::equivalent(arguments.input, arguments.output, absent))
-      fail(ErrorKind::kInvalidArgument, "--output would replace the input, {}", arguments.input);
+    check_output(arguments);
   }
 
   std::vector<std::string> next_batch() {
     std::vector<std::string> batch = std::exchange(given_, {});
+    lines_.clear();
     before_ = file_ ? file_->bytes_read() : 0;
     for (size_t bytes = 0; file_ && batch.size() < kBatchTexts && bytes < kBatchBytes;) {
       std::optional<std::string> line = file_->line();
       if (!line) break;
       line->erase(line->find_last_not_of(" \t\n") + 1);
-      if (!line->empty()) bytes += batch.emplace_back(std::move(*line)).size();
+      if (line->empty()) continue;
+      bytes += batch.emplace_back(std::move(*line)).size();
+      lines_.push_back(file_->lines_read());
     }
     return batch;
   }
+
+  /// Where in the file each text of the batch is, from 1. Empty for arguments.
+  const std::vector<int64_t>& lines() const { return lines_; }
 
   /// Shows a batch's progress as the file's.
   void show(const Progress& batch) const {
@@ -49,6 +78,7 @@ class Texts {
  private:
   std::vector<std::string> given_;
   std::optional<TextFile> file_;
+  std::vector<int64_t> lines_;
   int64_t before_ = 0;  // bytes read before this batch
 };
 
@@ -96,7 +126,7 @@ class Results {
 
 struct Job {
   std::function<Encoded(const std::vector<std::string>&, const ProgressCallback&)> run;
-  std::function<void(std::span<const float> row, Json& result)> describe;
+  std::function<void(const Matrix& values, int64_t row, Json& result)> describe;
 };
 
 void run_job(const Arguments& arguments, Texts& texts, const Job& job) {
@@ -105,14 +135,17 @@ void run_job(const Arguments& arguments, Texts& texts, const Job& job) {
     fail(ErrorKind::kInvalidArgument, "--top gives JSON Lines, not .npy");
   const auto start = std::chrono::steady_clock::now();
   std::multimap<float, std::string, std::greater<>> best;
-  int64_t count = 0, tokens = 0;
+  int64_t count = 0, tokens = 0, skipped = 0;
   for (std::vector<std::string> batch; !(batch = texts.next_batch()).empty(); count += std::ssize(batch)) {
     const Encoded encoded = job.run(batch, [&](const Progress& progress) { texts.show(progress); });
     tokens += encoded.tokens;
+    if (!texts.lines().empty()) skipped = texts.lines().back() - count - std::ssize(batch);
     std::string lines;
     for (int64_t i = 0; i < std::ssize(batch) && !results.is_matrix(); ++i) {
-      Json result = {{"index", count + i}, {"text", batch[i]}};
-      job.describe(encoded.values.row(i), result);
+      Json result = {{"index", count + i}};
+      if (!texts.lines().empty()) result["line"] = texts.lines()[i];
+      result["text"] = batch[i];
+      job.describe(encoded.values, i, result);
       if (arguments.top == 0) {
         lines += json_line(result);
       } else {
@@ -126,8 +159,33 @@ void run_job(const Arguments& arguments, Texts& texts, const Job& job) {
   if (count == 0) fail(ErrorKind::kInvalidArgument, "the input has no text");
   for (const auto& [score, line] : best) results.write(line);
   results.finish();
+  if (results.is_matrix() && skipped > 0)
+    note(
+        formatted("warning: {} blank line{} no row in {}, so its rows do not match the lines' numbers; JSON "
+                  "Lines give each result's line",
+                  skipped, skipped == 1 ? " has" : "s have", arguments.output));
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   note(formatted("{} text{} of {} tokens in {:.2f} s", count, count == 1 ? "" : "s", tokens, time.count()));
+}
+
+void find_entities(const Arguments& arguments, Texts& texts, const Classifier& classifier) {
+  if (arguments.output.ends_with(".npy"))
+    fail(ErrorKind::kInvalidArgument, "entities are JSON Lines, not .npy");
+  Tagged tagged;
+  const auto run = [&](const std::vector<std::string>& batch, const ProgressCallback& progress) {
+    tagged = classifier.entities(batch, progress);
+    return Encoded{.tokens = tagged.tokens};
+  };
+  const auto describe = [&](const Matrix&, int64_t index, Json& result) {
+    Json& entities = result["entities"] = Json::array();
+    for (const Entity& it : tagged.entities[index])
+      entities.push_back({{"entity_group", it.entity_group},
+                          {"score", it.score},
+                          {"word", it.word},
+                          {"start", it.start},
+                          {"end", it.end}});
+  };
+  run_job(arguments, texts, {run, describe});
 }
 
 }  // namespace
@@ -141,19 +199,23 @@ void run_embed(const Arguments& arguments) {
     options.progress = progress;
     return embedder.encode(batch, options);
   };
-  run_job(arguments, texts,
-          {run, [](std::span<const float> row, Json& result) { result["embedding"] = row; }});
+  run_job(arguments, texts, {run, [](const Matrix& values, int64_t row, Json& result) {
+                               result["embedding"] = values.row(row);
+                             }});
 }
 
 void run_classify(const Arguments& arguments) {
   Texts texts(arguments);
   const Classifier classifier(arguments.model, arguments.load);
   note_device(classifier.model());
+  if (classifier.model().info().task == Task::kTokenClassification)
+    return find_entities(arguments, texts, classifier);
   const std::vector<std::string>& labels = classifier.model().info().labels;
   const auto run = [&](const std::vector<std::string>& batch, const ProgressCallback& progress) {
     return classifier.classify(batch, progress);
   };
-  const auto describe = [&](std::span<const float> row, Json& result) {
+  const auto describe = [&](const Matrix& values, int64_t index, Json& result) {
+    const std::span<const float> row = values.row(index);
     const auto best = std::ranges::max_element(row);
     result["label"] = labels.at(best - row.begin());
     result["score"] = *best;
@@ -172,7 +234,8 @@ void run_rerank(const Arguments& arguments) {
     for (const std::string& text : batch) pairs.push_back({query, text});
     return reranker.predict(pairs, progress);
   };
-  const auto describe = [](std::span<const float> row, Json& result) {
+  const auto describe = [](const Matrix& values, int64_t index, Json& result) {
+    const std::span<const float> row = values.row(index);
     row.size() == 1 ? result["score"] = row[0] : result["scores"] = row;
   };
   run_job(arguments, texts, {run, describe});

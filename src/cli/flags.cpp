@@ -11,6 +11,11 @@ namespace {
 template <class T>
 concept Switch = std::same_as<T, bool> || std::same_as<T, std::optional<bool>>;
 template <class T>
+concept Text = std::same_as<T, std::string> || std::same_as<T, std::optional<std::string>>;
+template <class T>
+concept TextList =
+    std::same_as<T, std::vector<std::string>> || std::same_as<T, std::optional<std::vector<std::string>>>;
+template <class T>
 concept Number = std::is_arithmetic_v<T> || std::is_arithmetic_v<std::remove_cvref_t<decltype(*T())>>;
 
 void refuse_if(const std::string& complaint) {
@@ -39,10 +44,12 @@ std::string json_argument(const std::string& word) {
 
 template <class T>
 void set(const Option& option, T& value, const std::string& word) {
-  if constexpr (std::same_as<T, std::string>) {
+  if constexpr (Text<T>) {
     value = option.is(Option::kJson) ? json_argument(word) : word;
   } else if constexpr (std::same_as<T, std::vector<std::string>>) {
     value.push_back(word);
+  } else if constexpr (TextList<T>) {
+    (value ? *value : value.emplace()).push_back(word);
   } else if constexpr (Number<T>) {
     refuse_if(parse_number(word, value) ? "" : "cannot be '" + word + "'");
   } else {
@@ -71,9 +78,10 @@ CLI::Option* add_flag(CLI::App& command, const Option& option) {
         } else {
           CLI::Option* flag = add_words(command, option.flags(), help,
                                         [=](const std::string& word) { set(option, *value, word); });
-          if (std::same_as<T, std::vector<std::string>>) return flag->take_all();
-          if (option.is(Option::kBytes)) return flag->type_name("")->transform(byte_size());
-          return std::same_as<T, std::string> ? flag : flag->type_name(Number<T> ? "NUMBER" : "JSON");
+          if (TextList<T>)
+            return flag->take_all()->description(std::string(option.help) + "; may be repeated");
+          if (option.is(Option::kBytes)) return flag->type_name("NUMBER")->transform(byte_size());
+          return Text<T> ? flag : flag->type_name(Number<T> ? "NUMBER" : "JSON");
         }
       },
       option.value);

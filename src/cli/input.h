@@ -18,6 +18,7 @@ class TextFile {
   std::optional<std::string> line();
 
   const std::string& name() const { return name_; }
+  int64_t lines_read() const { return lines_read_; }
   int64_t bytes_read() const { return bytes_read_; }
   int64_t size() const { return size_; }  // 0 for a pipe
 

@@ -112,7 +112,8 @@ class CommandLine {
     embed.add_option("--dimensions", arguments_.encode.dimensions, "Keep this many leading ones")
         ->check(at_least(1));
 
-    with_loading(with_texts(with_model(add("classify", "Label texts", run_classify))));
+    with_loading(
+        with_texts(with_model(add("classify", "Label texts, or find their entities", run_classify))));
 
     CLI::App& rerank = with_model(add("rerank", "Score texts against a query", run_rerank));
     add_text(rerank, "QUERY", arguments_.text, "What the texts should answer")->required();
@@ -133,6 +134,7 @@ class CommandLine {
     save.add_option("--dtype", arguments_.export_dtype, "float32, float16 or bfloat16; by default as stored");
     save.add_option("--quantize", arguments_.load.quantize, "For a GGUF file: q8_0, q4_0 or q4_k_m");
     save.add_flag("--no-tokenizer", arguments_.no_tokenizer, "Leave the tokenizer out");
+    save.add_flag("--overwrite", arguments_.overwrite, "Replace another model that is there");
 
     add("devices", "List the devices and their kernel tiers", run_devices)
         .add_flag("--check", arguments_.check, "Test every tier, and print a report for a bug");
@@ -192,8 +194,10 @@ class CommandLine {
     command.add_option("--port", server_.port, "0 takes any that is free")
         ->check(CLI::Range(0, 65535))
         ->capture_default_str();
-    command.add_option("--api-key", server_.api_key,
-                       "The key that clients must give; by default PLANCHA_API_KEY");
+    add_words(command, "--api-key",
+              "A key that clients must give; may be repeated. By default PLANCHA_API_KEY",
+              [this](const std::string& key) { server_.api_keys.push_back(key); })
+        ->take_all();
     command
         .add_option("--allow-origin", server_.allowed_origins, "A web origin that may call the server, or *")
         ->allow_extra_args(false);

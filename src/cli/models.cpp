@@ -66,7 +66,8 @@ void run_export(const Arguments& arguments) {
                {.dtype = arguments.export_dtype,
                 .quantize = arguments.load.quantize,
                 .tokenizer = !arguments.no_tokenizer,
-                .progress = show_progress});
+                .progress = show_progress,
+                .overwrite = arguments.overwrite});
   print_path(arguments.output, arguments.json);
 }
 

@@ -1,7 +1,6 @@
 #include "engine/rules.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <random>
@@ -23,7 +22,7 @@ T checked(std::string_view name, T value, double least, double most) {
 
 // Settings of transformers that would change the reply, each with the value at which it does nothing.
 void refuse_unsupported(const Config& defaults) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kIdle = {{
+  constexpr std::pair<std::string_view, std::string_view> kIdle[] = {
       {"typical_p", "1"},
       {"epsilon_cutoff", "0"},
       {"eta_cutoff", "0"},
@@ -40,7 +39,13 @@ void refuse_unsupported(const Config& defaults) {
       {"forced_eos_token_id", ""},
       {"exponential_decay_length_penalty", ""},
       {"renormalize_logits", "false"},
-  }};
+      {"token_healing", "false"},
+      {"watermarking_config", ""},
+      {"max_time", ""},
+      {"dola_layers", ""},
+      {"force_words_ids", "[]"},
+      {"constraints", "[]"},
+  };
   for (const auto& [key, idle] : kIdle) {
     if (!defaults.has(key)) continue;
     const std::string value = defaults.get(key).dump();
@@ -88,6 +93,9 @@ void read_tokens(Rules& rules, const GenerateOptions& options, const Config& def
   std::erase_if(rules.end_tokens, outside);
   rules.end_tokens = options.eos_token_ids.value_or(rules.end_tokens);
   for (const int32_t token : rules.end_tokens) checked("eos_token_id", token, 0, rules.vocab_size - 1);
+  for (const int32_t token : options.stop_token_ids)
+    if (!rules.ends_with(checked("a token in stop_token_ids", token, 0, rules.vocab_size - 1)))
+      rules.end_tokens.push_back(token);
   rules.pad_token = options.pad_token_id.value_or(rules.end_tokens.empty() ? 0 : rules.end_tokens.front());
   for (const auto& [token, bias] : options.logit_bias)
     rules.bias[checked("a token in logit_bias", token, 0, rules.vocab_size - 1)] =
@@ -130,8 +138,10 @@ Rules make_rules(const GenerateOptions& given, const Config& defaults, int vocab
   rules.filters.alternatives = checked("logprobs", options.logprobs.value_or(0), 0, kMaxAlternatives);
   if (rules.beams > 1 && rules.n > rules.beams)
     fail(ErrorKind::kInvalidArgument, "{} sequences cannot be returned from {} beams", rules.n, rules.beams);
-  if (rules.beams > 1 && (rules.logprobs || !options.json_schema.empty()))
-    fail(ErrorKind::kUnsupported, "beam search takes neither logprobs nor a JSON schema");
+  if (rules.beams > 1 && (rules.logprobs || options.constrained()))
+    fail(ErrorKind::kUnsupported, "beam search takes neither logprobs nor a JSON schema, a regex or choices");
+  if (int(!options.json_schema.empty()) + options.regex.has_value() + options.choices.has_value() > 1)
+    fail(ErrorKind::kInvalidArgument, "give only one of json_schema, regex and choices");
   return rules;
 }
 

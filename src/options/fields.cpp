@@ -33,11 +33,13 @@ Field Field::operator[](std::string_view key) const {
           formatted("{}{}{}", path_, path_.empty() ? "" : ".", key)};
 }
 
+size_t Field::size() const { return as<array>("a list").size(); }
+
 std::vector<Field> Field::list(size_t most) const {
-  const auto given = as<array>("a list");
-  if (given.size() > most) refuse(formatted("must have at most {} elements", most));
+  if (size() > most) refuse(formatted("must have at most {} elements", most));
   std::vector<Field> elements;
-  for (const element value : given) elements.emplace_back(value, formatted("{}[{}]", path_, elements.size()));
+  for (const element value : as<array>("a list"))
+    elements.emplace_back(value, formatted("{}[{}]", path_, elements.size()));
   return elements;
 }
 

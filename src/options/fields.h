@@ -30,6 +30,8 @@ class Field {
 
   Field operator[](std::string_view key) const;
   std::vector<Field> list(size_t most = SIZE_MAX) const;
+  /// Of a list.
+  size_t size() const;
   /// Of an object, those set to null included.
   std::vector<std::string_view> keys() const;
   /// Absent for anything but a list with elements.

@@ -28,6 +28,9 @@ OptionTable table_of(LoadOptions& it) {
     {"draft", &it.draft, "A small model with the same vocabulary, to speculate with", {}, kGenerating},
     {"prompt_lookup", &it.prompt_lookup, "Speculate from repeats in the text; on by default", {}, kGenerating,
      "--prompt-lookup,!--no-prompt-lookup"},
+    {"whole_pages", &it.whole_pages, "Reuse prefixes by whole pages only, as the server does", {}, kNoFlag},
+    {"trust_system_messages", &it.trust_system_messages, "Read special tokens in system and developer messages", {},
+     kGenerating},
     {"activation", &it.activation, "A registered kernel, in place of the config's activation", {}, kNoFlag},
     {"logits_processor", &it.logits_processor, "A registered kernel that changes the logits", {}, kNoFlag},
   };
@@ -55,6 +58,7 @@ OptionTable table_of(GenerateOptions& it) {
     {"early_stopping", &it.early_stopping, "Of beam search: true, false or \"never\"", {}, kTransformers},
     {"eos_token_ids", &it.eos_token_ids, "The end tokens, in place of the model's; [] goes on past them",
      {0, 1024}},
+    {"stop_token_ids", &it.stop_token_ids, "More end tokens", {0, 1024}},
     {"pad_token_id", &it.pad_token_id, "What hooks see after a sequence's end", {},
      kTransformers | kNoFlag | kNoField},
     {"seed", &it.seed, "Makes sampling repeatable"},
@@ -62,7 +66,10 @@ OptionTable table_of(GenerateOptions& it) {
     {"logprobs", &it.logprobs, "Give each token's log-probability, and this many alternatives", {0},
      kNoFlag | kNoField},
     {"stop", &it.stop, "End before any of these texts"},
-    {"json_schema", &it.json_schema, "A JSON schema that a finished reply fits", {}, kJson},
+    {"json_schema", &it.json_schema, "A JSON schema that a finished reply fits", {}, kJson, {}, {"guided_json"}},
+    {"regex", &it.regex, "Or a regular expression that all of it matches", {}, {}, {}, {"guided_regex"}},
+    {"choices", &it.choices, "Or the texts of which it is one", {1, 65536}, {}, "--choice", {"guided_choice"}},
+    {"cache_salt", &it.cache_salt, "Calls with different salts share no prefixes", {0, 1024}, kNoFlag | kNoField},
   };
 }
 // clang-format on

@@ -3,17 +3,34 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
-#include <cctype>
+#include <cstdlib>
+#include <ranges>
 
-#include "base/os.h"
+#include "base/error.h"
 #include "server/errors.h"
 
 namespace plancha::server {
 namespace {
 
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = char(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
+// An empty key usually comes from a variable that was not set, and must not leave the server open.
+std::vector<std::string> read_keys(std::vector<std::string> keys) {
+  const char* variable = std::getenv("PLANCHA_API_KEY");
+  if (keys.empty() && variable != nullptr) {
+    for (const auto part : std::views::split(std::string_view(variable), '\n')) {
+      const std::string_view line(part);
+      if (const size_t last = line.find_last_not_of(" \t\r"); last != std::string_view::npos)
+        keys.emplace_back(line.substr(0, last + 1));
+    }
+    if (keys.empty()) fail(ErrorKind::kInvalidArgument, "PLANCHA_API_KEY is empty: give a key, or unset it");
+  }
+  for (const std::string& key : keys) {
+    if (key.empty())
+      fail(ErrorKind::kInvalidArgument, "--api-key is empty: give a key, or leave the option out");
+    if (key.ends_with(' ') || std::ranges::any_of(key, [](uint8_t byte) { return byte < ' '; }))
+      fail(ErrorKind::kInvalidArgument,
+           "an API key has a control character or ends in a space, so no client can send it");
+  }
+  return keys;
 }
 
 std::string without_port(const std::string& host) {
@@ -24,13 +41,12 @@ std::string without_port(const std::string& host) {
 
 bool is_loopback(std::string_view host) {
   const bool numeric = host.find_first_not_of("0123456789.") == std::string_view::npos;
-  return lower_case(std::string(host)) == "localhost" || host == "::1" ||
-         (numeric && host.starts_with("127."));
+  return lower_case(host) == "localhost" || host == "::1" || (numeric && host.starts_with("127."));
 }
 
 Access::Access(const ServerOptions& options)
     : on_loopback_(is_loopback(options.host)),
-      key_(options.api_key.empty() ? environment("PLANCHA_API_KEY").value_or("") : options.api_key),
+      keys_(read_keys(options.api_keys)),
       origins_(options.allowed_origins) {}
 
 bool Access::allows(const std::string& origin) const {
@@ -49,12 +65,16 @@ void Access::check_source(const Request& request) const {
   }
 }
 
-void Access::check_key(const Request& request) const {
+size_t Access::check_key(const Request& request) const {
   constexpr std::string_view kScheme = "bearer ";
   const std::string given = request.header("Authorization");
-  const bool right = given.size() == kScheme.size() + key_.size() && lower_case(given).starts_with(kScheme) &&
-                     CRYPTO_memcmp(given.data() + kScheme.size(), key_.data(), key_.size()) == 0;
-  if (needs_key() && !right) throw ApiError{401, "invalid_api_key", "the API key is missing or wrong"};
+  const auto found = std::ranges::find_if(keys_, [&](const std::string& key) {
+    return given.size() == kScheme.size() + key.size() && lower_case(given).starts_with(kScheme) &&
+           CRYPTO_memcmp(given.data() + kScheme.size(), key.data(), key.size()) == 0;
+  });
+  if (needs_key() && found == keys_.end())
+    throw ApiError{401, "invalid_api_key", "the API key is missing or wrong"};
+  return found - keys_.begin();
 }
 
 void Access::add_origin_headers(const Request& request, Response& response) const {

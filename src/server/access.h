@@ -11,10 +11,11 @@ class Access {
  public:
   explicit Access(const ServerOptions& options);
 
-  bool needs_key() const { return !key_.empty(); }
+  bool needs_key() const { return !keys_.empty(); }
   /// Keeps out web pages: those of other origins, and those whose own name has been pointed at loopback.
   void check_source(const Request& request) const;
-  void check_key(const Request& request) const;
+  /// Returns which key was given; 0 if none is asked for.
+  size_t check_key(const Request& request) const;
   /// Lets a page of an allowed origin read the response.
   void add_origin_headers(const Request& request, Response& response) const;
 
@@ -22,8 +23,7 @@ class Access {
   bool allows(const std::string& origin) const;
 
   bool on_loopback_;
-  std::string key_;
-  std::vector<std::string> origins_;
+  std::vector<std::string> keys_, origins_;
 };
 
 }  // namespace plancha::server

@@ -1,6 +1,15 @@
 #include "server/body.h"
 
+#include "base/strings.h"
+
 namespace plancha::server {
+
+std::string cache_salt(const Body& body, size_t key) {
+  constexpr size_t kMaxSalt = 1000;
+  const std::string salt = body["cache_salt"].optional_text().value_or("");
+  if (salt.size() > kMaxSalt) body["cache_salt"].refuse(formatted("must be at most {} bytes long", kMaxSalt));
+  return formatted("{}:{}", key, salt);
+}
 
 Inputs::Inputs(const Field& field) {
   if (field && !field.is_text() && !field.is_list()) field.refuse("must be a string or a list");

@@ -12,6 +12,9 @@ struct Body : JsonText {
   explicit Body(const Request& request) : JsonText(request.read_body(), "the body", kMaxJsonDepth) {}
 };
 
+/// Each API key has its own prefixes, which a request's `cache_salt` divides further.
+std::string cache_salt(const Body& body, size_t key);
+
 /// A prompt or an embedding's input: a text, a list of token ids, or a list of either. One member is filled.
 struct Inputs {
   explicit Inputs(const Field& field);

@@ -5,6 +5,7 @@
 #include "server/body.h"
 #include "server/endpoints.h"
 #include "server/output.h"
+#include "server/unsupported.h"
 
 namespace plancha::server {
 namespace {
@@ -28,16 +29,26 @@ Json usage(const Encoded& encoded) {
 
 Response embeddings(const Call& call) {
   const Body body(call.request);
+  refuse_unsupported_in_encoding(body);
   const ServedModel& served = call.models.choose(body["model"].optional_text(), "embedding");
   const auto& embedder = std::get<Embedder>(served.handle);
   const Inputs inputs(body["input"]);
+  if (!std::ranges::all_of(inputs.tokens, [&](const Tokens& ids) { return embedder.recognizes(ids); })) {
+    body["input"].refuse(
+        "has token ids that this model's tokenizer would not give. Send text: for LangChain's "
+        "OpenAIEmbeddings, set "
+        "check_embedding_ctx_length=False");
+  }
+  if (!body["normalize"].flag(true)) body["normalize"].refuse("cannot be false: the model's files decide");
   const std::string format = body["encoding_format"].optional_text().value_or("float");
   if (format != "float" && format != "base64") body["encoding_format"].refuse("must be 'float' or 'base64'");
   const int dimensions = int(body["dimensions"].integer(1, embedder.dimensions()).value_or(0));
   const EncodeOptions options{.prompt_name = body["prompt_name"].optional_text().value_or(""),
-                              .normalize = dimensions > 0,
+                              .normalize = dimensions > 0 || body["normalize"].flag(),
                               .dimensions = dimensions,
-                              .progress = while_wanted(call.request)};
+                              .progress = while_wanted(call.request),
+                              .truncate = body["truncate"].flag(true),
+                              .cache_salt = cache_salt(body, call.key)};
   const Encoded encoded =
       inputs.texts.empty() ? embedder.encode(inputs.tokens, options) : embedder.encode(inputs.texts, options);
   Json data = Json::array();
@@ -55,6 +66,7 @@ Response embeddings(const Call& call) {
 Response rerank(const Call& call) {
   constexpr size_t kMaxQuery = 32 << 10;  // it is read again with each document
   const Body body(call.request);
+  refuse_unsupported_in_encoding(body);
   const ServedModel& served = call.models.choose(body["model"].optional_text(), "reranking");
   const std::string query = body["query"].text();
   if (query.size() > kMaxQuery) body["query"].refuse(formatted("must be at most {} bytes long", kMaxQuery));
@@ -64,9 +76,11 @@ Response rerank(const Call& call) {
   }
   if (pairs.empty()) body["documents"].refuse("must not be empty");
   const size_t wanted = std::min<size_t>(body["top_n"].integer(1).value_or(kMaxInputs), pairs.size());
-  const bool with_documents = body["return_documents"].flag();
+  const bool with_documents = body["return_documents"].flag(body["return_text"].flag());
 
-  const Encoded encoded = std::get<Reranker>(served.handle).predict(pairs, while_wanted(call.request));
+  const Encoded encoded = std::get<Reranker>(served.handle)
+                              .predict(pairs, while_wanted(call.request),
+                                       {body["truncate"].flag(true), cache_salt(body, call.key)});
   const auto score = [&](size_t index) { return encoded.values.values[index]; };
   std::vector<size_t> order(pairs.size());
   std::iota(order.begin(), order.end(), 0);

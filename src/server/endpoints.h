@@ -11,6 +11,7 @@ struct Call {
   const Request& request;
   const Models& models;
   Statistics& statistics;
+  size_t key;  // which of the API keys was given
 };
 
 Response chat_completions(const Call& call);

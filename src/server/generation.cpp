@@ -23,12 +23,12 @@ class Answer {
         served_(call.models.choose(body["model"].optional_text(), "generation")),
         llm_(std::get<LLM>(served_.handle)),
         shape_(shape),
-        options_(shape == kChat ? chat_options(body) : completion_options(body)),
+        options_(read_options(call, body, shape)),
         streamed_(body["stream"].flag()),
         streams_usage_(body["stream_options"]["include_usage"].flag()),
         id_(new_id(shape == kChat ? "chatcmpl" : "cmpl")),
         choices_(options_.n),
-        stream_(shape == kChat ? llm_.stream(read_conversation(body), options_) : complete(body)) {}
+        stream_(shape == kChat ? llm_.stream(read_conversation(body, llm_), options_) : complete(body)) {}
 
   bool is_streamed() const { return streamed_; }
 
@@ -62,6 +62,12 @@ class Answer {
     size_t text_offset = 0;  // in characters, of the next token
     int prompt_tokens = 0, cached_tokens = 0;
   };
+
+  static GenerateOptions read_options(const Call& call, const Body& body, Shape shape) {
+    GenerateOptions options = shape == kChat ? chat_options(body) : completion_options(body);
+    options.cache_salt = cache_salt(body, call.key);
+    return options;
+  }
 
   Stream complete(const Body& body) {
     const Inputs prompts(body["prompt"]);

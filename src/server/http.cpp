@@ -1,10 +1,9 @@
 #include "server/http.h"
 
-#include <httplib.h>
-
 #include "base/error.h"
 #include "base/log.h"
-#include "base/os.h"
+#include "base/socket.h"
+#include "server/connection.h"
 #include "server/errors.h"
 
 namespace plancha::server {
@@ -13,37 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMaxConnections = 900;  // cpp-httplib waits with select(), which takes 1,024 descriptors
-constexpr int64_t kMaxHeadBytes = 64 << 10;
-constexpr int kStallSeconds = 30;  // that a peer may take to send or accept the next byte
-constexpr auto kIdleTime = 75s;    // longer than clients and proxies keep a connection, so they close it
 constexpr int kLingerMilliseconds = 2000;
-
-/// Counts what a request reads, since cpp-httplib has no limit for headers or chunks.
-class Connection : public httplib::Stream {
- public:
-  Connection(httplib::Stream& socket, const std::atomic<bool>& overdue)
-      : socket_(socket), overdue_(overdue) {}
-
-  ssize_t read(char* data, size_t size) override {
-    const ssize_t count = allowance > 0 && !overdue_ ? socket_.read(data, size) : -1;
-    allowance -= std::max<ssize_t>(count, 0);
-    return count;
-  }
-  ssize_t write(const char* data, size_t size) override { return socket_.write(data, size); }
-  bool is_readable() const override { return socket_.is_readable(); }
-  bool is_writable() const override { return socket_.is_writable(); }
-  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
-  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
-  socket_t socket() const override { return socket_.socket(); }
-
-  int64_t allowance = kMaxHeadBytes;
-  /// Only once a request has been read to its end; else its body could pass for the next request.
-  bool reusable = false;
-
- private:
-  httplib::Stream& socket_;
-  const std::atomic<bool>& overdue_;
-};
 
 thread_local Connection* connection = nullptr;
 
@@ -73,8 +42,10 @@ void copy_response(Response from, httplib::Response& to) {
 class HttpServer::Listener : public httplib::Server {
  public:
   explicit Listener(const ServerOptions& options) : options_(options) {
+    if (options.host.empty()) fail(ErrorKind::kInvalidArgument, "--host is empty");
     new_task_queue = [] { return new httplib::ThreadPool(1); };
     set_tcp_nodelay(true);
+    set_payload_max_length(SIZE_MAX);  // read_body has the limit
     set_socket_options(allow_rebinding);
     set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
       if (request.method == "POST") return HandlerResponse::Unhandled;
@@ -91,8 +62,9 @@ class HttpServer::Listener : public httplib::Server {
     }));
     set_post_routing_handler([](const httplib::Request&, httplib::Response& response) {
       response.headers.erase("Keep-Alive");
-      if (!connection->reusable && !response.has_header("Connection"))
-        response.set_header("Connection", "close");
+      if (connection->reusable) return;
+      connection->allowance = 0;
+      if (!response.has_header("Connection")) response.set_header("Connection", "close");
     });
     port = options.port == 0                          ? bind_to_any_port(options.host)
            : bind_to_port(options.host, options.port) ? options.port
@@ -103,7 +75,7 @@ class HttpServer::Listener : public httplib::Server {
     widen_backlog(svr_sock_);
   }
 
-  void run(const std::function<bool()>& should_stop) {
+  void run(const std::function<bool()>& should_stop, const std::function<void()>& drained) {
     std::atomic<bool> failed = false;
     std::thread acceptor([&] { failed = !listen_after_bind(); });
     while (!failed && !(is_running() && should_stop())) std::this_thread::sleep_for(50ms);
@@ -112,6 +84,7 @@ class HttpServer::Listener : public httplib::Server {
     const auto deadline = Clock::now() + std::chrono::seconds(options_.drain_seconds);
     while (requests_ > 0 && Clock::now() < deadline) std::this_thread::sleep_for(10ms);
     overdue_ = true;
+    if (!failed) drained();
     while (requests_ > 0) std::this_thread::sleep_for(10ms);
     stop();
     acceptor.join();
@@ -127,7 +100,7 @@ class HttpServer::Listener : public httplib::Server {
     try {
       if (++connections_ <= kMaxConnections) {
         std::thread([this, socket] {
-          with_stream(socket, [this](httplib::Stream& stream) { converse(stream); });
+          converse(socket);
           close_connection(socket, overdue_ ? 0 : kLingerMilliseconds);
           --connections_;
         }).detach();
@@ -138,53 +111,47 @@ class HttpServer::Listener : public httplib::Server {
     }
     const std::string body =
         error_response({429, "too_many_connections", "the server has too many connections"}).body;
-    with_stream(socket, [&](httplib::Stream& stream) {
-      stream.write(formatted(
-          "HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Type: application/json\r\n"
-          "Content-Length: {}\r\n\r\n{}",
-          body.size(), body));
-    });
+    send_some(
+        socket,
+        formatted("HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Type: application/json\r\n"
+                  "Content-Length: {}\r\n\r\n{}",
+                  body.size(), body),
+        0);
     close_connection(socket, 5);
     --connections_;
     return false;
   }
 
-  static void with_stream(socket_t socket, const std::function<void(httplib::Stream&)>& use) {
-    httplib::detail::process_client_socket(socket, kStallSeconds, 0, kStallSeconds, 0,
-                                           [&](httplib::Stream& stream) {
-                                             use(stream);
-                                             return true;
-                                           });
-  }
-
-  void converse(httplib::Stream& stream) {
-    for (auto idle_since = Clock::now(); !overdue_ && Clock::now() < idle_since + kIdleTime;) {
-      if (!wait_readable(stream.socket(), 200)) continue;
-      Connection current(stream, overdue_);
-      connection = &current;
-      bool closed = false;
+  void converse(socket_t socket) {
+    Connection current(socket, overdue_);
+    connection = &current;
+    for (bool closed = false; !closed && current.start_request();) {
       ++requests_;
-      const bool answered = process(*this, current, closed);
+      closed = !process(*this, current, closed) || closed || !current.reusable;
       --requests_;
-      connection = nullptr;
-      if (!answered || closed || !current.reusable) return;
-      idle_since = Clock::now();
     }
+    connection = nullptr;
   }
 
   /// Later versions of cpp-httplib also take the two addresses.
   static bool process(auto& self, httplib::Stream& stream, bool& closed) {
-    const auto ignore_ranges = [](httplib::Request& request) { request.ranges.clear(); };
-    if constexpr (requires { self.process_request(stream, false, closed, ignore_ranges); }) {
-      return self.process_request(stream, false, closed, ignore_ranges);
+    const auto prepare = [](httplib::Request& request) {
+      request.ranges.clear();
+      request.headers = connection->headers();
+    };
+    if constexpr (requires { self.process_request(stream, false, closed, prepare); }) {
+      return self.process_request(stream, false, closed, prepare);
     } else {
-      return self.process_request(stream, "", 0, "", 0, false, closed, ignore_ranges);
+      return self.process_request(stream, "", 0, "", 0, false, closed, prepare);
     }
   }
 
   void handle(const httplib::Request& given, httplib::Response& response,
               const httplib::ContentReader* reader) {
     if (draining_) return copy_response(error_response(shutting_down()), response);
+    if (connection->malformed)
+      return copy_response(error_response({400, "bad_request", "a header has a control character"}),
+                           response);
     connection->reusable = !has_body(given);
     const Request request{
         .method = given.method,
@@ -204,9 +171,11 @@ class HttpServer::Listener : public httplib::Server {
     const auto limit = size_t(options_.max_body_bytes);
     if (request.is_multipart_form_data())
       throw ApiError{400, "invalid_json", "the body must be JSON, not a form"};
-    bool too_large = std::strtoull(request.get_header_value("Content-Length").c_str(), nullptr, 10) > limit;
+    const size_t announced = std::strtoull(request.get_header_value("Content-Length").c_str(), nullptr, 10);
+    bool too_large = announced > limit;
     connection->allowance += 2 * options_.max_body_bytes;  // with room for the lengths of chunks
     std::string body;
+    if (!too_large) body.reserve(announced);
     connection->reusable = !too_large && reader([&](const char* data, size_t size) {
       too_large = body.append(data, size).size() > limit;
       return !too_large;
@@ -229,10 +198,10 @@ HttpServer::~HttpServer() = default;
 
 int HttpServer::port() const { return listener_->port; }
 
-void HttpServer::run(std::function<Response(const Request&)> answer,
-                     const std::function<bool()>& should_stop) {
+void HttpServer::run(std::function<Response(const Request&)> answer, const std::function<bool()>& should_stop,
+                     const std::function<void()>& drained) {
   listener_->answer = std::move(answer);
-  listener_->run(should_stop);
+  listener_->run(should_stop, drained);
 }
 
 }  // namespace plancha::server

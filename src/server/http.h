@@ -45,8 +45,10 @@ class HttpServer {
   ~HttpServer();
 
   int port() const;
-  /// Answers until `should_stop`, then refuses new requests while those in hand finish.
-  void run(std::function<Response(const Request&)> answer, const std::function<bool()>& should_stop);
+  /// Answers until `should_stop`, then refuses new requests while those in hand finish. `drained` is
+  /// called when they have, or their time is up.
+  void run(std::function<Response(const Request&)> answer, const std::function<bool()>& should_stop,
+           const std::function<void()>& drained);
 
  private:
   class Listener;

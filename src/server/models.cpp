@@ -34,12 +34,14 @@ std::string_view ServedModel::purpose() const {
 Models::Models(const ServerOptions& options) {
   if (options.names.size() > options.models.size())
     fail(ErrorKind::kInvalidArgument, "there are more names than models");
+  LoadOptions loading = options.load;
+  loading.whole_pages = true;
   for (size_t i = 0; i < options.models.size(); ++i) {
     const std::string& name = i < options.names.size() ? options.names[i] : options.models[i];
     if (std::ranges::count(models_, name, &ServedModel::name) > 0)
       fail(ErrorKind::kInvalidArgument, "two models are named {}", name);
     const ServedModel& served =
-        models_.emplace_back(ServedModel{name, load(options.models[i], options.load), std::time(nullptr)});
+        models_.emplace_back(ServedModel{name, load(options.models[i], loading), std::time(nullptr)});
     log_info("{}: {} on {}", name, served.purpose(), served.model().info().device);
   }
 }

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
+#include <thread>
 
 #include "base/log.h"
 #include "server/access.h"
@@ -102,14 +104,14 @@ class Service {
   Response dispatch(const Route& route, const Request& request) {
     access.check_source(request);
     if (request.method == "OPTIONS") return {};
-    if (route.path != "/health") access.check_key(request);
+    const size_t key = route.path == "/health" ? 0 : access.check_key(request);
     if (!route.method.empty() && route.method != (request.method == "HEAD" ? "GET" : request.method)) {
       Response response =
           error_response({405, "method_not_allowed", formatted("{} takes {}", route.path, route.method)});
       response.headers["Allow"] = route.method;
       return response;
     }
-    return route.answer({request, models_, statistics_});
+    return route.answer({request, models_, statistics_, key});
   }
 
   /// The status has gone out by the time a stream fails, so the error is its last event.
@@ -155,6 +157,14 @@ void on_signal(int /*number*/) {
   std::signal(SIGINT, SIG_DFL);
 }
 
+/// A model's step cannot be interrupted, and on a CPU it may take minutes.
+void exit_soon() {
+  std::thread([] {
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+    std::_Exit(0);
+  }).detach();
+}
+
 }  // namespace
 }  // namespace server
 
@@ -170,7 +180,7 @@ void serve(const ServerOptions& options) {
   const bool ipv6 = options.host.find(':') != std::string::npos;
   log_info("Listening on http://{}:{}/v1", ipv6 ? "[" + options.host + "]" : options.host, http.port());
   http.run([&](const Request& request) { return service.answer(request); },
-           [] { return told_to_stop.load(); });
+           [] { return told_to_stop.load(); }, exit_soon);
 }
 
 }  // namespace plancha

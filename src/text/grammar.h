@@ -7,7 +7,7 @@
 
 #include "text/tokenizer.h"
 
-// Constrained decoding: which tokens keep a reply on its way to a JSON text that a schema accepts.
+// Constrained decoding: which tokens keep a reply on its way to a text that a grammar accepts.
 namespace plancha::text {
 
 /// A vocabulary arranged for making masks. It takes some tens of milliseconds to build, so keep one
@@ -22,10 +22,15 @@ struct Grammar;
 /// is malformed, too large or satisfied by nothing, or that has a keyword which cannot be enforced.
 std::shared_ptr<const Grammar> compile_schema(std::string_view schema);
 
+/// Plain texts that match a regular expression from end to end.
+std::shared_ptr<const Grammar> compile_regex(std::string_view pattern);
+/// One of these texts.
+std::shared_ptr<const Grammar> compile_choices(const std::vector<std::string>& texts);
+
 /// One sequence's place in a grammar.
 class GrammarMatcher {
  public:
-  /// `end_tokens` are allowed exactly where the JSON text may end.
+  /// `end_tokens` are allowed exactly where the text may end.
   GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
                  std::vector<int32_t> end_tokens);
   GrammarMatcher(GrammarMatcher&&) noexcept;

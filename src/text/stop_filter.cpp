@@ -9,24 +9,22 @@
 namespace plancha::text {
 
 // Knuth, Morris and Pratt's search, which never looks at a byte twice.
-void StopFilter::Stop::advance(char byte) {
+uint32_t StopFilter::Stop::advance(uint32_t matched, char byte) const {
   while (matched > 0 && text[matched] != byte) matched = fallback[matched - 1];
-  if (text[matched] == byte) ++matched;
+  return matched + (text[matched] == byte ? 1 : 0);
 }
 
-StopFilter::StopFilter(const std::vector<std::string>& stops) {
-  for (const std::string& text : stops) {
+StopFilter::StopFilter(const std::vector<std::string>& texts) : matched_(texts.size()) {
+  std::vector<Stop> stops;
+  for (const std::string& text : texts) {
     if (text.empty() || !is_utf8(text)) {
       fail(ErrorKind::kInvalidArgument, "a stop string is empty or not valid UTF-8");
     }
-    Stop stop{text, {0}};
-    for (const char byte : std::string_view(text).substr(1)) {
-      stop.advance(byte);
-      stop.fallback.push_back(stop.matched);
-    }
-    stop.matched = 0;
-    stops_.push_back(std::move(stop));
+    Stop& stop = stops.emplace_back(text, std::vector<uint32_t>(text.size()));
+    for (size_t at = 1; at < text.size(); ++at)
+      stop.fallback[at] = stop.advance(stop.fallback[at - 1], text[at]);
   }
+  stops_ = std::make_shared<const std::vector<Stop>>(std::move(stops));
 }
 
 std::string StopFilter::push(std::string_view text) {
@@ -36,10 +34,11 @@ std::string StopFilter::push(std::string_view text) {
     held_ += byte;
     pending = 0;
     size_t found = 0;
-    for (Stop& stop : stops_) {
-      stop.advance(byte);
-      pending = std::max(pending, stop.matched);
-      if (stop.matched == stop.text.size()) found = std::max(found, stop.matched);
+    for (size_t i = 0; i < matched_.size(); ++i) {
+      const Stop& stop = (*stops_)[i];
+      const size_t matched = matched_[i] = stop.advance(matched_[i], byte);
+      pending = std::max(pending, matched);
+      if (matched == stop.text.size()) found = std::max(found, matched);
     }
     stopped_ = found > 0;
     held_.resize(held_.size() - found);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -7,10 +9,11 @@
 namespace plancha::text {
 
 /// Cuts a stream of text before the first stop string to be completed, wherever its pieces are cut.
+/// Copies share the strings and their tables.
 class StopFilter {
  public:
   /// An empty stop string, or one that is not UTF-8, is an error.
-  explicit StopFilter(const std::vector<std::string>& stops);
+  explicit StopFilter(const std::vector<std::string>& texts);
 
   /// The text that can no longer be part of a stop string. Nothing once stopped.
   std::string push(std::string_view text);
@@ -21,13 +24,13 @@ class StopFilter {
  private:
   struct Stop {
     std::string text;
-    std::vector<size_t> fallback;  // for each prefix, the longest shorter one that it ends with
-    size_t matched = 0;
+    std::vector<uint32_t> fallback;  // for each prefix, the longest shorter one that it ends with
 
-    void advance(char byte);
+    uint32_t advance(uint32_t matched, char byte) const;
   };
 
-  std::vector<Stop> stops_;
+  std::shared_ptr<const std::vector<Stop>> stops_;
+  std::vector<uint32_t> matched_;  // bytes of each
   std::string held_;
   bool stopped_ = false;
 };

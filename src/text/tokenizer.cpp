@@ -100,6 +100,18 @@ struct Tokenizer::Pipeline {
     return ids;
   }
 
+  /// Of a long text, only as much as settles its first `wanted` tokens. 0 wants them all.
+  std::vector<int32_t> tokenize_start(std::string_view text, bool quoted, size_t wanted) const {
+    constexpr size_t kMargin = 1024;  // tokens before a cut, far more than it can change
+    const bool cuts = wanted > 0 && !description.truncate_left;
+    for (size_t size = 8 * (wanted + kMargin); cuts && 2 * size < text.size(); size *= 2) {
+      for (int back = 0; back < 3 && is_continuation(text[size]); ++back) --size;
+      std::vector<int32_t> ids = tokenize(text.substr(0, size), quoted);
+      if (ids.size() > wanted + kMargin && is_utf8(text)) return ids;
+    }
+    return tokenize(text, quoted);
+  }
+
   Encoding lay_out(const std::vector<LayoutPart>& layout, std::span<const int32_t> first,
                    std::span<const int32_t> second, const EncodeOptions& options) const {
     if (options.max_length > 0) {
@@ -147,14 +159,18 @@ bool Tokenizer::exists(const Checkpoint& checkpoint) {
 }
 
 Encoding Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
-  return pipeline_->lay_out(pipeline_->description.single, pipeline_->tokenize(text, options.quoted), {},
-                            options);
+  return pipeline_->lay_out(pipeline_->description.single,
+                            pipeline_->tokenize_start(text, options.quoted, std::max(options.max_length, 0)),
+                            {}, options);
 }
 
 Encoding Tokenizer::encode_pair(std::string_view first, std::string_view second,
                                 const EncodeOptions& options) const {
-  return pipeline_->lay_out(pipeline_->description.pair, pipeline_->tokenize(first, options.quoted),
-                            pipeline_->tokenize(second, options.quoted), options);
+  // It matters which text has more tokens, so the second is read until that is known.
+  const std::vector<int32_t> ids = pipeline_->tokenize(first, options.quoted);
+  const size_t wanted = options.max_length > 0 ? std::max<size_t>(options.max_length, ids.size()) : 0;
+  return pipeline_->lay_out(pipeline_->description.pair, ids,
+                            pipeline_->tokenize_start(second, options.quoted, wanted), options);
 }
 
 std::string Tokenizer::quote(std::string_view text) const { return pipeline_->special_tokens.quote(text); }

@@ -104,17 +104,19 @@ TEST(ChatTemplate, LeavesNoReasoningOpenUnderASchema) {
   const ChatTemplate always = make("<think>\n\n"),
                      optional = make("{{ '<think></think>' if enable_thinking is false }}");
   EXPECT_EQ(always.prepare({kHello}).format.opening, "<think>");
-  EXPECT_EQ(always.prepare({kHello}, "{}").text, "<think>\n\n</think>\n\n");
-  EXPECT_EQ(always.prepare({kHello}, "{}").format.opening, "");
+  EXPECT_EQ(always.prepare({kHello}, {.constrained = true}).text, "<think>\n\n</think>\n\n");
+  EXPECT_EQ(always.prepare({kHello}, {.constrained = true}).format.opening, "");
   EXPECT_EQ(optional.prepare({kHello}).text, "");
-  EXPECT_EQ(optional.prepare({kHello}, "{}").text, "<think></think>");
+  EXPECT_EQ(optional.prepare({kHello}, {.constrained = true}).text, "<think></think>");
 }
 
-TEST(ChatTemplate, QuotesAllButSystemMessages) {
+TEST(ChatTemplate, QuotesSystemMessagesUnlessTheyAreTrusted) {
   const Quote quote = [](std::string_view text) { return std::string(text == "<s>" ? "quoted" : text); };
   const Conversation conversation{
       R"([{"role": "system", "content": "<s>"}, {"role": "user", "content": "<s>"}])"};
-  EXPECT_EQ(make(kPlain).prepare(conversation, "", quote).text, "[system: <s>][user: quoted]");
+  EXPECT_EQ(make(kPlain).prepare(conversation, {.quote = quote}).text, "[system: quoted][user: quoted]");
+  EXPECT_EQ(make(kPlain).prepare(conversation, {.quote = quote, .trust_system = true}).text,
+            "[system: <s>][user: quoted]");
 }
 
 TEST(ChatTemplate, StopsAtItsLimits) {

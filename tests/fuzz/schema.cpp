@@ -28,10 +28,12 @@ const text::Tokenizer& tokenizer() {
 
 }  // namespace
 
-// The input is a schema, and a text is drawn from it.
+// The input is a schema, or after a slash a regular expression, and a text is drawn from it.
 void test_input(std::string_view input) {
   static const auto index = text::index_tokens(tokenizer(), tokenizer().size());
-  text::GrammarMatcher matcher(text::compile_schema(input), index, {kEnd});
+  const bool plain = input.starts_with('/');
+  text::GrammarMatcher matcher(plain ? text::compile_regex(input.substr(1)) : text::compile_schema(input),
+                               index, {kEnd});
   std::minstd_rand random(std::hash<std::string_view>()(input));
   std::string reply;
   try {
@@ -48,7 +50,7 @@ void test_input(std::string_view input) {
     return require(message.find("ways at once") != message.npos,
                    "some allowed token always continues the text");
   }
-  require(reply.size() >= 200 || is_json(reply), "a finished reply is JSON");
+  require(plain || reply.size() >= 200 || is_json(reply), "a finished reply is JSON");
 }
 
 }  // namespace plancha::fuzz

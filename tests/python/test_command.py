@@ -170,6 +170,29 @@ def test_embed_takes_arguments_or_lines_and_writes_json_or_npy(run, tiny, tmp_pa
     gates.assert_float32(np.load(tmp_path / "out.npy"), expected.repeat(500, 1))
 
 
+def test_results_keep_their_lines_numbers(run, tiny, tmp_path):
+    words, lines = ("embed", tiny("bert").folder, "-", *EXACT), "a\n\n \nb\r\nc\n\n"
+    assert [(row["index"], row["line"]) for row in json_lines(run(*words, input=lines))] == [(0, 1), (1, 4), (2, 5)]
+    assert "2 blank lines" in run(*words, "-o", tmp_path / "out.npy", input=lines).stderr
+    assert "blank" not in run(*words, "-o", tmp_path / "out.npy", input="a\nb\n\n").stderr
+
+
+def test_an_output_replaces_neither_the_model_nor_standard_input(command, run, tiny, tmp_path, refusal):
+    folder = shutil.copytree(tiny("bert").folder, tmp_path / "model")
+    run("export", folder, tmp_path / "m.gguf")
+    (tmp_path / "in.txt").write_text("a\n")
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
+    assert "would replace" in refusal("embed", tmp_path / "m.gguf", "a", "--output", tmp_path / "m.gguf")
+    for file in folder.iterdir():
+        assert "would replace" in refusal("embed", folder, "a", "--output", file)
+    with open(tmp_path / "in.txt") as lines:
+        words = [command, "embed", folder, "-", "--output", lines.name]
+        assert "would replace the input" in subprocess.run(words, stdin=lines, capture_output=True, text=True).stderr
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*.*")} == before
+    for output in 2 * [folder / "vectors.npy", tmp_path / "vectors.json"]:
+        run("embed", folder, "a", "--output", output, *EXACT)
+
+
 def test_classify(run, tiny, tmp_path):
     folder, oracle, tokenizer = tiny("bert", "SequenceClassification")
     (tmp_path / "in").write_text("\n".join(TEXTS))

@@ -1,9 +1,13 @@
 """plancha.LLM as a Python citizen: streams, threads, Ctrl-C, pickles, forks and exceptions."""
 
+import json
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -127,6 +131,83 @@ def test_a_forked_child_can_use_the_model(llm):
     child.start()
     assert results.get(timeout=60) == llm.generate("Hi", **GREEDY)
     child.join()
+
+
+@pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}], ids=["sampled", "beams"])
+def test_a_stream_from_before_a_fork_fails_in_the_child_alone(llm, options):
+    pieces = llm.generate("Hi", stream=True, **GREEDY, **options)
+
+    def read():
+        with pytest.raises(RuntimeError, match="forked"):
+            list(pieces)
+
+    child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert "".join(pieces) == llm.generate("Hi", **GREEDY, **options)
+
+
+EXITING = """
+import sys, threading, time, plancha
+llm = plancha.LLM(sys.argv[1], device="cpu")
+endless = {"max_new_tokens": 900_000, "eos_token_ids": []}
+def forever(work):
+    while True:
+        work()
+held = llm.generate("Hi", stream=True, **endless)
+for work in (
+    lambda: llm.generate("Hi", **endless),
+    lambda: list(llm.generate("Hi", stream=True, **endless)),
+    lambda: llm.tokenizer.encode("word " * 100),
+    lambda: plancha.LLM(sys.argv[1], device="cpu"),
+):
+    threading.Thread(target=forever, args=[work], daemon=True).start()
+while llm.info()["metrics"]["running"] < 3:
+    time.sleep(0.01)
+"""
+
+
+def test_python_exits_cleanly_with_daemon_threads_in_calls(source):
+    paths = {"PYTHONPATH": os.path.dirname(plancha.__path__[0])}
+    words = [sys.executable, "-c", EXITING, source.folder]
+    result = subprocess.run(words, env=os.environ | paths, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_models_stop_strings(source, llm, tmp_path):
+    folder = shutil.copytree(source.folder, tmp_path / "model")
+    (folder / "generation_config.json").write_text(json.dumps({"stop_strings": ["zzz"]}))
+    options = {"logit_bias": {llm.tokenizer.encode("z")[0]: 100}, **GREEDY}
+    stopping = plancha.LLM(folder, device="cpu")
+    assert stopping.generate("Hi", stop="never", **options).finish_reason == "stop"
+    assert stopping.generate("Hi", eos_token_ids=[], **options) == "z" * 16
+    with pytest.raises(NotImplementedError, match="stop_strings"):
+        GrillyModelForCausalLM.from_pretrained(folder, device="cpu").generate([5])
+
+
+def test_special_tokens_in_a_system_message_stay_text_unless_it_is_trusted(source, llm):
+    def added_by_special_token(model, role):
+        plain, special = (model.chat([{"role": role, "content": it}], **GREEDY) for it in ("a", "a</s>"))
+        return special.prompt_tokens - plain.prompt_tokens
+
+    trusting = plancha.LLM(source.folder, device="cpu", trust_system_messages=True)
+    assert [added_by_special_token(llm, role) for role in ("system", "developer", "user")] == [4, 4, 4]
+    assert [added_by_special_token(trusting, role) for role in ("system", "developer", "user")] == [1, 1, 4]
+
+
+@pytest.mark.parametrize("start", ["Because", "Because ", ""])
+def test_continuing_the_final_message(source, llm, start):
+    messages = [*MESSAGES, {"role": "assistant", "content": start}]
+    prompt = source.tokenizer.apply_chat_template(messages, continue_final_message=True, tokenize=False)
+    assert llm.tokenizer.apply_chat_template(messages, continue_final_message=True) == prompt
+    assert llm.chat(messages, continue_final_message=True, **GREEDY) == llm.generate(prompt, **GREEDY)
+
+
+def test_salts_divide_the_cache(llm):
+    counts = [llm.generate("salt " * 30, cache_salt=salt, **GREEDY).cached_tokens for salt in "aba"]
+    assert counts[0] == counts[1] == 0 < counts[2]
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,41 @@ def test_api_key(command, model):
         assert "sesam" not in server.log()
 
 
+def test_a_key_is_taken_as_it_is_sent(command, model):
+    with serve(command, model, "--api-key", "ab%41cd", "--api-key", "{}") as server:
+        keys = {"ab%41cd": 200, "{}": 200, "ab%2541cd": 401, "abAcd": 401, "": 401}
+        for key, status in keys.items():
+            assert server.request("/v1/models", headers={"Authorization": f"Bearer {key}"}).status == status
+
+
+def test_an_empty_key_does_not_leave_the_server_open(refusal, model):
+    assert "--api-key is empty" in refusal("serve", model, "--port", 0, "--api-key", "", timeout=60)
+    assert "is empty" in refusal("serve", model, "--port", 0, env={"PLANCHA_API_KEY": ""}, timeout=60)
+
+
+def test_a_header_cannot_add_one_to_the_response(server):
+    asked = {"Origin": "http://app.test", "Access-Control-Request-Headers": "a%0d%0aSet-Cookie: b"}
+    response = server.request(COMPLETIONS, headers=asked, method="OPTIONS")
+    assert response.getheader("Set-Cookie") is None
+    assert response.getheader("Access-Control-Allow-Headers") == "a%0d%0aSet-Cookie: b"
+    assert b" 400 " in exchange(server, b"OPTIONS / HTTP/1.1\r\nOrigin: a\rb: c\r\n\r\n")
+
+
+def test_requests_may_be_pipelined(server):
+    first, last = b"GET /health HTTP/1.1\r\n\r\n", b"GET /health HTTP/1.1\r\nConnection: close\r\n\r\n"
+    assert exchange(server, first + last).count(b"200 OK") == 2
+
+
+def test_a_client_that_stops_reading_does_not_hold_the_drain(command, model):
+    with serve(command, model, "--drain-seconds", 0) as server:
+        deaf = server.send(COMPLETIONS, ENDLESS | {"n": 128, "logprobs": 20, "stream": True})
+        eventually(lambda: server.metric("generated_tokens_total") > 30_000)  # more than the sockets hold
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(20) == 0  # a write would wait for 30 s
+        assert "/v1/completions 499" in server.log()
+        deaf.close()
+
+
 def test_sigterm_lets_requests_finish(command, model):
     with serve(command, model, "--max-sequences", 1, "--drain-seconds", 600) as server:
         blocker = server.send(COMPLETIONS, ENDLESS)

@@ -1,8 +1,11 @@
 """A random model under a schema takes a random walk through it. Every walk that ends must validate."""
 
+import decimal
 import json
+import re
 
 import jsonschema
+import pydantic
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
@@ -54,8 +57,12 @@ SCHEMAS = st.recursive(SCALARS, around, max_leaves=6)
 
 
 @pytest.fixture(scope="module")
-def finished_replies(tiny):
-    llm = plancha.LLM(tiny("llama").folder, device="cpu")
+def llm(tiny):
+    return plancha.LLM(tiny("llama", max_position_embeddings=1024).folder, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def finished_replies(llm):
     # Without this, few strings, arrays and objects would end.
     closing = {llm.tokenizer.encode(text)[0]: 3.0 for text in '"]}.@'}
 
@@ -112,3 +119,52 @@ def test_formats(finished_replies, name):
 def test_an_unenforceable_keyword_is_refused_by_name(finished_replies):
     with pytest.raises(ValueError, match="multipleOf"):
         finished_replies({"type": "integer", "multipleOf": 3}, 1)
+
+
+def test_a_long_repetition_that_may_begin_anywhere(llm):
+    endless = {llm.tokenizer.encode('"')[0]: -20.0}
+    schema = {"type": "string", "pattern": ".{1,500}"}
+    assert len(llm.generate("a", json_schema=schema, logit_bias=endless, max_new_tokens=900).tokens) == 900
+
+
+def test_a_decimal_validates_from_its_schema_alone(finished_replies):
+    adapter = pydantic.TypeAdapter(pydantic.condecimal(gt=0) | None)
+    values = finished_replies(adapter.json_schema(), 32)
+    assert any(isinstance(adapter.validate_python(value), decimal.Decimal) for value in values)
+    assert not any(isinstance(value, str) for value in values)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        decimal.Decimal,
+        pydantic.condecimal(max_digits=4, decimal_places=2, gt=0),
+        pydantic.condecimal(max_digits=2, decimal_places=2),
+        pydantic.NaiveDatetime,
+        pydantic.AwareDatetime,
+        complex,
+    ],
+    ids=lambda kind: str(kind)[-30:],
+)
+def test_replies_to_a_pydantic_model_validate(finished_replies, kind):
+    model = pydantic.create_model("Reply", value=kind)
+    values = finished_replies(model, 16)
+    assert values
+    for value in values:
+        model.model_validate_json(json.dumps(value))
+
+
+def test_a_pydantic_model_keeps_its_strings_and_names_what_cannot_be_enforced(finished_replies):
+    either = pydantic.create_model("Reply", value=float | str)
+    assert any(isinstance(reply["value"], str) for reply in finished_replies(either, 32))
+    with pytest.raises(ValueError, match="now_op"):
+        finished_replies(pydantic.create_model("Reply", value=pydantic.PastDate), 1)
+
+
+def test_regex_and_choices(llm):
+    options = {"temperature": 1.0, "seed": 0, "max_new_tokens": 20}
+    pattern = r'"[a-cé]{2,5}"\n\d'
+    assert all(re.fullmatch(pattern, reply) for reply in llm.generate(["a"] * 8, regex=pattern, **options))
+    assert set(llm.generate(["a"] * 16, choices=["yes", 'n"o'], **options)) == {"yes", 'n"o'}
+    with pytest.raises(ValueError, match="only one"):
+        llm.generate("a", regex="a", choices=["a"])

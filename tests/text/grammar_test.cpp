@@ -67,6 +67,31 @@ TEST(Grammar, MatchesPatternsAnywhereUnlessAnchored) {
          {R"("2023-02-29")", R"("1900-02-29")", R"("2024-04-31")", R"("2024-13-01")"});
 }
 
+TEST(Grammar, FollowsLongRepetitionsThatMayBeginAnywhere) {
+  const auto string_of = [](int letters) { return '"' + std::string(letters, 'a') + '"'; };
+  expect(R"({"type": "string", "pattern": ".{1,500}"})", {string_of(1), string_of(700)}, {string_of(0)});
+  expect(R"({"type": "string", "pattern": "a.{300}"})", {string_of(301), string_of(400)}, {string_of(300)});
+  expect(R"({"type": "string", "pattern": "^.*a{200,300}$"})", {string_of(200), string_of(300)},
+         {string_of(199)});
+  expect(R"json({"type": "string", "pattern": "^(\\w{1,2} ?){1,100}$"})json", {string_of(200)},
+         {string_of(201)});
+}
+
+TEST(Grammar, TakesPlainTextsWhole) {
+  const auto takes_text = [](std::shared_ptr<const Grammar> grammar, std::string_view text) {
+    GrammarMatcher matcher(std::move(grammar), index_tokens(tokenizer(), kLogits), {kEnd});
+    return follow(matcher, text) && allows(matcher, kEnd);
+  };
+  const auto regex = compile_regex(R"("\d+"\n|[é-中])"), choices = compile_choices({"a", "a\"b"});
+  for (const char* text : {"\"12\"\n", "中"}) EXPECT_TRUE(takes_text(regex, text)) << text;
+  for (const char* text : {"\"12\"", " 中", "中中", ""}) EXPECT_FALSE(takes_text(regex, text)) << text;
+  for (const char* text : {"a", "a\"b"}) EXPECT_TRUE(takes_text(choices, text)) << text;
+  for (const char* text : {"", "a\"", "b"}) EXPECT_FALSE(takes_text(choices, text)) << text;
+  EXPECT_THAT([] { compile_regex(""); }, fails_with("nothing to write"));
+  EXPECT_THAT([] { compile_choices({}); }, fails_with("nothing to write"));
+  EXPECT_THAT([] { compile_regex("a(?=b)"); }, fails_with("regex"));
+}
+
 TEST(Grammar, TakesExactlyTheIntegersInRange) {
   for (const auto& [low, high] : {std::pair(-120, 15), {7, 7}, {9, 101}, {-31, -9}, {0, 0}}) {
     const std::string schema =

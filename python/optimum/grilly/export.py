@@ -51,15 +51,23 @@ def export_to_grilly(
     task: str = "causal-lm",
     dtype: str = "float32",
     include_tokenizer: bool = True,
+    overwrite: bool = False,
 ) -> Path:
-    """Whatever the task, the folder keeps the checkpoint's head. Nothing else in the folder is touched."""
+    """Whatever the task, the folder keeps the checkpoint's head. `overwrite` replaces another model."""
     for name, value, choices in ("task", task, _TASKS), ("dtype", dtype, _DTYPES):
         if value not in choices:
             raise ValueError(f"Unknown {name} {value!r}: choose from {', '.join(choices)}")
     source = Path(
         _native.Result("pull", _arguments.path(model_name_or_path), True, download_listener()).text()
     )
-    save_folder(output_dir, source, _pytorch_weights(source), dtype=dtype, tokenizer=include_tokenizer)
+    save_folder(
+        output_dir,
+        source,
+        _pytorch_weights(source),
+        dtype=dtype,
+        tokenizer=include_tokenizer,
+        overwrite=overwrite,
+    )
     return Path(output_dir)
 
 
@@ -70,9 +78,12 @@ def main() -> None:
     parser.add_argument("--task", choices=_TASKS, default=_TASKS[0])
     parser.add_argument("--dtype", choices=_DTYPES, default=_DTYPES[0])
     parser.add_argument("--no-tokenizer", action="store_true", help="leave the tokenizer's files out")
+    parser.add_argument("--overwrite", action="store_true", help="replace another model that is there")
     given = parser.parse_args()
     try:
-        folder = export_to_grilly(given.model, given.output, given.task, given.dtype, not given.no_tokenizer)
+        folder = export_to_grilly(
+            given.model, given.output, given.task, given.dtype, not given.no_tokenizer, given.overwrite
+        )
     except (OSError, ValueError, RuntimeError, MemoryError) as error:
         sys.exit(f"{parser.prog}: {error}")
     except KeyboardInterrupt:

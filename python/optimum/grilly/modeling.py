@@ -70,11 +70,14 @@ class GrillyModel(Loaded):
         given = [*tokens.items(), *json.loads(self.info()["generation_config"] or "{}").items()]
         return {name: value for name, value in given if value is not None}
 
-    def save_pretrained(self, save_directory: _arguments.Name) -> None:
+    def save_pretrained(self, save_directory: _arguments.Name, overwrite: bool = False) -> None:
+        """Replacing another model takes `overwrite`."""
         if self._weights is None:
-            save_folder(save_directory, source=self.model_path)
+            save_folder(save_directory, source=self.model_path, overwrite=overwrite)
         else:
-            save_folder(save_directory, weights=self._weights, config=self.config.to_hf_config())
+            save_folder(
+                save_directory, weights=self._weights, config=self.config.to_hf_config(), overwrite=overwrite
+            )
 
     def eval(self) -> Self:
         """There is no training mode to leave."""

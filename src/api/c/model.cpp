@@ -90,12 +90,19 @@ plancha_status plancha_embed_tokens(const plancha_model* model, const int32_t* t
 
 plancha_status plancha_rerank(const plancha_model* model, const char* const* texts, const size_t* sizes,
                               size_t count, plancha_callback callback, void* user, plancha_result** result) {
+  return plancha_rerank_with(model, texts, sizes, count, nullptr, callback, user, result);
+}
+
+plancha_status plancha_rerank_with(const plancha_model* model, const char* const* texts, const size_t* sizes,
+                                   size_t count, const char* options, plancha_callback callback, void* user,
+                                   plancha_result** result) {
   return hand_out(result, [&] {
     if (count % 2 != 0) fail(ErrorKind::kInvalidArgument, "{} texts do not make pairs", count);
     std::vector<std::string> all = read_texts(texts, sizes, count);
     std::vector<TextPair> pairs;
     for (size_t i = 0; i < count; i += 2) pairs.push_back({std::move(all[i]), std::move(all[i + 1])});
-    return to_result(front<Reranker>(model).predict(pairs, Listener{callback, user}.progress()));
+    return to_result(front<Reranker>(model).predict(pairs, Listener{callback, user}.progress(),
+                                                    read_rerank_options(options)));
   });
 }
 
@@ -103,8 +110,12 @@ plancha_status plancha_classify(const plancha_model* model, const char* const* t
                                 size_t count, plancha_callback callback, void* user,
                                 plancha_result** result) {
   return hand_out(result, [&] {
-    return to_result(front<Classifier>(model).classify(read_texts(texts, sizes, count),
-                                                       Listener{callback, user}.progress()));
+    const Classifier& classifier = front<Classifier>(model);
+    const std::vector<std::string> all = read_texts(texts, sizes, count);
+    const ProgressCallback progress = Listener{callback, user}.progress();
+    return bare(model).info().task == Task::kTokenClassification
+               ? to_result(classifier.entities(all, progress))
+               : to_result(classifier.classify(all, progress));
   });
 }
 

@@ -60,6 +60,8 @@ Conversation read_conversation(const char* messages, const char* json, GenerateO
     conversation.variables = from.take("variables").json();
     from.take("tool_choice").read(conversation.tool_choice);
     from.take("parallel_tool_calls").read(conversation.parallel_tool_calls);
+    from.take("allowed_tools").read(conversation.allowed_tools);
+    from.take("continue_final_message").read(conversation.continue_final_message);
     if (options) from.take(table_of(*options));
   });
 }
@@ -70,6 +72,15 @@ EncodeOptions read_encode_options(const char* json) {
     from.take("prompt").read(options.prompt);
     from.take("normalize").read(options.normalize);
     from.take("dimensions").read(options.dimensions);
+    from.take("truncate").read(options.truncate);
+    from.take("cache_salt").read(options.cache_salt);
+  });
+}
+
+RerankOptions read_rerank_options(const char* json) {
+  return read<RerankOptions>(json, [](Object& from, RerankOptions& options) {
+    from.take("truncate").read(options.truncate);
+    from.take("cache_salt").read(options.cache_salt);
   });
 }
 
@@ -78,6 +89,7 @@ ExportOptions read_export_options(const char* json) {
     from.take("dtype").read(options.dtype);
     from.take("quantize").read(options.quantize);
     from.take("tokenizer").read(options.tokenizer);
+    from.take("overwrite").read(options.overwrite);
     options.config = from.take("config").json();
   });
 }

@@ -14,6 +14,7 @@ GenerateOptions read_generate_options(const char* json);
 /// `options` is null unless the JSON may hold generation options too.
 Conversation read_conversation(const char* messages, const char* json, GenerateOptions* options);
 EncodeOptions read_encode_options(const char* json);
+RerankOptions read_rerank_options(const char* json);
 ExportOptions read_export_options(const char* json);
 std::vector<Input> read_inputs(const char* json);
 CustomKernel read_kernel(const char* json);

@@ -18,6 +18,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenScore, token, log_probability)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenScores, chosen, alternatives)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Completion, content, reasoning, tool_calls, index, tokens, logprobs,
                                    prompt_tokens, cached_tokens, score)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entity, entity_group, score, word, start, end)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tagged, entities, tokens)
 
 namespace c {
 namespace {
@@ -116,6 +118,8 @@ plancha_result to_result(Encoded encoded) {
   result.matrices.push_back(std::move(encoded.values));
   return result;
 }
+
+plancha_result to_result(const Tagged& tagged) { return {dump(tagged)}; }
 
 }  // namespace c
 }  // namespace plancha

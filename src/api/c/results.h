@@ -12,5 +12,6 @@ plancha_result to_result(const ModelInfo& info, const Metrics& metrics);
 plancha_result to_result(std::vector<Completion> completions);
 plancha_result to_result(std::vector<Forward> forwards);
 plancha_result to_result(Encoded encoded);
+plancha_result to_result(const Tagged& tagged);
 
 }  // namespace plancha::c

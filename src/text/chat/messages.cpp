@@ -57,6 +57,8 @@ Value normalise_message(const Value& given, const std::string& where, const Mess
   Dict message;
   for (const auto& [key, value] : require(given, Type::kDict, where).dict().entries()) {
     if (value.is_nothing() || (key == "tool_calls" && value == List())) continue;
+    if ((key == "function_call" || key == "audio" || key == "images" || key == "prefix") && value.truth())
+      fail(ErrorKind::kUnsupported, "'{}.{}' is not supported", where, key.text());
     message.set(key == "reasoning" ? "reasoning_content" : key, value);
   }
   const std::string role = require(message.get("role"), Type::kText, where + ".role").text();
@@ -71,8 +73,8 @@ Value normalise_message(const Value& given, const std::string& where, const Mess
     message.set("tool_calls", std::move(list));
   }
   if (style.short_ids && role == "tool") message.set("tool_call_id", short_id(message.get("tool_call_id")));
-  return role == "system" || role == "developer" ? Value(std::move(message))
-                                                 : quote_strings(std::move(message), style.quote);
+  const bool trusted = style.trust_system && (role == "system" || role == "developer");
+  return trusted ? Value(std::move(message)) : quote_strings(std::move(message), style.quote);
 }
 
 Value plain_message(const Value& role, std::string content) {

@@ -9,10 +9,11 @@ struct MessageStyle {
   bool knows_developer = false;  // if not, that role becomes "system"
   bool short_ids = false;        // Mistral's templates take only call ids of nine characters
   Quote quote;
+  bool trust_system = false;  // system and developer messages are not quoted
 };
 
 /// OpenAI's messages as templates expect them: content is a string, a call's arguments are an object, and
-/// there are no nulls. All but system messages are quoted.
+/// there are no nulls.
 jinja::List normalise_messages(const jinja::Value& messages, const MessageStyle& style);
 
 /// Quotes each string in a JSON value.

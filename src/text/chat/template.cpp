@@ -25,13 +25,14 @@ Value parse_field(std::string_view name, const std::string& json, Type type) {
 }
 
 jinja::Dict variables_of(const Conversation& conversation,
-                         const std::map<std::string, std::string>& special_tokens) {
+                         const std::map<std::string, std::string>& special_tokens, const Quote& quote = {}) {
   jinja::Dict variables;
   variables.set("documents", nullptr);
   for (const auto& [name, token] : special_tokens) variables.set(name, token);
   if (const Value given = parse_field("the template's variables", conversation.variables, Type::kDict);
       given.truth()) {
-    for (const auto& [name, value] : given.dict().entries()) variables.set(name, value);
+    for (const auto& [name, value] : given.dict().entries())
+      variables.set(name, special_tokens.contains(name.text()) ? value : quote_strings(value, quote));
   }
   variables.set("messages", parse_field("'messages'", conversation.messages, Type::kList));
   variables.set("tools", parse_field("'tools'", conversation.tools, Type::kList));
@@ -55,12 +56,37 @@ ReplyFormat detect_format(std::string_view source) {
   return format;
 }
 
-/// Some templates open the reply's reasoning themselves. Under a schema there is no room for any.
-void settle_reasoning(ChatPrompt& prompt) {
+/// Templates close every message. So, like transformers, mark the end of the last one's text and cut there.
+std::string render_unfinished(const jinja::Template& program, jinja::Dict variables) {
+  const std::string mark = "PLANCHA_FINAL_MESSAGE_END";
+  jinja::List messages =
+      variables.get("messages").truth() ? variables.get("messages").array() : jinja::List();
+  if (messages.empty() || !messages.back().is(Type::kDict) ||
+      !messages.back().dict().get("content").is_text())
+    fail(ErrorKind::kInvalidArgument,
+         "continue_final_message needs a last message whose content is a string");
+  jinja::Dict last = messages.back().dict();
+  last.set("content", last.get("content").text() + mark + " ");
+  messages.back() = std::move(last);
+  variables.set("messages", std::move(messages));
+  const std::string text = program.render(variables);
+  const size_t end = text.rfind(mark);
+  if (end == std::string::npos)
+    fail(ErrorKind::kInvalidArgument, "continue_final_message is set, but the template drops that message");
+  // A template that has trimmed the space after the mark would have trimmed the text too.
+  const std::string kept = text.substr(0, end);
+  return text[end + mark.size()] == ' ' ? kept : std::string(jinja::strip_right(kept));
+}
+
+/// Some templates open the reply's reasoning themselves, and so may a message that is `unfinished`. Under a
+/// grammar there is no room for any.
+void settle_reasoning(ChatPrompt& prompt, std::string_view unfinished, bool constrained) {
   ReplyFormat& format = prompt.format;
   const bool opened =
-      !format.reasoning_open.empty() && jinja::strip_right(prompt.text).ends_with(format.reasoning_open);
-  if (prompt.schema.empty()) {
+      !format.reasoning_open.empty() &&
+      (jinja::strip_right(prompt.text).ends_with(format.reasoning_open) ||
+       (unfinished.contains(format.reasoning_open) && !unfinished.contains(format.reasoning_close)));
+  if (!constrained) {
     if (opened) format.opening = format.reasoning_open;
     return;
   }
@@ -98,37 +124,43 @@ std::string ChatTemplate::render(const Conversation& conversation, bool add_gene
   const jinja::Budget budget;
   jinja::Dict variables = variables_of(conversation, special_tokens_);
   variables.set("add_generation_prompt", add_generation_prompt);
-  return variant(!conversation.tools.empty()).program.render(variables);
+  const jinja::Template& program = variant(!conversation.tools.empty()).program;
+  if (!conversation.continue_final_message) return program.render(variables);
+  if (add_generation_prompt)
+    fail(ErrorKind::kInvalidArgument, "continue_final_message and add_generation_prompt exclude each other");
+  return render_unfinished(program, variables);
 }
 
-ChatPrompt ChatTemplate::prepare(const Conversation& conversation, std::string_view schema,
-                                 const Quote& quote) const {
+ChatPrompt ChatTemplate::prepare(const Conversation& conversation, const PromptStyle& style) const {
   const jinja::Budget budget;
-  jinja::Dict variables = variables_of(conversation, special_tokens_);
-  const Tools tools(variables.get("tools"), conversation.tool_choice);
+  jinja::Dict variables = variables_of(conversation, special_tokens_, style.quote);
+  const Tools tools(variables.get("tools"), conversation);
   const Variant& chosen = variant(variables.get("tools").truth());
   const ToolSyntax native = chosen.format.tools,
                    syntax = native == ToolSyntax::kNone ? ToolSyntax::kHermes : native;
 
   const bool mistral = native == ToolSyntax::kMistralList || native == ToolSyntax::kMistralNamed;
-  jinja::List messages =
-      normalise_messages(variables.get("messages"),
-                         {.knows_developer = chosen.knows_developer, .short_ids = mistral, .quote = quote});
-  const Value offered = tools.offered().empty() ? nullptr : quote_strings(tools.offered(), quote);
+  jinja::List messages = normalise_messages(
+      variables.get("messages"), {chosen.knows_developer, mistral, style.quote, style.trust_system});
+  const bool continues = conversation.continue_final_message;
+  const std::string unfinished = continues ? messages.back().dict().get("content").text() : "";
+  const Value offered = tools.offered().empty() ? nullptr : quote_strings(tools.offered(), style.quote);
   if (native == ToolSyntax::kNone) messages = with_tools_as_text(messages, offered);
   variables.set("messages", std::move(messages));
   variables.set("tools", native == ToolSyntax::kNone ? nullptr : offered);
-  variables.set("add_generation_prompt", true);
+  variables.set("add_generation_prompt", !continues);
 
   const std::optional<ForcedCall> forced = tools.forced_call(syntax);
-  ChatPrompt prompt{.schema = forced ? forced->schema : std::string(schema), .format = chosen.format};
-  if (!prompt.schema.empty() && variables.find("enable_thinking") == nullptr)
-    variables.set("enable_thinking", false);
-  prompt.text = chosen.program.render(variables);
-  prompt.format.tools = forced || (offered.truth() && schema.empty()) ? syntax : ToolSyntax::kNone;
+  const bool constrained = forced || style.constrained;
+  if (constrained && variables.find("enable_thinking") == nullptr) variables.set("enable_thinking", false);
+  ChatPrompt prompt{
+      .text = continues ? render_unfinished(chosen.program, variables) : chosen.program.render(variables),
+      .format = chosen.format};
+  prompt.format.tools = forced || (offered.truth() && !constrained) ? syntax : ToolSyntax::kNone;
   prompt.format.parallel_calls = conversation.parallel_tool_calls;
-  settle_reasoning(prompt);
+  settle_reasoning(prompt, unfinished, constrained);
   if (forced) {
+    prompt.schema = forced->schema;
     prompt.format.opening = forced->opening;
     prompt.text += forced->opening;
   }

@@ -14,12 +14,18 @@ namespace plancha::text {
 /// All that the engine needs to answer a conversation.
 struct ChatPrompt {
   std::string text;    // to be tokenized without adding special tokens
-  std::string schema;  // the JSON schema that the generated text must follow, or empty
+  std::string schema;  // the JSON schema of a forced call, or empty
   ReplyFormat format;  // for each reply's ReplyParser
 };
 
 /// Keeps the special tokens in a message from being read as such.
 using Quote = std::function<std::string(std::string_view)>;
+
+struct PromptStyle {
+  bool constrained = false;  // the caller has a grammar for the reply
+  Quote quote;
+  bool trust_system = false;  // system and developer messages are not quoted
+};
 
 /// A model's Jinja chat template. Cheap to copy, and safe from several threads.
 class ChatTemplate {
@@ -33,9 +39,8 @@ class ChatTemplate {
   std::string render(const Conversation& conversation, bool add_generation_prompt) const;
 
   /// Checks a conversation, brings OpenAI's shapes to those that templates expect, and applies tool_choice:
-  /// a forced call is opened in the prompt and finished under a schema. `schema` is the caller's own.
-  ChatPrompt prepare(const Conversation& conversation, std::string_view schema = {},
-                     const Quote& quote = {}) const;
+  /// a forced call is opened in the prompt and finished under a schema.
+  ChatPrompt prepare(const Conversation& conversation, const PromptStyle& style = {}) const;
 
  private:
   struct Variant;

@@ -1,5 +1,7 @@
 #include "text/chat/tools.h"
 
+#include <set>
+
 #include "text/chat/jinja/json.h"
 #include "text/chat/jinja/strings.h"
 
@@ -36,7 +38,12 @@ std::string arguments_schema(const Value& function, const std::string& place) {
 
 }  // namespace
 
-Tools::Tools(const Value& tools, const std::string& choice) {
+Tools::Tools(const Value& tools, const Conversation& conversation) {
+  const std::string& choice = conversation.tool_choice;
+  std::set<std::string> allowed;
+  if (conversation.allowed_tools)
+    allowed.insert(conversation.allowed_tools->begin(), conversation.allowed_tools->end());
+  std::set<std::string> unknown = allowed;
   for (size_t i = 0; tools.truth() && i < tools.length(); ++i) {
     const Value& tool = tools.array()[i];
     // transformers also takes a function with no wrapper.
@@ -49,10 +56,15 @@ Tools::Tools(const Value& tools, const std::string& choice) {
         !parameters.is_nothing() && !parameters.is(Type::kDict)) {
       fail(ErrorKind::kInvalidArgument, "the parameters of 'tools[{}]' must be a JSON schema object", i);
     }
-    if (choice == "none") continue;
+    const std::string name = function.dict().get("name").text();
+    unknown.erase(name);
+    if (choice == "none" || (conversation.allowed_tools && !allowed.contains(name))) continue;
     offered_.push_back(tool);
-    if (choice == "required" || (choice != "auto" && function.dict().get("name") == choice))
-      forced_.push_back(function);
+    if (choice == "required" || (choice != "auto" && name == choice)) forced_.push_back(function);
+  }
+  if (!unknown.empty()) {
+    fail(ErrorKind::kInvalidArgument, "'allowed_tools' names {}, but 'tools' has no such tool",
+         jinja::text_repr(*unknown.begin()));
   }
   if (choice != "auto" && choice != "none" && forced_.empty()) {
     fail(ErrorKind::kInvalidArgument, "'tool_choice' is {}, but 'tools' has no such tool",

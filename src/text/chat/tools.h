@@ -13,7 +13,7 @@ struct ForcedCall {
 /// A request's tools, checked, with its tool_choice.
 class Tools {
  public:
-  Tools(const jinja::Value& tools, const std::string& choice);
+  Tools(const jinja::Value& tools, const Conversation& conversation);
 
   /// Those that the model is told of.
   const jinja::List& offered() const { return offered_; }

@@ -7,8 +7,12 @@ constexpr size_t kMaxParts = 1 << 20;
 
 }  // namespace
 
+void Grammar::refuse(std::string_view problem) const {
+  fail(ErrorKind::kInvalidArgument, "{}: {}", source, problem);
+}
+
 void Grammar::grow() {
-  if (++parts_ > kMaxParts) refuse_schema("it is too complex");
+  if (++parts_ > kMaxParts) refuse("it is too complex");
 }
 
 Grammar::Node Grammar::add() {

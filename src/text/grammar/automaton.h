@@ -36,10 +36,13 @@ struct Grammar {
     std::vector<Edge> edges;
     /// If positive, any string characters may come here and after, until the counter would pass this.
     int32_t text_limit = 0;
+    /// Within a repetition that is written out, as in a{1,500}: the same place in its first turn.
+    Node first_turn = kReturn;
   };
 
   std::vector<Place> places{1};
   Node start = kReturn;
+  std::string_view source = "JSON schema";  // what errors call it
 
   Node add();
   /// These add an edge and return its end, which is a new node unless one is given.
@@ -54,6 +57,7 @@ struct Grammar {
     return link(from, Edge::Kind::kAtLeast, least, to);
   }
 
+  [[noreturn]] void refuse(std::string_view problem) const;
   /// Counts a step of work against the limit on a grammar's size.
   void grow();
 

@@ -37,6 +37,11 @@ void add_sequences(Grammar& grammar, Node from, char32_t low, char32_t high, Nod
   }
 }
 
+void add_plain_characters(Grammar& grammar, Node from, char32_t low, char32_t high, Node to) {
+  if (low < 0x80) grammar.bytes(from, low, std::min<char32_t>(high, 0x7f), to);
+  add_sequences(grammar, from, std::max<char32_t>(low, 0x80), high, to);
+}
+
 Ranges complement(Ranges ranges, char32_t last) {
   std::ranges::sort(ranges);
   Ranges others;
@@ -52,14 +57,18 @@ Ranges complement(Ranges ranges, char32_t last) {
 /// Adds paths as it reads. Each function starts at a node and returns where its part ends.
 class PatternReader {
  public:
-  PatternReader(Grammar& grammar, std::string_view pattern) : grammar_(grammar), pattern_(pattern) {}
+  /// `in_json`: the text is a JSON string's, in which a match is looked for. Else it is plain, and all must
+  /// match.
+  PatternReader(Grammar& grammar, std::string_view pattern, bool in_json)
+      : grammar_(grammar), pattern_(pattern), in_json_(in_json) {}
 
   Node read(Node from) {
-    if (pattern_.size() > kMaxPatternBytes) refuse_schema("a \"pattern\" is over {} bytes", kMaxPatternBytes);
+    if (pattern_.size() > kMaxPatternBytes)
+      grammar_.refuse(formatted("a \"pattern\" is over {} bytes", kMaxPatternBytes));
     const Node end = grammar_.add();
     do {
-      const Node last = sequence(take('^') ? from : anything(from), 0);
-      grammar_.skip(take('$') ? last : anything(last), end);
+      const Node last = sequence(take('^') || !in_json_ ? from : anything(from), 0);
+      grammar_.skip(take('$') || !in_json_ ? last : anything(last), end);
     } while (take('|'));
     if (at_ < pattern_.size()) refuse();
     return end;
@@ -67,7 +76,8 @@ class PatternReader {
 
  private:
   [[noreturn]] void refuse() const {
-    refuse_schema("the \"pattern\" {} is not supported, near byte {}", json_quote(pattern_), at_);
+    grammar_.refuse(
+        formatted("the \"pattern\" {} is not supported, near byte {}", json_quote(pattern_), at_));
   }
 
   bool sees(std::string_view any) const {
@@ -93,12 +103,14 @@ class PatternReader {
   }
 
   Node one_of(Node from, const Ranges& ranges, Node to) {
-    for (const auto& [low, high] : ranges) add_characters(grammar_, from, low, high, to);
+    for (const auto& [low, high] : ranges)
+      (in_json_ ? add_characters : add_plain_characters)(grammar_, from, low, high, to);
     return to;
   }
 
   Node anything(Node from) {
     const Node loop = grammar_.skip(from);
+    grammar_.places[loop].text_limit = kUnbounded;
     return one_of(loop, {{0, kLastCharacter}}, loop);
   }
 
@@ -111,6 +123,7 @@ class PatternReader {
   Node repetition(Node from, size_t depth) {
     const size_t atom_start = at_;
     Node begin = grammar_.skip(from), end = atom(begin, depth);
+    const Node first_turn = begin;
     const Lengths times = quantifier();
     const size_t after = at_;
     const Node out = grammar_.add();
@@ -121,6 +134,11 @@ class PatternReader {
       if (done >= (times.most == kUnbounded ? times.least : times.most)) break;
       at_ = atom_start;
       end = atom(begin = grammar_.skip(end), depth);
+      for (Node node = first_turn; node < out; ++node) {
+        Node& first = grammar_.places[node].first_turn;
+        if (first == Grammar::kReturn) first = node;
+        grammar_.places[begin + node - first_turn].first_turn = first;
+      }
     }
     at_ = after;
     return out;
@@ -203,6 +221,7 @@ class PatternReader {
 
   Grammar& grammar_;
   std::string_view pattern_;
+  bool in_json_;
   size_t at_ = 0;
 };
 
@@ -224,7 +243,14 @@ void add_characters(Grammar& grammar, Node from, char32_t low, char32_t high, No
 
 Node add_pattern(Grammar& grammar, std::string_view pattern) {
   const Node rule = grammar.add();
-  grammar.text(PatternReader(grammar, pattern).read(grammar.text(rule, "\"")), "\"", Grammar::kReturn);
+  grammar.text(PatternReader(grammar, pattern, true).read(grammar.text(rule, "\"")), "\"", Grammar::kReturn);
+  return rule;
+}
+
+Node add_regex(Grammar& grammar, std::string_view pattern) {
+  if (!is_utf8(pattern)) grammar.refuse("it is not UTF-8");
+  const Node rule = grammar.add();
+  grammar.skip(PatternReader(grammar, pattern, false).read(rule), Grammar::kReturn);
   return rule;
 }
 
@@ -233,14 +259,16 @@ std::string format_pattern(std::string_view format) {
   const std::string date =
       R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|)" +
       formatted(R"(([1-9]\d{0}|([2468][048]|[13579][26])00)-02-29))", leap);
-  const std::string minutes = R"(([01]\d|2[0-3]):[0-5]\d)",
-                    time = minutes + R"(:[0-5]\d(\.\d{1,6})?(Z|[+-])" + minutes + ")";
+  const std::string minutes = R"(([01]\d|2[0-3]):[0-5]\d)", local_time = minutes + R"(:[0-5]\d(\.\d{1,6})?)",
+                    time = local_time + "(Z|[+-]" + minutes + ")";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))",
                     host = R"(([a-z\d]+(-[a-z\d]+)*\.)+[a-z]{2,24})";
   const std::map<std::string_view, std::string> patterns{
       {"date", date},
       {"time", time},
       {"date-time", date + "T" + time},
+      {"time-local", local_time},
+      {"date-time-local", date + "T" + local_time},
       {"uuid", R"([\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12})"},
       {"ipv4", octet + R"((\.)" + octet + "){3}"},
       {"email", R"([\w+-]+(\.[\w+-]+)*@)" + host},

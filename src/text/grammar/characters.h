@@ -16,6 +16,9 @@ void add_characters(Grammar& grammar, Grammar::Node from, char32_t low, char32_t
 /// A rule for strings in which an ECMAScript regular expression finds a match, quotes included.
 Grammar::Node add_pattern(Grammar& grammar, std::string_view pattern);
 
+/// A rule for plain texts that match it from end to end.
+Grammar::Node add_regex(Grammar& grammar, std::string_view pattern);
+
 /// A pattern for strings of a `format`.
 std::string format_pattern(std::string_view format);
 

@@ -4,6 +4,7 @@
 
 #include "text/grammar.h"
 #include "text/grammar/scalars.h"
+#include "text/grammar/states.h"
 
 // A rule is made for each set of schemas that some value must satisfy together. That is how $ref, allOf
 // and anyOf combine with the keywords beside them. A rule may allow fewer texts than its schemas, never more.
@@ -288,7 +289,28 @@ class Compiler {
   int64_t work_ = 0;
 };
 
+template <class Add>
+std::shared_ptr<const Grammar> compile_text(std::string_view source, Add add_rule) {
+  auto grammar = std::make_shared<Grammar>();
+  grammar->source = source;
+  grammar->start = add_rule(*grammar);
+  grammar->prune();
+  if (States states(*grammar); !states.can_go_on(states.start()))
+    grammar->refuse("it leaves nothing to write");
+  return grammar;
+}
+
 }  // namespace
+
+std::shared_ptr<const Grammar> compile_regex(std::string_view pattern) {
+  return compile_text("regex", [&](Grammar& grammar) { return add_regex(grammar, pattern); });
+}
+
+std::shared_ptr<const Grammar> compile_choices(const std::vector<std::string>& texts) {
+  return compile_text("choices", [&](Grammar& grammar) {
+    return ScalarRules(grammar).literals({texts.begin(), texts.end()});
+  });
+}
 
 std::shared_ptr<const Grammar> compile_schema(std::string_view schema) {
   auto grammar = std::make_shared<Grammar>();

@@ -69,21 +69,14 @@ class GrammarMatcher::Machine {
 
   const Mask& allowed() {
     if (const auto known = masks_.find(state_); known != masks_.end()) return known->second;
-    states_.start_token();
-    if (states_.is_full() || masks_.size() >= kMaxMasks) {
-      masks_.clear();
-      state_ = states_.keep_only(state_);
-    }
-    const auto [room, outside_text] = states_.split_text(state_);
-    Mask mask = index_->plain_up_to[std::min<size_t>(room, kLongestPlain)];
-    walk(index_->plain, Trie::kRoot, outside_text, mask);
-    walk(index_->others, Trie::kRoot, state_, mask);
+    if (states_.is_full() || masks_.size() >= kMaxMasks) forget();
+    Mask mask = continuations();
     for (const int32_t token : end_tokens_) {
       allow(mask, token);
       if (!states_.can_end(state_)) mask[token / 32] ^= 1U << token % 32;
     }
     if (std::ranges::all_of(mask, std::logical_not()) && !finished()) {
-      refuse_schema("the model's vocabulary has no token that can continue the text");
+      grammar_->refuse("the model's vocabulary has no token that can continue the text");
     }
     return masks_[state_] = std::move(mask);
   }
@@ -95,13 +88,31 @@ class GrammarMatcher::Machine {
     states_.start_token();
     States::Id state = bytes.empty() ? States::kDead : state_;
     for (const char byte : bytes) state = states_.next(state, byte);
-    if (state == States::kDead) refuse_schema("token {} is not allowed here", token);
+    if (state == States::kDead) grammar_->refuse(formatted("token {} is not allowed here", token));
     state_ = state;
   }
 
   bool finished() const { return !states_.can_go_on(state_); }
 
  private:
+  void forget() {
+    masks_.clear();
+    state_ = states_.keep_only(state_);
+  }
+
+  Mask continuations() try {
+    states_.start_token();
+    const auto [room, outside_text] = states_.split_text(state_);
+    Mask mask = index_->plain_up_to[std::min<size_t>(room, kLongestPlain)];
+    if (size_t(room) < kLongestPlain) walk(index_->plain, Trie::kRoot, outside_text, mask);
+    walk(index_->others, Trie::kRoot, state_, mask);
+    return mask;
+  } catch (const Error&) {  // too much work for one token
+    if (!states_.follow_fewer_turns()) throw;
+    forget();
+    return continuations();
+  }
+
   void walk(const Trie& trie, Trie::Node node, States::Id state, Mask& mask) {
     for (Trie::Node child = trie.first_child(node), end = trie.end_child(node); child < end; ++child) {
       const States::Id next = states_.next(state, trie.label(child));

@@ -25,13 +25,11 @@ bool is_unenforceable(std::string_view keyword) {
                                                    "dependencies",
                                                    "dependentRequired",
                                                    "dependentSchemas",
-
                                                    "if",
                                                    "maxProperties",
                                                    "minProperties",
                                                    "multipleOf",
                                                    "not",
-
                                                    "patternProperties",
                                                    "propertyNames",
                                                    "unevaluatedItems",
@@ -92,6 +90,12 @@ std::string percent_decode(std::string_view text) {
   return out;
 }
 
+/// pydantic writes a Decimal as a number or a string, and leaves out that the string must hold a number too.
+bool is_decimal(element first, element second) {
+  std::string_view type;
+  return !first["type"].get(type) && type == "number" && simdjson::minify(second) == R"({"type":"string"})";
+}
+
 /// Works through a queue, so that long chains of references need no stack.
 class Reader {
  public:
@@ -113,6 +117,16 @@ class Reader {
   Schema::List add_each(simdjson::dom::array list) {
     Schema::List added;
     for (const element json : list) added.push_back(add(json));
+    return added;
+  }
+
+  Schema::List add_alternatives(simdjson::dom::array list) {
+    Schema::List added;
+    std::optional<element> before;
+    for (const element json : list) {
+      if (!before || !is_decimal(*before, json)) added.push_back(add(json));
+      before = json;
+    }
     return added;
   }
 
@@ -202,8 +216,8 @@ class Reader {
       for (const Schema* part : add_each(value)) schema.all_of.push_back(part);
     } else if (keyword == "anyOf" || keyword == "oneOf") {
       Schema& choice = add_conjunct(schema);
-      choice.branches = add_each(value);
       choice.exclusive = keyword == "oneOf";
+      choice.branches = choice.exclusive ? add_each(value) : add_alternatives(value);
       if (choice.branches.empty()) refuse_schema("\"{}\" is empty", keyword);
     } else if (keyword == "const") {
       add_conjunct(schema).values = {literal_of(value)};

@@ -20,7 +20,7 @@ States::Id States::start() { return follow_free_edges({{grammar_.start}}); }
 
 void States::spend(size_t work) {
   work_ += work;
-  if (work_ > kMaxWork) refuse_schema("it can be read in too many ways at once");
+  if (work_ > kMaxWork) grammar_.refuse("it can be read in too many ways at once");
 }
 
 int32_t States::index_of(Frame frame) {
@@ -40,6 +40,25 @@ States::Id States::id_of(Stacks stacks) {
     next_.emplace_back().fill(-1);
   }
   return known->second;
+}
+
+// A text may be in many turns of a repetition at once: in .{1,500}, one for each character at which the match
+// may have begun. Those with the most room and those nearest their end are kept. To drop a reading can only
+// lose valid texts, and never admits another.
+void States::drop_middle_turns(Stacks& stacks) const {
+  if (stacks.size() <= 2 * turns_) return;
+  const auto group = [&](int32_t index) {
+    return std::pair(grammar_.places[frames_[index].node].first_turn, frames_[index].caller);
+  };
+  std::ranges::sort(stacks, {}, [&](int32_t index) { return std::pair(group(index), frames_[index].node); });
+  Stacks kept;
+  for (size_t at = 0; at < stacks.size(); ++at) {
+    const auto own = group(stacks[at]);
+    const bool middle = own.first != Grammar::kReturn && at >= turns_ && at + turns_ < stacks.size() &&
+                        group(stacks[at - turns_]) == own && group(stacks[at + turns_]) == own;
+    if (!middle) kept.push_back(stacks[at]);
+  }
+  stacks = std::move(kept);
 }
 
 States::Id States::follow_free_edges(std::vector<Frame> open) {
@@ -67,6 +86,7 @@ States::Id States::follow_free_edges(std::vector<Frame> open) {
     }
     if (rests) stacks.push_back(index);
   }
+  drop_middle_turns(stacks);
   std::ranges::sort(stacks);
   return id_of(std::move(stacks));
 }
@@ -110,10 +130,18 @@ std::pair<int32_t, States::Id> States::split_text(Id state) {
   return {room, id_of(std::move(others))};
 }
 
+bool States::follow_fewer_turns() {
+  if (turns_ == 1) return false;
+  turns_ /= 4;
+  return true;
+}
+
 bool States::is_full() const { return next_.size() > kMaxStates || frames_.size() > kMaxFrames; }
 
 States::Id States::keep_only(Id state) {
   Stacks kept = *stacks_[state];
+  drop_middle_turns(kept);
+  std::ranges::sort(kept);
   const std::vector<Frame> old = std::exchange(frames_, {});
   frame_indices_.clear();
   visits_.clear();

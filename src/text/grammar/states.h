@@ -29,6 +29,8 @@ class States {
 
   /// The work between two calls of this is limited, so that no schema can stall the engine.
   void start_token() { work_ = 0; }
+  /// Makes states cheaper, once keep_only has been called. False if they are as cheap as they get.
+  bool follow_fewer_turns();
   bool is_full() const;
   /// Forgets all else, and returns the state's new id.
   Id keep_only(Id state);
@@ -51,6 +53,7 @@ class States {
   void spend(size_t work);
   int32_t index_of(Frame frame);
   Id id_of(Stacks stacks);
+  void drop_middle_turns(Stacks& stacks) const;
   Id follow_free_edges(std::vector<Frame> open);
   Id find_next(Id state, uint8_t byte);
 
@@ -60,6 +63,7 @@ class States {
   std::vector<int64_t> visits_;  // for each frame, the last search that reached it
   int64_t search_ = 0;
   size_t work_ = 0;
+  size_t turns_ = 16;  // of a repetition that are followed at once, at each end
   std::map<Stacks, Id> ids_;
   std::vector<const Stacks*> stacks_;
   std::vector<std::array<Id, 256>> next_;  // -1 until needed
