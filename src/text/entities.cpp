@@ -46,10 +46,10 @@ std::vector<Entity> find_entities(const Tokenizer& tokenizer, std::string_view t
     entity.score /= float(end - first);
     entity.word += decoder.finish();
     const auto members = std::span(places).subspan(first, end - first);
-    const auto visible = std::ranges::find_if(members, [](TokenPlace place) { return place.end > place.start; });
+    const auto visible =
+        std::ranges::find_if(members, [](TokenPlace place) { return place.end > place.start; });
     const size_t stop = members.back().end, start = visible == members.end() ? stop : visible->start;
-    if (std::ranges::any_of(members, &TokenPlace::unknown))
-      entity.word = text.substr(start, stop - start);
+    if (std::ranges::any_of(members, &TokenPlace::unknown)) entity.word = text.substr(start, stop - start);
     entity.start = int(count_characters(text.substr(0, start)));
     entity.end = int(count_characters(text.substr(0, stop)));
     entities.push_back(std::move(entity));

@@ -31,9 +31,9 @@ TEST(ChatTemplate, BringsOpenAiShapesToThoseOfTemplates) {
   const Conversation parts{
       R"([{"role": "developer", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
       {"role": "assistant", "content": "c", "reasoning": "d", "tool_calls": [], "refusal": null}])"};
-  EXPECT_EQ(
-      make(kHermes).prepare(parts).text,
-      R"([{"role": "system", "content": "a\nb"}, {"role": "assistant", "content": "c", "reasoning_content": "d"}] )");
+  EXPECT_EQ(make(kHermes).prepare(parts).text,
+            R"([{"role": "system", "content": "a\nb"}, {"thinking": "d", "role": "assistant", )"
+            R"("content": "c", "reasoning": "d", "reasoning_content": "d"}] )");
   EXPECT_THAT(make(kHermes).prepare({kHistory}).text,
               HasSubstr(R"("arguments": {"a": 1}}}], "content": "")"));
   EXPECT_THAT(make(kMistral).prepare({kHistory}).text,
@@ -108,6 +108,20 @@ TEST(ChatTemplate, LeavesNoReasoningOpenUnderASchema) {
   EXPECT_EQ(always.prepare({kHello}, {.constrained = true}).format.opening, "");
   EXPECT_EQ(optional.prepare({kHello}).text, "");
   EXPECT_EQ(optional.prepare({kHello}, {.constrained = true}).text, "<think></think>");
+}
+
+TEST(ChatTemplate, DescribesToolsToTheUserWhereThereIsNoSystemRole) {
+  const std::string refusing = "{{ raise_exception('no') if messages[0].role == 'system' }}" + kPlain;
+  const std::string text = make(refusing).prepare({kHello, kTools}).text;
+  EXPECT_THAT(text, testing::StartsWith("[user: These functions are available"));
+  EXPECT_THAT(text, testing::EndsWith("</tool_call>\n\nHi]"));
+}
+
+TEST(ChatTemplate, PartsReasoningThatComesInAChannel) {
+  const ReplyFormat format = make("{# <|channel>thought #}").prepare({kHello}).format;
+  EXPECT_TRUE(format.is_marker("<|channel>") && format.is_marker("<channel|>"));
+  const Reply reply = ReplyParser(format).feed("<|channel>thought\nHm.<channel|>Yes.");
+  EXPECT_EQ(reply.reasoning + "|" + reply.content, "Hm.|Yes.");
 }
 
 TEST(ChatTemplate, QuotesSystemMessagesUnlessTheyAreTrusted) {

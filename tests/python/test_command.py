@@ -172,7 +172,11 @@ def test_embed_takes_arguments_or_lines_and_writes_json_or_npy(run, tiny, tmp_pa
 
 def test_results_keep_their_lines_numbers(run, tiny, tmp_path):
     words, lines = ("embed", tiny("bert").folder, "-", *EXACT), "a\n\n \nb\r\nc\n\n"
-    assert [(row["index"], row["line"]) for row in json_lines(run(*words, input=lines))] == [(0, 1), (1, 4), (2, 5)]
+    assert [(row["index"], row["line"]) for row in json_lines(run(*words, input=lines))] == [
+        (0, 1),
+        (1, 4),
+        (2, 5),
+    ]
     assert "2 blank lines" in run(*words, "-o", tmp_path / "out.npy", input=lines).stderr
     assert "blank" not in run(*words, "-o", tmp_path / "out.npy", input="a\nb\n\n").stderr
 
@@ -187,7 +191,10 @@ def test_an_output_replaces_neither_the_model_nor_standard_input(command, run, t
         assert "would replace" in refusal("embed", folder, "a", "--output", file)
     with open(tmp_path / "in.txt") as lines:
         words = [command, "embed", folder, "-", "--output", lines.name]
-        assert "would replace the input" in subprocess.run(words, stdin=lines, capture_output=True, text=True).stderr
+        assert (
+            "would replace the input"
+            in subprocess.run(words, stdin=lines, capture_output=True, text=True).stderr
+        )
     assert {file: file.read_bytes() for file in tmp_path.rglob("*.*")} == before
     for output in 2 * [folder / "vectors.npy", tmp_path / "vectors.json"]:
         run("embed", folder, "a", "--output", output, *EXACT)

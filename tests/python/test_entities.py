@@ -32,7 +32,9 @@ def assert_same_entities(text, ours, theirs):
 
 @pytest.mark.parametrize("family", ["bert", "qwen2"])
 def test_random_taggers(run, tiny, family):
-    folder, model, tokenizer = tiny(family, "TokenClassification", id2label=LABELS, max_position_embeddings=1024)
+    folder, model, tokenizer = tiny(
+        family, "TokenClassification", id2label=LABELS, max_position_embeddings=1024
+    )
     pipeline = transformers.pipeline("ner", model, tokenizer=tokenizer, aggregation_strategy="simple")
     texts = TEXTS if family == "bert" else TEXTS[:-1]  # with no special tokens, the empty text has none
     classifier = plancha.Classifier(folder, **EXACT)

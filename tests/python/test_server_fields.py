@@ -92,7 +92,11 @@ def test_allowed_tools(server, name):
         (CHAT, HELLO | {"guided_choice": []}, "'guided_choice'"),
         (CHAT, HELLO | {"guided_json": {}, "response_format": {"type": "json_object"}}, "only one"),
         (CHAT, HELLO | {"response_format": {"type": "json_schema"}}, "schema' is required"),
-        (CHAT, HELLO | {"response_format": {"type": "json_object", "json_schema": {}}}, "schema' is required"),
+        (
+            CHAT,
+            HELLO | {"response_format": {"type": "json_object", "json_schema": {}}},
+            "schema' is required",
+        ),
         (CHAT, HELLO | {"prompt_logprobs": 0}, "'prompt_logprobs'"),
         (CHAT, HELLO | {"typical_p": 0.5}, "'typical_p'"),
         (CHAT, HELLO | {"num_beams": 2}, "'num_beams'"),
@@ -112,9 +116,18 @@ def test_what_is_not_honoured_is_refused_by_name(server, path, body, cause):
 
 
 def test_fields_that_change_nothing_are_let_in(server):
-    idle = {"typical_p": 1.0, "grammar": "", "bad_words": [], "skip_special_tokens": True, "user": "u", "new": 1}
+    idle = {
+        "typical_p": 1.0,
+        "grammar": "",
+        "bad_words": [],
+        "skip_special_tokens": True,
+        "user": "u",
+        "new": 1,
+    }
     assert message(server, **idle) == message(server)
-    assert answer(server, EMBEDDINGS, {"input": "a " * 126, "truncate": False})["usage"]["total_tokens"] == 128
+    assert (
+        answer(server, EMBEDDINGS, {"input": "a " * 126, "truncate": False})["usage"]["total_tokens"] == 128
+    )
 
 
 def peak_megabytes(server):

@@ -97,6 +97,13 @@ def test_thinking_and_calls_in_the_history(load, messages, options):
     assert ours == oracle(THINKING, messages, add_generation_prompt=True, **options)
 
 
+@pytest.mark.parametrize("name", ["reasoning_content", "thinking", "reasoning"])
+def test_reasoning_has_the_names_that_templates_look_for(load, name):
+    messages, source = [{"role": "assistant", name: "Hm.", "content": "Yes."}], "{{ messages | tojson }}"
+    with_null = [messages[0] | {"tool_calls": None}]
+    assert load(source).apply_chat_template(with_null) == oracle(source, messages)
+
+
 def test_the_right_template_is_chosen(load):
     with pytest.raises(Exception, match="no chat template"):
         load(None).apply_chat_template(HELLO)

@@ -56,10 +56,10 @@ Value normalise_call(const Value& given, const std::string& where, const Message
 Value normalise_message(const Value& given, const std::string& where, const MessageStyle& style) {
   Dict message;
   for (const auto& [key, value] : require(given, Type::kDict, where).dict().entries()) {
-    if (value.is_nothing() || (key == "tool_calls" && value == List())) continue;
+    if (key == "tool_calls" && value == List()) continue;
     if ((key == "function_call" || key == "audio" || key == "images" || key == "prefix") && value.truth())
       fail(ErrorKind::kUnsupported, "'{}.{}' is not supported", where, key.text());
-    message.set(key == "reasoning" ? "reasoning_content" : key, value);
+    message.set(key, value);
   }
   const std::string role = require(message.get("role"), Type::kText, where + ".role").text();
   if (role == "developer" && !style.knows_developer) message.set("role", "system");
@@ -84,6 +84,18 @@ Value plain_message(const Value& role, std::string content) {
   return message;
 }
 
+Value tidy_message(const Dict& given) {
+  Value reasoning = nullptr;
+  for (const char* name : {"reasoning", "thinking", "reasoning_content"})
+    if (!given.get(name).is_nothing()) reasoning = given.get(name);
+  Dict message;
+  if (!reasoning.is_nothing()) message.set("thinking", reasoning);
+  for (const auto& [key, value] : given.entries())
+    if (!value.is_nothing()) message.set(key, value);
+  if (!reasoning.is_nothing()) message.set("reasoning_content", reasoning);
+  return message;
+}
+
 std::string describe_tools(const List& tools) {
   std::string text = "These functions are available:\n<tools>\n";
   for (const Value& tool : tools) text += jinja::to_json(tool) + "\n";
@@ -93,6 +105,14 @@ std::string describe_tools(const List& tools) {
 }
 
 }  // namespace
+
+Value tidy_messages(const Value& messages) {
+  if (!messages.truth()) return messages;
+  List result;
+  for (const Value& message : messages.array())
+    result.push_back(message.is(Type::kDict) ? tidy_message(message.dict()) : message);
+  return result;
+}
 
 List normalise_messages(const Value& messages, const MessageStyle& style) {
   if (!messages.truth()) fail(ErrorKind::kInvalidArgument, "'messages' must have at least one message");
@@ -116,6 +136,14 @@ Value quote_strings(const Value& value, const Quote& quote) {
   for (const auto& [key, element] : value.dict().entries())
     dict.set(quote_strings(key, quote), quote_strings(element, quote));
   return dict;
+}
+
+List without_system(List messages) {
+  const auto field = [&](size_t index, const char* name) { return messages[index].dict().get(name); };
+  if (messages.size() < 2 || field(1, "role") != "user") return messages;
+  messages[1] = plain_message("user", field(0, "content").text() + "\n\n" + field(1, "content").text());
+  messages.erase(messages.begin());
+  return messages;
 }
 
 List with_tools_as_text(const List& messages, const Value& tools) {

@@ -12,12 +12,18 @@ struct MessageStyle {
   bool trust_system = false;  // system and developer messages are not quoted
 };
 
-/// OpenAI's messages as templates expect them: content is a string, a call's arguments are an object, and
-/// there are no nulls.
+/// What transformers does to messages before any template: it drops keys that are null, and gives reasoning
+/// the names that templates look for.
+jinja::Value tidy_messages(const jinja::Value& messages);
+
+/// OpenAI's messages as templates expect them: content is a string, and a call's arguments are an object.
 jinja::List normalise_messages(const jinja::Value& messages, const MessageStyle& style);
 
 /// Quotes each string in a JSON value.
 jinja::Value quote_strings(const jinja::Value& value, const Quote& quote);
+
+/// For a template with no system role: the first user's message starts with the system's text.
+jinja::List without_system(jinja::List messages);
 
 /// For a template with no tool syntax that we can read: the system message describes the tools, if any, and
 /// earlier calls and results become text, all in Hermes' syntax.

@@ -56,8 +56,8 @@ bool is_function_name(std::string_view name) {
 bool ReplyFormat::is_marker(std::string_view token) const {
   const Markers markers = markers_of(tools);
   if (tools == ToolSyntax::kMistralNamed && (token == "[ARGS]" || token == "[CALL_ID]")) return true;
-  return !token.empty() && (token == markers.open || token == markers.close || token == reasoning_open ||
-                            token == reasoning_close);
+  return !token.empty() && (token == markers.open || token == markers.close ||
+                            reasoning_open.starts_with(token) || token == reasoning_close);
 }
 
 /// Works a byte at a time, so that where the text is cut cannot matter.

@@ -34,7 +34,7 @@ jinja::Dict variables_of(const Conversation& conversation,
     for (const auto& [name, value] : given.dict().entries())
       variables.set(name, special_tokens.contains(name.text()) ? value : quote_strings(value, quote));
   }
-  variables.set("messages", parse_field("'messages'", conversation.messages, Type::kList));
+  variables.set("messages", tidy_messages(parse_field("'messages'", conversation.messages, Type::kList)));
   variables.set("tools", parse_field("'tools'", conversation.tools, Type::kList));
   return variables;
 }
@@ -45,6 +45,8 @@ ReplyFormat detect_format(std::string_view source) {
   if (has("[THINK]")) format = {.reasoning_open = "[THINK]", .reasoning_close = "[/THINK]"};
   if (has("<think>") || has("</think>"))
     format = {.reasoning_open = "<think>", .reasoning_close = "</think>"};
+  if (has("<|channel>thought"))
+    format = {.reasoning_open = "<|channel>thought", .reasoning_close = "<channel|>"};
   if (!has("tools")) return format;
   if (has("[TOOL_CALLS]")) {
     format.tools = has("[ARGS]") ? ToolSyntax::kMistralNamed : ToolSyntax::kMistralList;
@@ -54,6 +56,16 @@ ReplyFormat detect_format(std::string_view source) {
     format.tools = ToolSyntax::kLlama;
   }
   return format;
+}
+
+/// Gemma 2's template refuses a system message, and some others drop it.
+bool shows_system(const jinja::Template& program, jinja::Dict variables) try {
+  variables.set("messages", *jinja::parse_json(R"([{"role": "system", "content": "PLANCHA_SYSTEM"},
+                                                    {"role": "user", "content": "a"}])"));
+  variables.set("tools", nullptr);
+  return program.render(variables).contains("PLANCHA_SYSTEM");
+} catch (const Error&) {
+  return false;
 }
 
 /// Templates close every message. So, like transformers, mark the end of the last one's text and cut there.
@@ -146,6 +158,8 @@ ChatPrompt ChatTemplate::prepare(const Conversation& conversation, const PromptS
   const std::string unfinished = continues ? messages.back().dict().get("content").text() : "";
   const Value offered = tools.offered().empty() ? nullptr : quote_strings(tools.offered(), style.quote);
   if (native == ToolSyntax::kNone) messages = with_tools_as_text(messages, offered);
+  if (native == ToolSyntax::kNone && offered.truth() && !shows_system(chosen.program, variables))
+    messages = without_system(std::move(messages));
   variables.set("messages", std::move(messages));
   variables.set("tools", native == ToolSyntax::kNone ? nullptr : offered);
   variables.set("add_generation_prompt", !continues);

@@ -3,6 +3,8 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 
@@ -236,7 +238,13 @@ std::string text_repr(std::string_view text) {
 
 std::string float_repr(double number) {
   if (std::isnan(number)) return "nan";
-  const std::string shortest = formatted("{}", number);
+  // The fewest digits that read back, with an exponent only where Python has one.
+  const double size = std::abs(number);
+  const bool fixed = size == 0 || (size >= 1e-4 && size < 1e16);
+  std::array<char, 32> digits{};
+  const auto style = fixed ? std::chars_format::fixed : std::chars_format::scientific;
+  const std::string shortest(digits.data(),
+                             std::to_chars(digits.data(), digits.data() + digits.size(), number, style).ptr);
   return shortest.find_first_of(".ei") == kNowhere ? shortest + ".0" : shortest;
 }
 
