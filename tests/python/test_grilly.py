@@ -209,3 +209,11 @@ def test_feature_extraction_pipeline(tiny):
         )
     with pytest.raises(ValueError, match="median"):
         grilly.grilly_feature_extraction_pipeline(model, tokenizer, "Hi", "median")
+
+
+def test_the_cache_has_both_its_names(tiny):
+    folder, oracle, _ = tiny("llama")
+    model = load(folder, oracle, device="cpu")
+    first = model([[5, 6]])
+    assert first.cache is first["cache"] is first.past_key_values
+    gates.assert_float32(model([[7]], cache=first.cache).logits[0, 0], model([[5, 6, 7]]).logits[0, 2])

@@ -11,6 +11,7 @@ from plancha import _native
 from plancha._native import Floats
 
 IGNORED_LABEL = -100
+_OLDER_NAMES = {"cache": "past_key_values"}  # transformers takes both
 
 
 class ModelOutput(dict[str, Any]):
@@ -19,12 +20,15 @@ class ModelOutput(dict[str, Any]):
     _OPTIONAL = ("loss", "hidden_states", "pooler_output", "past_key_values", "attentions")
 
     def __getattr__(self, name: str) -> Any:
+        name = _OLDER_NAMES.get(name, name)
         if name not in self and name not in self._OPTIONAL:
             raise AttributeError(name)
         return self.get(name)
 
     def __getitem__(self, key: str | int | slice) -> Any:
-        return super().__getitem__(key) if isinstance(key, str) else self.to_tuple()[key]
+        if isinstance(key, str):
+            return super().__getitem__(_OLDER_NAMES.get(key, key))
+        return self.to_tuple()[key]
 
     def to_tuple(self) -> tuple[Any, ...]:
         return tuple(self.values())

@@ -93,12 +93,16 @@ class GrillyModel(Loaded):
         decoder_input_ids: Any = None,
         decoder_attention_mask: Any = None,
         past_key_values: Past | None = None,
+        cache: Past | None = None,
         labels: Any = None,
         output_hidden_states: bool | None = None,
         use_cache: bool | None = None,
         return_dict: bool | None = None,
     ) -> Any:
         """Takes lists, numpy or torch. Gives a ModelOutput, of torch tensors only if those came in."""
+        if cache is not None and past_key_values is not None:
+            raise ValueError("cache is another name for past_key_values: give one")
+        past_key_values = past_key_values if cache is None else cache
         if past_key_values is not None and not isinstance(past_key_values, Past):
             raise TypeError("past_key_values must come from this model's forward()")
         torch = is_torch(input_ids) or is_torch(decoder_input_ids)
