@@ -117,9 +117,11 @@ Config to_grilly(const Config& config) {
   Json architecture = default_architecture(), extra = config.json();
   architecture.update(family.defaults);
   extra.erase("model_type");
+  const auto text = config.get<Config>("text_config", {});  // of a model with vision or audio towers
   for (const auto& [key, value] : architecture.items()) {
     for (const std::string& name : {key, hugging_face_key(family, key)}) {
-      if (config.has(name)) value = config.json()[name];
+      for (const Config& place : {text, config})
+        if (place.has(name)) value = place.json()[name];
       extra.erase(name);
     }
   }

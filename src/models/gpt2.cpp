@@ -9,6 +9,7 @@ void write_gpt2(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Network& network = blueprint.network;
   if (network.task == Task::kSeq2SeqLM) blueprint.refuse_task();
+  blueprint.refuse_if(!config.get<bool>("is_causal", true), "is_causal");
   const int hidden = network.hidden_size = blueprint.size("n_embd", 768);
   const int heads = network.heads = blueprint.size("n_head", 12);
   const int head_dim = blueprint.even_head_dim("n_head");

@@ -1,5 +1,6 @@
 """Gemma, Phi, Granite, Ministral, SmolLM3 and Muse Glimmer against transformers."""
 
+import copy
 import json
 
 import pytest
@@ -10,8 +11,9 @@ import gates
 import plancha
 from decoder_models import CASES, save, variant
 from optimum import grilly
+from optimum.grilly.utils import load_weights
 from oracle import assert_same_generation, cast, edited
-from tiny_models import random_ids
+from tiny_models import byte_tokenizer, random_ids
 
 saved = decoder_models.saved
 each_case = pytest.mark.parametrize("case", CASES)
@@ -183,7 +185,15 @@ def test_either_order_of_prefixes_and_prediction_heads(saved, tmp_path, inner, h
     assert_same_logits(edited(folder, tmp_path, weights=lambda _: weights), oracle)
 
 
-def test_a_model_with_towers_chats_and_stops_at_the_end_token_of_its_text_config(saved, tmp_path):
+def test_a_model_with_towers_shows_its_text_sizes_and_exports_to_a_folder(saved, tmp_path):
+    folder, oracle = saved("gemma3-vision")
+    model = load(folder)
+    assert (model.config.hidden_size, model.config.vocab_size) == (60, 301)
+    model.save_pretrained(tmp_path)
+    assert_same_logits(tmp_path, oracle)
+
+
+def test_a_model_with_towers_stops_at_the_end_token_of_its_text_config(saved, tmp_path):
     folder, _ = saved("gemma3-vision")
     first = plancha.LLM(folder, device="cpu").generate("Hi", max_new_tokens=3).tokens[0]
     text = json.loads((folder / "config.json").read_text())["text_config"] | {"eos_token_id": first}
@@ -227,6 +237,19 @@ def test_a_bidirectional_model_is_an_encoder(run, refusal, device, tmp_path, fam
     assert "makes the model an encoder" in refusal("generate", folder, "Hi", "--device", "cpu")
 
 
+@pytest.mark.parametrize(
+    ("case", "token"), [("gemma2", "<end_of_turn>"), ("gemma4-large", "<turn|>"), ("phi3", "<|end|>")]
+)
+def test_a_turn_ends_at_a_token_that_a_gguf_file_does_not_name(run, tmp_path, case, token):
+    folder, path = save(variant(case, vocab_size=310), tmp_path / "folder"), tmp_path / "model.gguf"
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens([token], special_tokens=True)
+    tokenizer.save_pretrained(folder)
+    run("export", folder, path)
+    path.write_bytes(path.read_bytes().replace(b"plancha.generation", b"someone.generation"))
+    assert json.loads(load(path).info()["generation_config"])["eos_token_id"] == [2, 301]
+
+
 @each_case
 def test_an_exported_file_equals_its_source(run, saved, tmp_path, case):
     folder, oracle = saved(case)
@@ -234,6 +257,34 @@ def test_an_exported_file_equals_its_source(run, saved, tmp_path, case):
     assert_same_logits(tmp_path / "model.gguf", oracle)
     run("export", tmp_path / "model.gguf", tmp_path / "back")
     assert_same_logits(tmp_path / "back", oracle, length=21)
+
+
+@pytest.mark.parametrize(
+    ("case", "changes"),
+    [
+        ("gemma4-small", {"hidden_size": 64, "hidden_size_per_layer_input": 32}),
+        ("phi4-mini", {"hidden_size": 224, "num_attention_heads": 16}),
+    ],
+)
+@pytest.mark.slow_on_vulkan
+def test_a_quantised_file(run, device, tmp_path, case, changes):
+    """Phi's rows are cut apart and reordered while they are quantised, and Gemma's second table is too."""
+    model = variant(case, intermediate_size=96, **changes)
+    run("export", save(model, tmp_path / "folder"), tmp_path / "model.gguf", "--quantize", "q4_0")
+    oracle = copy.deepcopy(model)
+    for name, weight in load_weights(tmp_path / "model.gguf").items():
+        inner = (
+            name.replace("model.", "model.language_model.", 1)
+            if "text_config" in model.config.sub_configs
+            else name
+        )
+        oracle.state_dict()[inner].copy_(torch.tensor(weight))
+    assert_same_logits(tmp_path / "model.gguf", oracle, device)
+    ids = random_ids(2, 50)
+    ours, narrow = load(tmp_path / "model.gguf", device, dtype="auto"), cast(oracle, torch.bfloat16)
+    gates.assert_like_bfloat16(
+        ours(ids).logits, oracle(input_ids=ids).logits, narrow(input_ids=ids).logits, quantised=True
+    )
 
 
 @pytest.mark.parametrize(
