@@ -237,6 +237,14 @@ def test_a_bidirectional_model_is_an_encoder(run, refusal, device, tmp_path, fam
     assert "makes the model an encoder" in refusal("generate", folder, "Hi", "--device", "cpu")
 
 
+def test_use_bidirectional_attention_means_the_same_to_qwen(tmp_path):
+    oracle, ids = decoder_models.build(*BIDIRECTIONAL["qwen2"], head=""), random_ids(2, 20)
+    folder = edited(
+        save(oracle, tmp_path / "source"), tmp_path, {"use_bidirectional_attention": True}, ["is_causal"]
+    )
+    gates.assert_float32(grilly.GrillyModel.from_pretrained(folder, device="cpu")(ids)[0], oracle(ids)[0])
+
+
 @pytest.mark.parametrize(
     ("case", "token"), [("gemma2", "<end_of_turn>"), ("gemma4-large", "<turn|>"), ("phi3", "<|end|>")]
 )

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+import decoder_models
 import gates
 import gguf_files
 import plancha
@@ -111,6 +112,33 @@ def test_attn_factor_lengthens_queries_and_keys(run, tiny, tmp_path, rope):
     run("export", path, tmp_path / "again.gguf")
     assert_same_model(path, oracle)
     assert_same_model(tmp_path / "again.gguf", oracle)
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["gemma2", "gemma3", "gemma4-small", "phi4-mini", "granite3", "ministral3", "smollm3", "muse-glimmer"],
+)
+@pytest.mark.slow
+def test_an_absurd_setting_opens_or_is_refused(run, tmp_path, case):
+    path = tmp_path / "model.gguf"
+    run("export", decoder_models.save(decoder_models.variant(case), tmp_path / "folder"), path)
+    file, refused = gguf.GGUFReader(path, "r+"), 0
+    prefix = file.fields["general.architecture"].contents() + "."
+    for field in file.fields.values():
+        if not field.name.startswith(prefix) or field.types[0] == gguf.GGUFValueType.STRING:
+            continue
+        place = field.parts[field.data[-1]]
+        usual = place[0]
+        for place[0] in 0, 1, 2**21, 2**31 - 1:
+            result = run("inspect", path, check=False)
+            assert result.returncode == 0 or "model.gguf" in result.stderr, (
+                field.name,
+                place[0],
+                result.stderr,
+            )
+            refused += result.returncode != 0
+        place[0] = usual
+    assert refused > 0
 
 
 def test_version_2_and_another_alignment(tiny, tmp_path):
