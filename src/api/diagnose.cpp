@@ -6,12 +6,12 @@
 namespace plancha {
 
 Diagnosis diagnose() {
-  const vulkan::Survey survey = vulkan::survey();
-  Diagnosis diagnosis{survey.problem};
+  Diagnosis diagnosis{vulkan::survey().problem};
+  const std::vector<DeviceDescription> listed = list_devices();
   for (const DeviceInfo& device : devices()) {
     DeviceReport& report = diagnosis.devices.emplace_back(DeviceReport{device});
-    for (size_t i = 0; i < survey.devices.size(); ++i)
-      if (survey.devices[i].id == device.id) report.details = survey.details[i];
+    for (const DeviceDescription& it : listed)
+      if (it.id == device.id) report.details = it.details;
     try {
       for (const auto& [name, problem] : check_device({.id = device.id, .tiers = device.tiers}))
         report.checks.emplace_back(name, problem);

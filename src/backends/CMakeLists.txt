@@ -1,3 +1,5 @@
+include(${PROJECT_SOURCE_DIR}/cmake/vulkan.cmake)
+
 add_subdirectory(cpu)
 add_subdirectory(gpu)
 add_subdirectory(cuda)

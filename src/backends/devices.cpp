@@ -15,80 +15,103 @@
 namespace plancha {
 namespace {
 
-constexpr std::string_view kNumbered = "vulkan:", kNumberedCuda = "cuda:";
+// In the order that "auto" tries them. The CPU comes after them all.
+constexpr BackEnd kBackEnds[] = {
+    {.name = "cuda",
+     .title = "CUDA",
+     .survey = cuda::survey,
+     .open = cuda::open,
+     .has_code = [](const CustomKernel& kernel) { return !kernel.cuda.empty(); }},
+    {.name = "vulkan",
+     .title = "Vulkan",
+     .survey = vulkan::survey,
+     .open = [](int index, const DeviceOptions& options) { return vulkan::open(index, options, self_check); },
+     .has_code = [](const CustomKernel& kernel) { return !kernel.glsl.empty() || !kernel.spirv.empty(); },
+     .check_tiers = [](int index) { return vulkan::check_tiers(index, self_check); },
+     .index_variable = "VK_GPU_INDEX"},
+};
 
-int index_in(const auto& survey, std::string_view number, std::string_view asked) {
+// Null if there is none.
+const BackEnd* back_end_of(std::string_view id) {
+  const BackEnd* found = std::ranges::find(kBackEnds, id.substr(0, id.find(':')), &BackEnd::name);
+  return found == std::end(kBackEnds) ? nullptr : found;
+}
+
+std::optional<std::string> named_index(const BackEnd& back_end) {
+  return back_end.index_variable ? environment(back_end.index_variable) : std::nullopt;
+}
+
+int index_in(const Survey& survey, std::string_view number, std::string_view asked) {
   size_t index = 0;
   const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), index);
-  if (error != std::errc() || end != number.data() + number.size() || index >= survey.devices.size()) {
-    const size_t count = survey.devices.size();
+  if (error != std::errc() || end != number.data() + number.size() || index >= survey.devices.size())
     fail(ErrorKind::kNotFound, "no device {}: {}", asked,
-         count == 0 ? survey.problem : formatted("the last is {}", survey.devices.back().id));
-  }
+         survey.devices.empty() ? survey.problem : formatted("the last is {}", survey.devices.back().id));
   return int(index);
 }
 
-auto best_of(const std::vector<DeviceDescription>& devices) {
-  return std::min_element(devices.begin(), devices.end(), [](auto& a, auto& b) {
-    return std::pair(a.kind, -a.memory) < std::pair(b.kind, -b.memory);
-  });
+// The one that the environment names, else the best kind with the most memory; or why there is none.
+OpenedDevice open_preferred(const BackEnd& back_end, const DeviceOptions& options) {
+  const Survey survey = back_end.survey();
+  if (const auto named = named_index(back_end))
+    return {back_end.open(index_in(survey, *named, formatted("{}={}", back_end.index_variable, *named)),
+                          options)};
+  const auto best =
+      std::ranges::min_element(survey.devices, {}, [](auto& it) { return std::pair(it.kind, -it.memory); });
+  if (best != survey.devices.end() &&
+      (best->kind != DeviceKind::kSoftwareGpu || environment("ALLOW_CPU_VULKAN") == "1"))
+    return {back_end.open(int(best - survey.devices.begin()), options)};
+  return {nullptr, survey.problem.empty() ? formatted("{} has only a software driver", back_end.title)
+                                          : survey.problem};
 }
 
-std::unique_ptr<Device> open_cuda(std::string_view name, const DeviceOptions& options) {
-  const cuda::Survey survey = cuda::survey();
-  if (name.starts_with(kNumberedCuda))
-    return cuda::open(index_in(survey, name.substr(kNumberedCuda.size()), name), options);
-  if (survey.devices.empty()) fail(ErrorKind::kNotFound, "no device cuda: {}", survey.problem);
-  return cuda::open(int(best_of(survey.devices) - survey.devices.begin()), options);
-}
-
-// Null, and the reason logged, unless a card opens and agrees with the CPU.
-std::unique_ptr<Device> working_cuda(const DeviceOptions& options) {
+// A device that opens and agrees with the CPU, or why there is none.
+OpenedDevice open_working(const BackEnd& back_end, const DeviceOptions& options) {
+  if (!std::ranges::all_of(options.kernels,
+                           [&](const CustomKernel* kernel) { return back_end.has_code(*kernel); }))
+    return {nullptr, formatted("a custom kernel has no code for {}", back_end.title)};
+  const bool is_last = &back_end == std::end(kBackEnds) - 1;
   try {
-    std::unique_ptr<Device> device = open_cuda("cuda", options);
-    const std::string problem = self_check(*device);
-    if (problem.empty()) return device;
-    log_info("not using {}: {}", device->description().id, problem);
+    OpenedDevice opened = open_preferred(back_end, options);
+    const std::string problem = opened.device && !back_end.check_tiers ? self_check(*opened.device) : "";
+    if (problem.empty()) return opened;
+    fail(ErrorKind::kDevice, "{} fails its self-check: {}", opened.device->description().id, problem);
   } catch (const Error& error) {
-    const bool is_expected =
-        error.kind() == ErrorKind::kNotFound || error.kind() == ErrorKind::kInvalidArgument;
-    if (!is_expected || is_verbose()) log_info("not using CUDA: {}", error.what());
+    // What one back end refuses, such as a tier, the next may take.
+    const bool is_fault = error.kind() == ErrorKind::kDevice || error.kind() == ErrorKind::kOutOfMemory;
+    if (!is_fault && (is_last || named_index(back_end))) throw;
+    if (!is_last && (is_fault || is_verbose())) log_info("not using {}: {}", back_end.title, error.what());
+    return {nullptr, error.what()};
   }
-  return nullptr;
 }
 
-// The one that the environment names, else the best kind with the most memory. If none, `survey` says why.
-std::optional<int> preferred(vulkan::Survey& survey) {
-  if (const auto named = environment("VK_GPU_INDEX"))
-    return index_in(survey, *named, "VK_GPU_INDEX=" + *named);
-  const auto best = best_of(survey.devices);
-  if (best == survey.devices.end()) return std::nullopt;
-  if (best->kind != DeviceKind::kSoftwareGpu || environment("ALLOW_CPU_VULKAN") == "1")
-    return int(best - survey.devices.begin());
-  if (survey.problem.empty()) survey.problem = "Vulkan has only a software driver";
-  return std::nullopt;
+OpenedDevice open_auto(const DeviceOptions& options) {
+  const bool is_named = std::ranges::any_of(kBackEnds, [](auto& it) { return named_index(it).has_value(); });
+  OpenedDevice opened;
+  for (const BackEnd& back_end : kBackEnds)
+    if (!opened.device && (!is_named || named_index(back_end))) opened = open_working(back_end, options);
+  if (!opened.device) opened.device = cpu::open(options);
+  return opened;
 }
 
 }  // namespace
 
 DeviceOptions suited_to(const Program& program, DeviceOptions options) {
-  for (const CustomKernel* kernel : kernels_of(program)) {
-    options.cuda &= !kernel->cuda.empty();
-    options.vulkan &= !kernel->glsl.empty() || !kernel->spirv.empty();
-  }
+  options.kernels = kernels_of(program);
   return options;
 }
 
 std::vector<DeviceDescription> list_devices() {
-  std::vector<DeviceDescription> devices = cuda::survey().devices;
-  for (DeviceDescription& it : vulkan::survey().devices) devices.push_back(std::move(it));
+  std::vector<DeviceDescription> devices;
+  for (const BackEnd& back_end : kBackEnds)
+    std::ranges::move(back_end.survey().devices, std::back_inserter(devices));
   devices.push_back(cpu::describe());
   return devices;
 }
 
 std::vector<CheckResult> check_device(const DeviceDescription& device) {
-  if (device.id.starts_with(kNumbered))
-    return vulkan::check_tiers(std::stoi(device.id.substr(kNumbered.size())), self_check);
+  if (const BackEnd* back_end = back_end_of(device.id); back_end && back_end->check_tiers)
+    return back_end->check_tiers(std::stoi(device.id.substr(back_end->name.size() + 1)));
   std::vector<CheckResult> results;
   for (const std::string& tier : device.tiers)
     results.push_back({tier, self_check(*open_device(device.id, {.tier = tier}).device)});
@@ -96,28 +119,20 @@ std::vector<CheckResult> check_device(const DeviceDescription& device) {
 }
 
 OpenedDevice open_device(std::string_view name, const DeviceOptions& options) {
+  if (name == "auto") return open_auto(options);
   if (name == "cpu") return {cpu::open(options)};
-  if (name.starts_with(kNumbered))
-    return {
-        vulkan::open(index_in(vulkan::survey(), name.substr(kNumbered.size()), name), options, self_check)};
-  if (name == "cuda" || name.starts_with(kNumberedCuda)) return {open_cuda(name, options)};
-  if (name != "auto" && name != "vulkan")
-    fail(ErrorKind::kNotFound, "no device '{}': name auto, cpu, vulkan[:N] or cuda[:N]", name);
-
-  if (name == "auto" && options.cuda && !environment("VK_GPU_INDEX"))
-    if (auto device = working_cuda(options)) return {std::move(device)};
-  if (name == "auto" && !options.vulkan)
-    return {cpu::open(options), "a custom kernel has no code for Vulkan"};
-  vulkan::Survey survey = vulkan::survey();
-  try {
-    if (const auto index = preferred(survey)) return {vulkan::open(*index, options, self_check)};
-  } catch (const Error& error) {
-    if (name != "auto" || (error.kind() != ErrorKind::kDevice && error.kind() != ErrorKind::kOutOfMemory))
-      throw;
-    survey.problem = error.what();
+  const BackEnd* back_end = back_end_of(name);
+  if (!back_end) {
+    std::string names = "auto, cpu";
+    for (const BackEnd& it : kBackEnds) names += formatted(", {}[:N]", it.name);
+    fail(ErrorKind::kNotFound, "no device '{}': name one of {}", name, names);
   }
-  if (name == "vulkan") fail(ErrorKind::kNotFound, "no device vulkan: {}", survey.problem);
-  return {cpu::open(options), survey.problem};
+  if (name != back_end->name)
+    return {
+        back_end->open(index_in(back_end->survey(), name.substr(back_end->name.size() + 1), name), options)};
+  OpenedDevice opened = open_preferred(*back_end, options);
+  if (!opened.device) fail(ErrorKind::kNotFound, "no device {}: {}", name, opened.reason);
+  return opened;
 }
 
 }  // namespace plancha

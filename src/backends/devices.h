@@ -7,9 +7,9 @@
 namespace plancha {
 
 struct DeviceOptions {
-  int threads = 0;                  // of the CPU back end; 0 for every usable core
-  std::string tier;                 // one of DeviceDescription::tiers; empty for the best
-  bool cuda = true, vulkan = true;  // whether "auto" may choose them
+  int threads = 0;                           // of the CPU back end; 0 for every usable core
+  std::string tier;                          // one of DeviceDescription::tiers; empty for the best
+  std::vector<const CustomKernel*> kernels;  // "auto" passes over a back end that one of them has no code for
 };
 
 /// Keeps "auto" from the back ends that one of the program's custom kernels has no code for.

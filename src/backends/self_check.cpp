@@ -12,7 +12,8 @@
 namespace plancha {
 namespace {
 
-constexpr int kWidth = 256, kHeads = 4, kHeadDim = 64, kVocabulary = 96, kSequences = 9, kPrompt = 40;
+constexpr int kWidth = 256, kHeads = 4, kHeadDim = 64, kVocabulary = 96, kSequences = 9,
+              kPrompt = 2 * kPageTokens, kLongPages = 128;
 constexpr double kTolerance = 0.1;  // 8-bit inputs cost about 0.02; a wrong kernel is off by about 1
 constexpr Value kLogits = 9;
 
@@ -92,8 +93,14 @@ std::string self_check(Device& device) {
   const std::unique_ptr<Device> cpu = cpu::open({.threads = 1});
   std::vector<Span> several;
   for (int page = 0; page < kSequences; ++page) several.push_back({0, 1, {{page}}});
+  // A long context, whose keys are divided among workgroups, without the time to read one: pages come again.
+  // Its parts differ, so that one which is lost or misweighed shows.
+  std::vector<int> repeated(kLongPages, 1);
+  std::fill_n(repeated.begin(), kLongPages / 3, 0);
+  repeated.back() = 2;
+  const int depth = (kLongPages - 1) * kPageTokens;
   const std::vector<std::vector<std::vector<Span>>> trials = {
-      {{Span{0, kPrompt, {{0, 1}}}}},
+      {{Span{0, kPrompt, {{0, 1}}}}, {Span{depth, 1, {repeated}}}, {Span{depth + 1, 20, {repeated}}}},
       {several},
       {{Span{0, 1, {{0}}}}, {Span{1, 1, {{0}}}}, {Span{2, 1, {{0}}}}}};
   std::vector<std::array<std::unique_ptr<Runner>, 2>> runners(trials.size());

@@ -23,7 +23,7 @@ struct Target {
 struct Run {
   Stream stream;
   Blas& blas;
-  const std::vector<gpu::Buffer>& buffers;  // as they were arranged
+  const std::vector<gpu::Region>& buffers;  // as they were arranged
   std::byte *arena, *tables, *upload, *results;
   std::function<void(std::string)> stamp;  // called with each launch's label, if set
 };

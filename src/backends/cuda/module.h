@@ -1,14 +1,9 @@
 #pragma once
 
-#include "backends/devices.h"
+#include "backends/back_end.h"
 
 // The CUDA back end is a library of its own, so that the program starts on machines without CUDA.
 namespace plancha::cuda {
-
-struct Survey {
-  std::vector<DeviceDescription> devices;
-  std::string problem;  // why there are none, or why one was left out
-};
 
 /// What that library exports, through `const Module* plancha_cuda()`.
 struct Module {

@@ -1,5 +1,6 @@
 #include "backends/cuda/resources.h"
 
+#include "backends/gpu/shipping.h"
 #include "base/error.h"
 
 namespace plancha::cuda {
@@ -26,13 +27,42 @@ Event make_event(bool timed) {
   return Event(event);
 }
 
-Buffer::Buffer(int64_t bytes, Place place) : bytes_(bytes) {
+Buffer::Buffer(int64_t bytes, Place place) : bytes_(bytes), place_(place) {
   const bool on_host = place == Place::kHost;
   void* data = nullptr;
   check(
       on_host ? cudaMallocHost(&data, bytes) : cudaMalloc(&data, bytes),
       formatted("allocating {} MB on the {}", (bytes + 999999) / 1000000, on_host ? "host" : "card").c_str());
   data_ = {static_cast<std::byte*>(data), on_host ? cudaFreeHost : cudaFree};
+}
+
+std::shared_ptr<gpu::Buffer> CardMemory::allocate(int64_t bytes, gpu::Place place) {
+  use(card_);
+  return std::make_shared<Buffer>(bytes, place);
+}
+
+void CardMemory::write(gpu::Buffer& buffer, std::span<const std::byte> bytes) {
+  const OwnedStream stream = make_stream();
+  check(cudaMemcpyAsync(pointer<void>(buffer.address()), bytes.data(), bytes.size(), cudaMemcpyDefault,
+                        stream.get()),
+        "writing a buffer");
+  check(cudaStreamSynchronize(stream.get()), "writing a buffer");
+}
+
+void CardMemory::upload(const std::vector<gpu::Parcel>& parcels,
+                        std::span<const std::shared_ptr<gpu::Buffer>> /*blocks*/) {
+  gpu::ship(parcels, gpu::Weights::kParcelBytes, [&](int64_t bytes, const gpu::Packer& pack) {
+    use(card_);
+    const OwnedStream stream = make_stream();
+    const Buffer staging(bytes, Buffer::Place::kHost);
+    for (auto pieces = pack(staging.data()); !pieces.empty(); pieces = pack(staging.data())) {
+      for (const gpu::Parcel::Piece& piece : pieces)
+        check(cudaMemcpyAsync(pointer<void>(piece.target), staging.data() + piece.offset, piece.bytes,
+                              cudaMemcpyDefault, stream.get()),
+              "uploading weights");
+      check(cudaStreamSynchronize(stream.get()), "uploading weights");
+    }
+  });
 }
 
 }  // namespace plancha::cuda

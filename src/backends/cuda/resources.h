@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "backends/cuda/kernels.h"
+#include "backends/gpu/driver.h"
 
 namespace plancha::cuda {
 
@@ -21,19 +22,34 @@ OwnedStream make_stream();
 Event make_event(bool timed = false);
 
 /// Memory on the card, or on the host where kernels can reach it.
-class Buffer {
+class Buffer : public gpu::Buffer {
  public:
   using Place = gpu::Place;
-  Buffer() = default;
   Buffer(int64_t bytes, Place place);
 
   std::byte* data() const { return data_.get(); }
-  gpu::Address address() const { return reinterpret_cast<gpu::Address>(data()); }
-  int64_t bytes() const { return data_ ? bytes_ : 0; }
+  gpu::Address address() const override { return reinterpret_cast<gpu::Address>(data()); }
+  int64_t bytes() const override { return bytes_; }
+  std::byte* mapped() const override { return place_ == Place::kHost ? data() : nullptr; }
 
  private:
   std::unique_ptr<std::byte, cudaError_t (*)(void*)> data_{nullptr, cudaFree};
-  int64_t bytes_ = 0;
+  int64_t bytes_;
+  Place place_;
+};
+
+class CardMemory : public gpu::Memory {
+ public:
+  explicit CardMemory(const Card& card) : card_(card) {}
+
+  int64_t largest_allocation() const override { return int64_t(1) << 40; }  // so that no matrix is split
+  std::shared_ptr<gpu::Buffer> allocate(int64_t bytes, gpu::Place place) override;
+  void upload(const std::vector<gpu::Parcel>& parcels,
+              std::span<const std::shared_ptr<gpu::Buffer>> blocks) override;
+  void write(gpu::Buffer& buffer, std::span<const std::byte> bytes) override;
+
+ private:
+  Card card_;
 };
 
 template <class T>

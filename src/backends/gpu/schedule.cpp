@@ -6,7 +6,7 @@
 
 namespace plancha::gpu {
 
-int Schedule::add_buffer(const Buffer& buffer) {
+int Schedule::add_buffer(const Region& buffer) {
   buffers.push_back(buffer);
   return int(buffers.size()) - 1;
 }

@@ -21,7 +21,8 @@ enum class Space {
   kNone,     // stands for memory that is reached through tables, such as a cache layer
 };
 
-struct Buffer {
+/// A range of memory that dispatches name by its index.
+struct Region {
   Space space;
   int64_t bytes = 0, offset = 0;
 };
@@ -83,12 +84,14 @@ struct Dispatch {
 
 /// Dispatches of one stage may run at once; a stage starts when the one before has ended.
 struct Schedule {
-  std::vector<Buffer> buffers;
+  std::vector<Region> buffers;
   std::vector<Dispatch> dispatches;
   int stages = 0;
   int64_t arena_bytes = 0;
+  bool overlaps = false;           // dispatches wait on counters instead of barriers
+  double work = 0, most_work = 0;  // of all the dispatches, and that one submission may hold
 
-  int add_buffer(const Buffer& buffer);
+  int add_buffer(const Region& buffer);
   /// Finds the stages, then places the arena's buffers so that two share bytes only across stages.
   void arrange();
 };

@@ -1,9 +1,10 @@
 #include "backends/vulkan/capabilities.h"
-#include "base/strings.h"
 
 #include <algorithm>
 #include <bit>
 #include <set>
+
+#include "base/strings.h"
 
 namespace plancha::vulkan {
 namespace {
@@ -182,10 +183,6 @@ DeviceKind kind_of(VkPhysicalDeviceType type) {
 
 }  // namespace
 
-std::string_view name_of(Tier tier) {
-  return std::array{"portable", "int8", "matrix", "fragments"}[int(tier)];
-}
-
 std::vector<Capabilities> find_devices(const Settings& settings) {
   std::vector<Capabilities> devices;
   if (!vk().instance) return devices;
@@ -196,14 +193,14 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
     const Report report(physical);
     const VkPhysicalDeviceProperties& properties = report.base.properties;
     Capabilities device{
-        .physical = physical,
-        .name = properties.deviceName,
-        .driver = formatted("{} {}", report.v12.driverName, report.v12.driverInfo),
-        .identity = formatted("{:x}-{:x}-{:x}-{}", properties.vendorID, properties.deviceID,
-                              properties.driverVersion, join(properties.pipelineCacheUUID, "", "{:02x}")),
-        .missing = missing_from(report),
-        .kind = settings.get("kind", kind_of(properties.deviceType)),
-        .quirks = quirks_of(report)};
+        {.identity = formatted("{:x}-{:x}-{:x}-{}", properties.vendorID, properties.deviceID,
+                               properties.driverVersion, join(properties.pipelineCacheUUID, "", "{:02x}")),
+         .kind = settings.get("kind", kind_of(properties.deviceType)),
+         .quirks = quirks_of(report)},
+        physical,
+        properties.deviceName,
+        formatted("{} {}", report.v12.driverName, report.v12.driverInfo),
+        missing_from(report)};
     if (device.missing.empty()) read_limits(report, settings, device), choose_tiers(report, settings, device);
 
     const auto [known, is_new] = by_uuid.emplace(join(report.v11.deviceUUID, "", "{:02x}"), devices.size());
@@ -216,10 +213,6 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
       devices[known->second] = std::move(device);
   }
   return devices;
-}
-
-int step_rows(const Capabilities& device, Tier tier) {
-  return device.cores >= 64 && tier >= Tier::kMatrix ? 2048 : 512;
 }
 
 std::string details_of(const Capabilities& device) {
@@ -248,6 +241,7 @@ DeviceDescription describe(const Capabilities& device, int index, Tier tier) {
     if (offered <= tier) description.tiers.emplace_back(name_of(offered));
   description.memory = device.memory;
   description.step_rows = step_rows(device, tier);
+  description.details = details_of(device);
   return description;
 }
 

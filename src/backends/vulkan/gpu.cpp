@@ -169,14 +169,14 @@ void Fence::wait(double spin_seconds) {
   check(vk().ResetFences(gpu_.device(), 1, &fence), "resetting a fence");
 }
 
-Commands::Commands(const Gpu& gpu) : device_(gpu.device()), pool_(device_, vk().DestroyCommandPool) {
+CommandLists::CommandLists(const Gpu& gpu) : device_(gpu.device()), pool_(device_, vk().DestroyCommandPool) {
   pool_.create(vk().CreateCommandPool,
                VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                        .queueFamilyIndex = gpu.queue_family()},
                "creating a command pool");
 }
 
-VkCommandBuffer Commands::begin() {
+VkCommandBuffer CommandLists::begin() {
   if (!lists_.empty()) check(vk().EndCommandBuffer(lists_.back()), "recording commands");
   const VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool_.get(),
                                          VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
@@ -184,25 +184,25 @@ VkCommandBuffer Commands::begin() {
   return open_last();
 }
 
-VkCommandBuffer Commands::begin_again() {
+VkCommandBuffer CommandLists::begin_again() {
   if (lists_.empty()) return begin();
   check(vk().ResetCommandPool(device_, pool_.get(), 0), "recording commands");
   return open_last();
 }
 
-VkCommandBuffer Commands::open_last() {
+VkCommandBuffer CommandLists::open_last() {
   const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   check(vk().BeginCommandBuffer(lists_.back(), &begin), "recording commands");
   barrier();
   return lists_.back();
 }
 
-std::span<const VkCommandBuffer> Commands::finish() {
+std::span<const VkCommandBuffer> CommandLists::finish() {
   check(vk().EndCommandBuffer(lists_.back()), "recording commands");
   return lists_;
 }
 
-void Commands::barrier(bool everything) {
+void CommandLists::barrier(bool everything) {
   const VkPipelineStageFlags stages =
       VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | (everything ? VK_PIPELINE_STAGE_TRANSFER_BIT : 0);
   const VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT | (everything ? VK_ACCESS_TRANSFER_WRITE_BIT : 0);
@@ -211,13 +211,6 @@ void Commands::barrier(bool everything) {
       writes | VK_ACCESS_SHADER_READ_BIT | (everything ? VK_ACCESS_HOST_READ_BIT : 0)};
   vk().CmdPipelineBarrier(lists_.back(), stages, stages | (everything ? VK_PIPELINE_STAGE_HOST_BIT : 0), 0, 1,
                           &memory, 0, nullptr, 0, nullptr);
-}
-
-void run_now(Gpu& gpu, Commands& commands) {
-  commands.barrier(true);
-  Fence fence(gpu);
-  gpu.submit(commands.finish(), fence.handle());
-  fence.wait();
 }
 
 }  // namespace plancha::vulkan

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <span>
 
-#include "backends/gpu/weights.h"
+#include "backends/gpu/driver.h"
 #include "backends/vulkan/capabilities.h"
 
 namespace plancha::vulkan {
@@ -65,18 +65,18 @@ class Gpu {
 };
 
 /// A buffer with an allocation of its own, in the device's memory or mapped from the host's.
-class Buffer {
+class Buffer : public gpu::Buffer {
  public:
   using Place = gpu::Place;
   Buffer(Gpu& gpu, int64_t bytes, Place place);
-  ~Buffer();
+  ~Buffer() override;
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
   VkBuffer handle() const { return buffer_.get(); }
-  uint64_t address() const { return address_; }
-  int64_t bytes() const { return bytes_; }
-  std::byte* mapped() const { return mapped_; }
+  uint64_t address() const override { return address_; }
+  int64_t bytes() const override { return bytes_; }
+  std::byte* mapped() const override { return mapped_; }
 
  private:
   Gpu& gpu_;
@@ -100,9 +100,9 @@ class Fence {
 };
 
 /// Command lists that are recorded once and freed together. For one thread at a time.
-class Commands {
+class CommandLists {
  public:
-  explicit Commands(const Gpu& gpu);
+  explicit CommandLists(const Gpu& gpu);
 
   /// Starts a list, after any before it, and behind a barrier.
   VkCommandBuffer begin();
@@ -120,8 +120,5 @@ class Commands {
   Owned<VkCommandPool> pool_;
   std::vector<VkCommandBuffer> lists_;
 };
-
-/// Finishes the commands, runs them and waits.
-void run_now(Gpu& gpu, Commands& commands);
 
 }  // namespace plancha::vulkan

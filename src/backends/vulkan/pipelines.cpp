@@ -4,13 +4,15 @@
 #include <chrono>
 #include <cstring>
 
-#include "backends/vulkan/cache_file.h"
+#include "backends/gpu/glsl/cache_file.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
 
 namespace plancha::vulkan {
 namespace {
+
+using glsl::Shader;
 
 constexpr uint32_t kArgumentBytes = 128;         // what every device allows
 constexpr size_t kLargestCacheFile = 256 << 20;  // past this it starts afresh, as drivers never drop entries
@@ -40,7 +42,7 @@ Pipelines::Pipelines(const Gpu& gpu)
                 VkPipelineCacheCreateInfo{VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, nullptr, 0,
                                           cached_bytes_, cached.data()},
                 "reading the pipeline cache");
-  for (const auto& [name, code] : embedded_shaders()) shaders_.emplace(name, Shader(code));
+  for (const auto& [name, code] : glsl::embedded_shaders()) shaders_.emplace(name, Shader(code));
 }
 
 Pipelines::~Pipelines() {

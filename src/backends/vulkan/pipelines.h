@@ -4,9 +4,9 @@
 #include <deque>
 #include <thread>
 
+#include "backends/gpu/glsl/shader.h"
 #include "backends/gpu/schedule.h"
 #include "backends/vulkan/gpu.h"
-#include "backends/vulkan/shader.h"
 
 namespace plancha::vulkan {
 
@@ -39,7 +39,7 @@ class Pipelines {
   Owned<VkPipelineLayout> layout_;
   Owned<VkPipelineCache> cache_;
   size_t cached_bytes_ = 0;
-  std::map<std::string_view, Shader> shaders_;
+  std::map<std::string_view, glsl::Shader> shaders_;
   std::mutex mutex_;
   std::condition_variable changed_;
   Entries entries_;

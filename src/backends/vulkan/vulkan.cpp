@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "backends/vulkan/cache_file.h"
-#include "backends/vulkan/runner.h"
+#include "backends/gpu/glsl/cache_file.h"
+#include "backends/gpu/glsl/runner.h"
+#include "backends/vulkan/driver.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/strings.h"
@@ -11,42 +12,24 @@
 namespace plancha::vulkan {
 namespace {
 
+using glsl::Context;
+
+const Gpu& gpu_of(const Context& context) { return static_cast<const VulkanDriver&>(*context.driver).gpu(); }
+
 class VulkanDevice : public Device {
  public:
   VulkanDevice(std::shared_ptr<Context> context, int index, Tier tier)
       : context_(std::move(context)),
         tier_(tier),
-        description_(describe(context_->gpu.capabilities(), index, tier)) {}
+        description_(describe(gpu_of(*context_).capabilities(), index, tier)) {}
 
   const DeviceDescription& description() const override { return description_; }
-  int64_t free_memory() const override { return context_->gpu.free_memory(); }
+  int64_t free_memory() const override { return gpu_of(*context_).free_memory(); }
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {
-    return std::make_unique<VulkanRunner>(context_, tier_, program, precision);
+    return std::make_unique<glsl::GlslRunner>(context_, tier_, program, precision);
   }
-
   std::function<double()> bandwidth_probe() override {
-    constexpr int kPasses = 16, kThreads = 128;
-    Gpu& gpu = context_->gpu;
-    const int64_t wanted = description_.kind == DeviceKind::kDiscreteGpu ? 2000 << 20 : 128 << 20;
-    const int64_t unit = int64_t(64) * kThreads;  // a workgroup's
-    const int64_t room = std::min({wanted, free_memory() / 2, gpu.capabilities().largest_allocation});
-    const int64_t workgroups = std::clamp<int64_t>(room / unit, 1, gpu.capabilities().workgroups[0]);
-    const auto buffer = std::make_shared<Buffer>(
-        gpu, std::max(room / (unit * workgroups), int64_t(1)) * unit * workgroups, Buffer::Place::kDevice);
-    gpu::Dispatch stream{"stream", {"stream", {{"THREADS", kThreads}}}, {int(workgroups), 1, 1}};
-    stream.set("source", buffer->address()).set("vectors", buffer->bytes() / 16);
-    // The pair frees its buffer before the context that the buffer is from.
-    return [kept = std::pair(context_, buffer), stream] {
-      const auto& [context, buffer] = kept;
-      Commands commands(context->gpu);
-      VkCommandBuffer list = commands.begin();
-      for (int pass = 0; pass < kPasses; ++pass)
-        context->pipelines.record(list, stream, {}), commands.barrier();
-      const auto start = std::chrono::steady_clock::now();
-      run_now(context->gpu, commands);
-      const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      return double(buffer->bytes()) * kPasses / time.count();
-    };
+    return glsl::bandwidth_probe(context_, free_memory());
   }
 
  private:
@@ -66,15 +49,15 @@ std::vector<Capabilities> usable_devices(const Settings& settings, std::string& 
 }
 
 std::shared_ptr<Context> open_context(int index) {
-  const Settings settings = Settings::from_environment();
+  const Settings settings = environment_settings();
   std::string problem;
   std::vector<Capabilities> devices = usable_devices(settings, problem);
   if (index >= std::ssize(devices)) fail(ErrorKind::kDevice, "vulkan:{} is no longer listed", index);
-  return std::make_shared<Context>(std::move(devices[index]), settings);
+  return std::make_shared<Context>(devices[index], settings, std::make_shared<VulkanDriver>(devices[index]));
 }
 
 bool wants_overlap(const Context& context) {
-  return context.settings.get("overlap", context.gpu.capabilities().quirks.orderly);
+  return context.settings.get("overlap", context.limits.quirks.orderly);
 }
 
 std::string check_name(Tier tier, bool overlap) {
@@ -89,7 +72,7 @@ class Checker {
       : index_(index),
         check_(check),
         context_(open_context(index)),
-        verdicts_(read_cache_file(context_->gpu.capabilities(), "checks")) {}
+        verdicts_(read_cache_file(gpu_of(*context_).capabilities(), "checks")) {}
 
   /// Another after a check that may have lost the device.
   const std::shared_ptr<Context>& context() const { return context_; }
@@ -117,7 +100,7 @@ class Checker {
     }
     if (problem.empty() && overlap != context_->overlap) return "a wait expired";
     verdicts_ += key_of(tier, overlap) + problem;
-    write_cache_file(context_->gpu.capabilities(), "checks", verdicts_);
+    write_cache_file(gpu_of(*context_).capabilities(), "checks", verdicts_);
     return problem;
   }
 
@@ -136,16 +119,15 @@ class Checker {
 
 Survey survey() {
   Survey found;
-  for (const Capabilities& device : usable_devices(Settings::from_environment(), found.problem)) {
+  for (const Capabilities& device : usable_devices(environment_settings(), found.problem)) {
     found.devices.push_back(describe(device, int(found.devices.size()), device.tiers.back()));
-    found.details.push_back(details_of(device));
   }
   return found;
 }
 
 std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Check& check) {
   Checker checker(index, check);
-  const Capabilities device = checker.context()->gpu.capabilities();
+  const Capabilities device = gpu_of(*checker.context()).capabilities();
   auto tier = std::find_if(device.tiers.rbegin(), device.tiers.rend(),
                            [&](Tier it) { return options.tier.empty() || name_of(it) == options.tier; });
   if (tier == device.tiers.rend())
@@ -175,7 +157,7 @@ std::unique_ptr<Device> open(int index, const DeviceOptions& options, const Chec
 
 std::vector<CheckResult> check_tiers(int index, const Check& check) {
   Checker checker(index, check);
-  const std::vector<Tier> tiers = checker.context()->gpu.capabilities().tiers;
+  const std::vector<Tier> tiers = gpu_of(*checker.context()).capabilities().tiers;
   std::vector<CheckResult> results;
   for (const Tier tier : tiers)
     for (const bool overlap : {false, true})

@@ -26,7 +26,7 @@ Schedule random_schedule(int seed) {
 }
 
 bool share_bytes(const Schedule& schedule, int first, int second) {
-  const Buffer &a = schedule.buffers[first], &b = schedule.buffers[second];
+  const Region &a = schedule.buffers[first], &b = schedule.buffers[second];
   return first == second || (a.space == Space::kArena && b.space == Space::kArena &&
                              a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes);
 }
@@ -56,7 +56,7 @@ TEST(Schedule, ReadsFindTheirOwnBufferInTheArena) {
     for (const Dispatch& dispatch : schedule.dispatches) {
       for (const auto& it : dispatch.arguments) {
         if (it.buffer < 0 || schedule.buffers[it.buffer].space != Space::kArena) continue;
-        const Buffer& buffer = schedule.buffers[it.buffer];
+        const Region& buffer = schedule.buffers[it.buffer];
         ASSERT_FALSE(overwritten[it.buffer]) << "seed " << seed;
         ASSERT_EQ(buffer.offset % 16, 0);
         ASSERT_LE(buffer.offset + buffer.bytes + kSlackBytes, schedule.arena_bytes);

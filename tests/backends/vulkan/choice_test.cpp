@@ -23,9 +23,7 @@ std::string chosen(std::string_view name = "auto") {
   return device.kind == DeviceKind::kCpu ? "cpu: " + opened.reason : device.name;
 }
 
-vulkan::Capabilities only_device() {
-  return vulkan::find_devices(vulkan::Settings::from_environment()).at(0);
-}
+vulkan::Capabilities only_device() { return vulkan::find_devices(vulkan::environment_settings()).at(0); }
 
 TEST_F(Choosing, ADiscreteGpuBeatsALargerIntegratedOneUnlessAnIndexIsGiven) {
   const PretendedCards cards({with_memory(profile("intel_iris_xe"), 32),
@@ -159,7 +157,7 @@ class SelfChecks : public IsolatedTest {
     checks_ = 0;
     return vulkan::open(0, {.tier = tier}, check_by(act))->description().tiers.back();
   }
-  vulkan::Check check_by(const std::function<std::string()>& act) {
+  Check check_by(const std::function<std::string()>& act) {
     return [=, this](Device& device) {
       return ++checks_, device.description().tiers.back() == "int8" ? act() : "";
     };

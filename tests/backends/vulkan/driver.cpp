@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "backends/vulkan/shader.h"
+#include "backends/gpu/glsl/shader.h"
 
 namespace plancha::test {
 namespace {
@@ -102,7 +102,7 @@ Driver::Driver() {
   inner.CmdPushConstants = [](auto list, auto layout, auto stages, uint32_t offset, uint32_t size,
                               const void* values) {
     static const uint32_t awaited =
-        vulkan::Shader(vulkan::embedded_shaders().at("copy")).arguments.at("awaited").offset / 4;
+        glsl::Shader(glsl::embedded_shaders().at("copy")).arguments.at("awaited").offset / 4;
     std::vector<uint32_t> words(size / 4);
     std::memcpy(words.data(), values, size);
     if (words[awaited] != 0 && active->fault_of("CmdPushConstants") != VK_SUCCESS) ++words[awaited];

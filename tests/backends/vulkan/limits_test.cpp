@@ -2,10 +2,11 @@
 
 #include <set>
 
+#include "backends/gpu/glsl/lowering.h"
+#include "backends/gpu/glsl/shader.h"
 #include "backends/sketch.h"
 #include "backends/vulkan/cards.h"
-#include "backends/vulkan/lowering.h"
-#include "backends/vulkan/shader.h"
+#include "backends/vulkan/gpu.h"
 #include "base/strings.h"
 
 // Real models' steps are lowered for each profile, and every dispatch is held against what the card reports.
@@ -80,8 +81,8 @@ int64_t shared_bytes(const gpu::Kernel& kernel, int subgroup) {
     kDecorate = 71
   };
   constexpr uint32_t kSpecId = 1, kWorkgroup = 4;
-  static std::map<std::string_view, vulkan::Shader> shaders;
-  const auto code = vulkan::embedded_shaders().at(kernel.name);
+  static std::map<std::string_view, glsl::Shader> shaders;
+  const auto code = glsl::embedded_shaders().at(kernel.name);
   const auto& ids = shaders.try_emplace(kernel.name, code).first->second.constants;
   std::map<uint32_t, uint32_t> given = {{ids.at("SUBGROUP"), subgroup}};
   for (const auto& [name, value] : kernel.constants) given[ids.at(std::string(name))] = value;
@@ -129,18 +130,18 @@ gpu::StepShape step_of(int sequences, int tokens, int depth) {
                         .samplings = std::vector<Sampling>(sequences)});
 }
 
-void expect_within_limits(const Card& card, vulkan::Target target, std::set<gpu::Kernel>& seen) {
+void expect_within_limits(const Card& card, glsl::Target target, std::set<gpu::Kernel>& seen) {
   std::mt19937 random(1);
   for (const auto& [sequences, tokens, depth] :
        {std::tuple(1, 1, 40000), {2, 1, 0}, {1, 7, 900}, {24, 1, 900}, {256, 1, 0}, {1, 512, 40000}}) {
     for (const bool is_tuned : {false, true}) {
-      target.choose = [&](const vulkan::Problem& problem) {
-        const auto all = vulkan::candidates(target.device, problem);
+      target.choose = [&](const glsl::Problem& problem) {
+        const auto all = glsl::candidates(target.device, problem);
         return all.at(is_tuned && !all.empty() ? random() % all.size() : 0);
       };
       const gpu::StepShape step = step_of(sequences, tokens, depth);
       const gpu::StepLayout layout(target.program, step);
-      const gpu::Schedule schedule = vulkan::Lowering(target, step, layout, 0.02).take();
+      const gpu::Schedule schedule = glsl::Lowering(target, step, layout, 0.02).take();
       ASSERT_LE(schedule.arena_bytes, target.device.largest_allocation);
       for (const gpu::Dispatch& it : schedule.dispatches) {
         for (const uint32_t count : it.workgroups)

@@ -1,11 +1,12 @@
 #include <cmath>
 
 #include "backends/cpu/cpu.h"
+#include "backends/gpu/glsl/cache_file.h"
+#include "backends/gpu/glsl/tuning.h"
 #include "backends/self_check.h"
 #include "backends/sketch.h"
-#include "backends/vulkan/cache_file.h"
+#include "backends/vulkan/gpu.h"
 #include "backends/vulkan/real_device.h"
-#include "backends/vulkan/tuning.h"
 #include "base/error.h"
 
 // Forced limits, the redo after an overflow, long contexts and the files kept between runs.
@@ -38,7 +39,7 @@ class Runs : public RealDeviceTest {
   }
 
   vulkan::Capabilities capabilities() const {
-    auto devices = vulkan::find_devices(vulkan::Settings::from_environment());
+    auto devices = vulkan::find_devices(vulkan::environment_settings());
     std::erase_if(devices, [](const auto& it) { return !it.missing.empty(); });
     return devices.at(std::stoi(id_.substr(id_.find(':') + 1)));
   }
@@ -166,15 +167,15 @@ TEST_F(Runs, TunedLaunchesAreUsedUnlessDamagedOrPastTheLimits) {
   EXPECT_EQ(open_device(id_).device->load(sketch_.program, Precision::kAuto)->tune(), 1);
 
   const gpu::Matrix matrix{{Format::kF16, 1024}, false, 512 / gpu::kGroupRows};
-  const vulkan::Problem problem{vulkan::Method::kMatvec, matrix, 1, 512};
-  const auto all = vulkan::candidates(capabilities(), problem);
-  EXPECT_THAT(all, testing::Contains(vulkan::read_tuning(capabilities()).at(problem.name())));
+  const glsl::Problem problem{glsl::Method::kMatvec, matrix, 1, 512};
+  const auto all = glsl::candidates(capabilities(), problem);
+  EXPECT_THAT(all, testing::Contains(glsl::read_tuning(capabilities()).at(problem.name())));
   // Either may have won, so the other is made the winner.
-  const vulkan::Launch other = *std::ranges::find_if(all, [&](auto& it) { return it.depth != all[0].depth; });
+  const glsl::Launch other = *std::ranges::find_if(all, [&](auto& it) { return it.depth != all[0].depth; });
   const auto save = [&](int threads) {
-    vulkan::write_cache_file(capabilities(), "tuning",
-                             formatted("{} {} {} {} {} {} {}\n", problem.name(), threads, other.rows,
-                                       other.tokens, other.row_workers, other.depth, other.splits));
+    glsl::write_cache_file(capabilities(), "tuning",
+                           formatted("{} {} {} {} {} {} {}\n", problem.name(), threads, other.rows,
+                                     other.tokens, other.row_workers, other.depth, other.splits));
   };
   save(other.threads);
   EXPECT_NE(kernels(), by_rule);

@@ -1,4 +1,4 @@
-#include "backends/vulkan/custom.h"
+#include "backends/gpu/glsl/custom.h"
 
 #include <cstring>
 #include <map>
@@ -8,7 +8,7 @@
 #include "base/os.h"
 #include "plan/custom.h"
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 namespace {
 
 constexpr std::string_view kPreamble = R"(#version 460
@@ -75,4 +75,4 @@ const std::vector<uint32_t>& spirv_of(const CustomKernel& kernel) {
   return kept;
 }
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

@@ -1,13 +1,13 @@
-#include "backends/vulkan/tuning.h"
+#include "backends/gpu/glsl/tuning.h"
 
 #include <algorithm>
 #include <sstream>
 
-#include "backends/vulkan/cache_file.h"
+#include "backends/gpu/glsl/cache_file.h"
 #include "base/arithmetic.h"
 #include "base/log.h"
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 namespace {
 
 // A step of meaningless tokens on cache page 0: prompts, or a token for each of many sequences.
@@ -45,7 +45,7 @@ std::string text_of(const Launch& it) {
 }
 
 // Round i runs every problem's candidate i.
-void tune_step(VulkanRunner& runner, const Target& target, const Batch& batch, Tuning& tuning) {
+void tune_step(GlslRunner& runner, const Target& target, const Batch& batch, Tuning& tuning) {
   const size_t most_rounds = target.settings.get("tune_candidates", 10);
   std::map<std::string, std::vector<Launch>> tried;
   size_t rounds = 1;
@@ -84,7 +84,7 @@ void tune_step(VulkanRunner& runner, const Target& target, const Batch& batch, T
 
 }  // namespace
 
-Tuning read_tuning(const Capabilities& device) {
+Tuning read_tuning(const Limits& device) {
   Tuning tuning;
   std::istringstream lines(read_cache_file(device, "tuning"));
   std::string name;
@@ -94,7 +94,7 @@ Tuning read_tuning(const Capabilities& device) {
   return tuning;
 }
 
-Tuning tune(VulkanRunner& runner, const Target& target, int step_rows) {
+Tuning tune(GlslRunner& runner, const Target& target, int step_rows) {
   constexpr int kMostSequences = 64;
   Tuning tuning = read_tuning(target.device);
   runner.grow_cache(1);
@@ -110,7 +110,7 @@ Tuning tune(VulkanRunner& runner, const Target& target, int step_rows) {
   return tuning;
 }
 
-void prepare_all_sizes(VulkanRunner& runner, const Program& program, int step_rows) {
+void prepare_all_sizes(GlslRunner& runner, const Program& program, int step_rows) {
   for (int tokens = 1; tokens <= step_rows * encoder_rows_factor(0); tokens *= 2)
     for (int plan = 0; plan < runner.plans(); ++plan)
       for (const bool is_prompt : {true, false})
@@ -118,4 +118,4 @@ void prepare_all_sizes(VulkanRunner& runner, const Program& program, int step_ro
           runner.prepare(blank_batch(program, plan, tokens, is_prompt));
 }
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

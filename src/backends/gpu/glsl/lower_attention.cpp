@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/vulkan/lowering.h"
+#include "backends/gpu/glsl/lowering.h"
 #include "base/arithmetic.h"
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 namespace {
 
 constexpr int keys_in_step(bool fragments, int dim) { return !fragments ? 4 : dim <= 64 ? 32 : 16; }
@@ -21,9 +21,7 @@ int number_bytes(const CacheLayer& layer, Precision precision) {
 }
 
 // The most threads that can share a head's dimensions, eight at a time.
-int most_lanes(const Capabilities& device, int dim) {
-  return std::min((dim / 8) & -(dim / 8), device.subgroup);
-}
+int most_lanes(const Limits& device, int dim) { return std::min((dim / 8) & -(dim / 8), device.subgroup); }
 
 }  // namespace
 
@@ -209,4 +207,4 @@ void Lowering::lower(const Attention& op) {
   }
 }
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

@@ -2,12 +2,12 @@
 
 #include <map>
 
+#include "backends/gpu/glsl/limits.h"
 #include "backends/gpu/weights.h"
-#include "backends/vulkan/capabilities.h"
 
 // How a linear op's work is cut into workgroups: by rule from the device's limits, or as `plancha tune`
 // measured.
-namespace plancha::vulkan {
+namespace plancha::glsl {
 
 enum class Method { kMatvec, kFloats, kInt8, kMatrix, kFragments };
 
@@ -34,12 +34,12 @@ struct Launch {
 using Tuning = std::map<std::string, Launch>;
 
 /// Every launch that suits the device and may be the fastest, the likeliest first.
-std::vector<Launch> candidates(const Capabilities& device, const Problem& problem);
+std::vector<Launch> candidates(const Limits& device, const Problem& problem);
 
 /// Rounded up to whole tiles, whichever the launch.
 int padded_tokens(int tokens);
 
 /// The tokens whose sums leave a matrix product at one time, as shared memory allows; 0 if it has no room.
-int pass_tokens(const Capabilities& device, Method method, const Launch& launch);
+int pass_tokens(const Limits& device, Method method, const Launch& launch);
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

@@ -2,17 +2,18 @@
 
 #include <functional>
 
+#include "backends/gpu/glsl/launches.h"
+#include "backends/gpu/glsl/settings.h"
 #include "backends/gpu/planner.h"
-#include "backends/vulkan/launches.h"
 
 // From a plan and the shape of a step to dispatches. Here ops are fused further, where that pays.
-namespace plancha::vulkan {
+namespace plancha::glsl {
 
 PageLayout page_layout(const Program& program, Precision precision);
 
 /// All that is the same for every step of a loaded program.
 struct Target {
-  const Capabilities& device;
+  const Limits& device;
   Tier tier;
   Precision precision;
   Settings settings;
@@ -84,7 +85,7 @@ class Lowering : gpu::Planner {
   int output(Value value, int order);
 
   const Target& target_;
-  const Capabilities& device_;
+  const Limits& device_;
   double most_work_;
   /// For each value, by the weights in an item of the matrix that reads it.
   std::vector<std::map<int, Prepared>> prepared_;
@@ -94,4 +95,4 @@ class Lowering : gpu::Planner {
   const RopeStore* stored_ = nullptr;  // whose work the product before it has done
 };
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/vulkan/lowering.h"
+#include "backends/gpu/glsl/lowering.h"
 #include "base/arithmetic.h"
 #include "base/strings.h"
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 
 namespace {
 
@@ -252,4 +252,4 @@ void Lowering::lower(const Linear& op) {
   }
 }
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

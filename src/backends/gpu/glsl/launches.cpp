@@ -1,4 +1,4 @@
-#include "backends/vulkan/launches.h"
+#include "backends/gpu/glsl/launches.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/strings.h"
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 namespace {
 
 constexpr int kMatvecTokens = 4;
@@ -38,11 +38,11 @@ constexpr Tile kFloatTiles[] = {
 // clang-format on
 
 // A software driver takes seconds to compile a large tile, and gains nothing from it.
-bool is_software(const Capabilities& device) { return device.kind == DeviceKind::kSoftwareGpu; }
+bool is_software(const Limits& device) { return device.kind == DeviceKind::kSoftwareGpu; }
 
 int token_class(int tokens) { return int(std::bit_ceil(unsigned(tokens))); }
 
-std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem& problem) {
+std::vector<Launch> matvec_candidates(const Limits& device, const Problem& problem) {
   const gpu::Layout& layout = problem.matrix.layout;
   const int tokens = std::min(problem.tokens, kMatvecTokens), step = problem.matrix.gated ? 16 : 8;
   // One large workgroup a core stages the input least often. It pays where cores hold many threads.
@@ -67,7 +67,7 @@ std::vector<Launch> matvec_candidates(const Capabilities& device, const Problem&
   return found;
 }
 
-int shared_bytes(const Capabilities& device, Method method, const Launch& launch) {
+int shared_bytes(const Limits& device, Method method, const Launch& launch) {
   if (method == Method::kFloats) return (launch.rows + launch.tokens + 2) * 128;
   if (method == Method::kInt8) return (launch.rows + launch.tokens + 8) * 96;
   if (method == Method::kFragments) return launch.tokens * launch.depth * 128;
@@ -75,7 +75,7 @@ int shared_bytes(const Capabilities& device, Method method, const Launch& launch
 }
 
 // In arbitrary units: full waves of workgroups, a thinner last one, and the exchange of split sums.
-double estimate(const Capabilities& device, const Problem& problem, const Tile& tile, int splits) {
+double estimate(const Limits& device, const Problem& problem, const Tile& tile, int splits) {
   const int chunks = ceil_div(problem.matrix.layout.width, 128);
   const int workgroups =
       ceil_div(problem.all_rows, tile.rows) * ceil_div(token_class(problem.tokens), tile.tokens) * splits;
@@ -88,7 +88,7 @@ double estimate(const Capabilities& device, const Problem& problem, const Tile& 
          tile.speed;
 }
 
-std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem& problem) {
+std::vector<Launch> matmul_candidates(const Limits& device, const Problem& problem) {
   const std::span<const Tile> tiles =
       problem.method == Method::kFragments ? std::span<const Tile>(kFragmentTiles)
       : problem.method == Method::kMatrix  ? std::span<const Tile>(kMatrixTiles)
@@ -123,7 +123,7 @@ std::vector<Launch> matmul_candidates(const Capabilities& device, const Problem&
 
 int padded_tokens(int tokens) { return round_up(tokens, std::clamp(token_class(tokens), 16, 128)); }
 
-int pass_tokens(const Capabilities& device, Method method, const Launch& launch) {
+int pass_tokens(const Limits& device, Method method, const Launch& launch) {
   const int room = device.shared_bytes - shared_bytes(device, method, launch) - 512;
   const int tokens =
       std::min({launch.tokens, is_software(device) ? 8 : 4096 / launch.rows, room / (4 * launch.rows + 16)});
@@ -137,9 +137,9 @@ std::string Problem::name() const {
                    method == Method::kMatvec ? tokens : token_class(tokens));
 }
 
-std::vector<Launch> candidates(const Capabilities& device, const Problem& problem) {
+std::vector<Launch> candidates(const Limits& device, const Problem& problem) {
   return problem.method == Method::kMatvec ? matvec_candidates(device, problem)
                                            : matmul_candidates(device, problem);
 }
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

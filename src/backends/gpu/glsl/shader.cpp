@@ -1,8 +1,8 @@
-#include "backends/vulkan/shader.h"
+#include "backends/gpu/glsl/shader.h"
 
 #include <set>
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 namespace {
 
 constexpr size_t kHeaderWords = 5;
@@ -41,4 +41,4 @@ Shader::Shader(std::span<const uint32_t> code) : code(code) {
   }
 }
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

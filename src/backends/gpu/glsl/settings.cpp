@@ -1,4 +1,4 @@
-#include "backends/vulkan/settings.h"
+#include "backends/gpu/glsl/settings.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/os.h"
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 namespace {
 
 struct Known {
@@ -31,26 +31,26 @@ constexpr Known kKnown[] = {
 
 }  // namespace
 
-Settings::Settings(std::string_view text) : text_(text) {
+Settings Settings::from_environment(const char* variable) {
+  Settings settings;
+  std::string_view text = settings.text_ = environment(variable).value_or("");
   while (!text.empty()) {
     const std::string_view entry = text.substr(0, text.find(','));
     text.remove_prefix(std::min(text.size(), entry.size() + 1));
     const std::string_view name = entry.substr(0, entry.find('='));
     const Known* known = std::ranges::find(kKnown, name, &Known::name);
     if (known == std::end(kKnown))
-      fail(ErrorKind::kInvalidArgument, "PLANCHA_VULKAN has no setting '{}': docs/devices.md lists them",
-           name);
+      fail(ErrorKind::kInvalidArgument, "{} has no setting '{}': docs/devices.md lists them", variable, name);
     const std::string_view number = entry.substr(std::min(entry.size(), name.size() + 1));
     int64_t value = 0;
     const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), value);
     if (error != std::errc() || end != number.data() + number.size() || value < known->least ||
         value > known->most)
-      fail(ErrorKind::kInvalidArgument, "PLANCHA_VULKAN: {} takes a number from {} to {}, not '{}'", name,
+      fail(ErrorKind::kInvalidArgument, "{}: {} takes a number from {} to {}, not '{}'", variable, name,
            known->least, known->most, number);
-    values_[std::string(name)] = value;
+    settings.values_[std::string(name)] = value;
   }
+  return settings;
 }
 
-Settings Settings::from_environment() { return Settings(environment("PLANCHA_VULKAN").value_or("")); }
-
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

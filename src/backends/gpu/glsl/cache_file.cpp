@@ -1,14 +1,14 @@
-#include "backends/vulkan/cache_file.h"
+#include "backends/gpu/glsl/cache_file.h"
 
-#include "backends/vulkan/shader.h"
+#include "backends/gpu/glsl/shader.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 namespace {
 
-std::filesystem::path path_of(const Capabilities& device, std::string_view kind) {
+std::filesystem::path path_of(const Limits& device, std::string_view kind) {
   return user_cache_folder() / "plancha" / formatted("{}.{}", device.identity, kind);
 }
 
@@ -26,7 +26,7 @@ std::string seal(std::string_view content) {
 
 }  // namespace
 
-std::string read_cache_file(const Capabilities& device, std::string_view kind) {
+std::string read_cache_file(const Limits& device, std::string_view kind) {
   try {
     const std::string text = InputFile(path_of(device, kind)).text();
     const std::string content = text.substr(text.find('\n') + 1);
@@ -38,7 +38,7 @@ std::string read_cache_file(const Capabilities& device, std::string_view kind) {
   return "";
 }
 
-void write_cache_file(const Capabilities& device, std::string_view kind, std::string_view content) {
+void write_cache_file(const Limits& device, std::string_view kind, std::string_view content) {
   try {
     std::filesystem::create_directories(path_of(device, kind).parent_path());
     AtomicFile file(path_of(device, kind));
@@ -50,4 +50,4 @@ void write_cache_file(const Capabilities& device, std::string_view kind, std::st
   }
 }
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

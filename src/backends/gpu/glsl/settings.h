@@ -5,15 +5,12 @@
 #include <string>
 #include <string_view>
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 
 /// Limits and launch choices forced by hand, as "name=number,...". settings.cpp has the table of names.
 class Settings {
  public:
-  Settings() = default;
-  explicit Settings(std::string_view text);
-  /// From PLANCHA_VULKAN.
-  static Settings from_environment();
+  static Settings from_environment(const char* variable);
 
   template <class Number>
   Number get(std::string_view name, Number otherwise) const {
@@ -27,4 +24,4 @@ class Settings {
   std::map<std::string, int64_t, std::less<>> values_;
 };
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

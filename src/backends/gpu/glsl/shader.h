@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 
 /// The kernels of this build, as SPIR-V.
 const std::map<std::string_view, std::span<const uint32_t>>& embedded_shaders();
@@ -24,4 +24,4 @@ struct Shader {
   std::map<std::string, Argument, std::less<>> arguments;
 };
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl

@@ -1,13 +1,13 @@
-#include "backends/vulkan/lowering.h"
+#include "backends/gpu/glsl/lowering.h"
 
 #include <algorithm>
 
-#include "backends/vulkan/custom.h"
+#include "backends/gpu/glsl/custom.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "plan/custom.h"
 
-namespace plancha::vulkan {
+namespace plancha::glsl {
 
 using gpu::Dispatch;
 
@@ -23,6 +23,8 @@ Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu:
     cache_layers_.push_back(schedule_.add_buffer({gpu::Space::kNone}));
   walk([&](const auto& op) { lower(op); }, [&](Value value, int64_t offset) { read_back(value, offset); });
   schedule_.arrange();
+  schedule_.most_work = most_work;
+  for (const Dispatch& dispatch : schedule_.dispatches) schedule_.work += dispatch.work;
 }
 
 Dispatch& Lowering::add(std::string label, std::string_view kernel, int threads) {
@@ -145,4 +147,4 @@ void Lowering::read_back(Value value, int64_t offset) {
   sweep(add("read back", "copy", 128).reads("source", source).writes("result", result), value);
 }
 
-}  // namespace plancha::vulkan
+}  // namespace plancha::glsl
