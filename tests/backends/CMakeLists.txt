@@ -21,5 +21,10 @@ foreach(tier portable int8 matrix fragments)
                        ENVIRONMENT PLANCHA_VULKAN=emulate_fragments=1)
 endforeach()
 
+add_test(NAME backends_matrix_attention COMMAND test_backends --gtest_brief=1
+         --gtest_filter=Attentions.RowsOfABlock*/vulkan_*_matrix_auto)
+set_tests_properties(backends_matrix_attention PROPERTIES LABELS slow FAIL_REGULAR_EXPRESSION "${validation_message}"
+                     SKIP_REGULAR_EXPRESSION "] 0 tests from" ENVIRONMENT PLANCHA_VULKAN=matrix_attention=1)
+
 add_subdirectory(gpu)
 add_subdirectory(vulkan)

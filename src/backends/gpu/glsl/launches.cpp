@@ -25,10 +25,10 @@ constexpr Tile kFragmentTiles[] = {
     {128, 64, 64, 4, 2, 3, 0.82},   {128, 128, 64, 4, 2, 2, 1},
 };
 constexpr Tile kMatrixTiles[] = {  // for subgroups of 32
-    {128, 64, 16, 4, 0, 6, 1},     {128, 128, 16, 4, 0, 4, 0.9},
-    {128, 64, 32, 4, 0, 4, 0.9},   {128, 128, 32, 4, 0, 4, 1},
-    {128, 64, 64, 2, 0, 4, 0.6},   {128, 128, 64, 2, 0, 3, 0.8},
-    {128, 128, 128, 2, 0, 2, 0.95}, {256, 128, 128, 4, 0, 2, 1},
+    {128, 64, 16, 4, 2, 6, 1},      {128, 128, 16, 4, 2, 4, 0.9},
+    {128, 64, 32, 4, 2, 4, 0.85},   {128, 128, 32, 4, 2, 4, 1},
+    {128, 64, 64, 2, 2, 4, 1.1},    {128, 128, 64, 2, 2, 3, 1.3},   {256, 128, 64, 4, 2, 2, 1.1},
+    {128, 128, 128, 2, 2, 2, 1.85}, {128, 128, 128, 2, 1, 2, 1.65}, {256, 128, 128, 4, 2, 1, 1.3},
 };
 constexpr Tile kFloatTiles[] = {
     {128, 64, 16, 32, 0, 6, 0.9}, {128, 128, 16, 32, 0, 4, 1},
@@ -67,11 +67,11 @@ std::vector<Launch> matvec_candidates(const Limits& device, const Problem& probl
   return found;
 }
 
-int shared_bytes(const Limits& device, Method method, const Launch& launch) {
+int shared_bytes(Method method, const Launch& launch) {
   if (method == Method::kFloats) return (launch.rows + launch.tokens + 2) * 128;
   if (method == Method::kInt8) return (launch.rows + launch.tokens + 8) * 96;
   if (method == Method::kFragments) return launch.tokens * launch.depth * 128;
-  return (launch.rows + launch.tokens) * 80 + launch.threads / device.subgroup * 64 * device.matrix_shape[1];
+  return (launch.rows + launch.tokens) * 80 * launch.depth;
 }
 
 // In arbitrary units: full waves of workgroups, a thinner last one, and the exchange of split sums.
@@ -101,6 +101,7 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
     if (problem.method == Method::kMatrix) launch.threads = tile.threads * device.subgroup / 32;
     if (tile.tokens > widest || launch.threads > device.threads || launch.threads < 32 ||
         launch.threads / 32 > launch.rows / 8 || pass_tokens(device, problem.method, launch) == 0 ||
+        launch.rows * launch.tokens / launch.threads > (device.subgroup >= 32 ? 128 : 64) ||
         (is_software(device) && tile.rows * tile.tokens > 1024))
       continue;
     const int tile_count = ceil_div(problem.all_rows, tile.rows) * ceil_div(problem.tokens, tile.tokens);
@@ -124,7 +125,11 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
 int padded_tokens(int tokens) { return round_up(tokens, std::clamp(token_class(tokens), 16, 128)); }
 
 int pass_tokens(const Limits& device, Method method, const Launch& launch) {
-  const int room = device.shared_bytes - shared_bytes(device, method, launch) - 512;
+  const int staged = shared_bytes(method, launch), room = device.shared_bytes - staged - 512;
+  if (method == Method::kMatrix)  // its sums leave where the operands were
+    return room < 0 ? 0
+                    : std::clamp<int>(std::bit_floor(unsigned(staged / (4 * launch.rows + 16))),
+                                      device.matrix_shape[1], std::min(launch.tokens, 32));
   const int tokens =
       std::min({launch.tokens, is_software(device) ? 8 : 4096 / launch.rows, room / (4 * launch.rows + 16)});
   return tokens < 8 ? 0 : int(std::bit_floor(unsigned(tokens)));

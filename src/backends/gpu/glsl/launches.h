@@ -25,8 +25,9 @@ struct Launch {
   int threads;
   int rows, tokens;  // of a workgroup
   int row_workers;   // matmul: threads or subgroups across those rows
-  int depth;         // matvec: loads in flight; fragments: slabs between barriers
-  int splits;        // matmul: parts of the width
+  int depth;   // matvec: loads in flight; fragments: slabs between barriers; matrix: sides of its staging
+               // memory
+  int splits;  // matmul: parts of the width
 
   bool operator==(const Launch&) const = default;
 };

@@ -12,7 +12,19 @@ constexpr int keys_in_step(bool fragments, int dim) { return !fragments ? 4 : di
 int padded_dim(const CacheLayer& layer) { return round_up(layer.head_dim, layer.head_dim > 128 ? 128 : 32); }
 
 // A wide head's sums do not fit in registers, so several workgroups each take a slice of its values.
-int value_slices(bool fragments, int dim) { return fragments ? ceil_div(dim, 128) : ceil_div(dim, 256); }
+int value_slices(bool tensor_cores, int dim) {
+  return tensor_cores ? ceil_div(dim, 128) : ceil_div(dim, 256);
+}
+
+// Whether wide tiles run as attention_matrix.glsl has it: its queries must fit in registers, and a page in
+// shared memory. A software driver would take a minute to compile it.
+bool attends_by_matrices(const Target& target, int dim) {
+  const int shared_bytes =
+      2 * kPageTokens * (dim + std::min(dim, 128) + 16) + 14 * 16 * gpu::kWideTileTokens + 512;
+  return target.tier == Tier::kMatrix && target.precision == Precision::kAuto && dim <= 256 &&
+         shared_bytes <= target.device.shared_bytes &&
+         target.settings.get("matrix_attention", target.device.kind != DeviceKind::kSoftwareGpu);
+}
 
 uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
 
@@ -143,11 +155,12 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
   const State& queries = values_[op.queries];
   const Value from = queries.alias.value_or(op.queries);
   const int source = plain(from), result = output(op.out, order), dim = padded_dim(cache);
-  const bool fragments = target_.has_fragments();
-  const int gate = op.gate ? plain(*op.gate) : -1, slices = value_slices(fragments, dim);
+  const bool fragments = target_.has_fragments(), matrices = wide && attends_by_matrices(target_, dim);
+  const int gate = op.gate ? plain(*op.gate) : -1, slices = value_slices(fragments || matrices, dim);
   Dispatch& it =
       schedule_.dispatches.emplace_back(Dispatch{wide ? "attention, tiles" : "attention",
-                                                 {!fragments                   ? "attention"
+                                                 {matrices                     ? "attention_matrix"
+                                                  : !fragments                 ? "attention"
                                                   : device_.emulates_fragments ? "attention_emulated"
                                                                                : "attention_fragments"}});
   bind_cache(it, op.cache_layer, op.heads, queries.rope);
@@ -176,13 +189,18 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
     divide_keys(it, op, tiles, slices);
     return it;
   }
-  const int lanes =
-      !fragments && dim > 128 && device_.threads >= 256 ? std::min(most_lanes(device_, dim / slices), 8) : 4;
-  it.constants({{"THREADS", gpu::kWideTileTokens / 2 * lanes},
+  const int held = matrices ? 1 : 2;
+  const int lanes = matrices ? ceil_div(device_.subgroup, 16)
+                    : !fragments && dim > 128 && device_.threads >= 256
+                        ? std::min(most_lanes(device_, dim / slices), 8)
+                        : 4;
+  it.constants({{"THREADS", gpu::kWideTileTokens / held * lanes},
                 {"TILE_TOKENS", gpu::kWideTileTokens},
                 {"LANES", lanes},
-                {"QUERIES", 2},
-                {"STEP_KEYS", keys_in_step(fragments, dim)}});
+                {"QUERIES", held},
+                {"STEP_KEYS", matrices ? kPageTokens : keys_in_step(fragments, dim)}});
+  const auto [m, n, k] = device_.matrix_shape;
+  if (matrices) it.constants({{"M", m}, {"N", n}, {"K", k}});
   it.workgroups = {op.heads * slices, tiles, 1};
   return it;
 }

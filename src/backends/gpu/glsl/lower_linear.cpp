@@ -158,7 +158,8 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
                 {"PASS_TOKENS", pass_tokens(device_, problem.method, launch)},
                 {"WHOLE", problem.matrix.layout.width % 128 == 0 && problem.matrix.groups % team_groups == 0},
                 {"SPLIT", launch.splits > 1}});
-  if (problem.method == Method::kMatrix) it.constants({{"M", m}, {"N", n}, {"K", k}});
+  if (problem.method == Method::kMatrix)
+    it.constants({{"M", m}, {"N", n}, {"K", k}, {"SIDES", launch.depth}});
   if (problem.method == Method::kFragments) it.constants({{"STAGE_SLABS", launch.depth}});
   it.reads("source", input.buffer);
   if (input.row_scales) it.reads("row_scales", *input.row_scales);

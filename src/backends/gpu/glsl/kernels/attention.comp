@@ -98,6 +98,47 @@ float masked(float score, uint q, uint key) {
   return hidden ? -INFINITY : score;
 }
 
+vec4 load_query_vector(uint q, uint d) {
+  const uint start = (tile.first_row + token_of(q)) * SOURCE_STRIDE + head_of(q) * HEAD_DIM;
+  vec4 x = vec4(0);
+  if (HEAD_DIM % 4 == 0 && d < HEAD_DIM) x = uintBitsToFloat(CachedWords4(source).at[(start + d) / 4]);
+  UNROLLED(i, HEAD_DIM % 4 == 0 ? 0 : 4) if (d + i < HEAD_DIM) x[i] = source.at[start + d + i];
+  return x;
+}
+
+// A key past the end repeats the last one, so that stale memory is never read.
+Piece load_cached(CachedWords4 head, bool is_value, uint key, uint d) {
+  key = min(key, end_key - 1) % PAGE_TOKENS;
+  const uint index = cache_place(is_value, key, d) / 8;
+  if (NUMBER_BYTES == 4) return Piece(uintBitsToFloat(head.at[2 * index]), uintBitsToFloat(head.at[2 * index + 1]));
+  if (EIGHT_BIT) {
+    const uvec2 bytes = CachedWords2(head).at[index];
+    const float scale = CachedFloats(head).at[scale_place(is_value, key)];
+    return Piece((unpackUnorm4x8(bytes.x).xzyw * 255 - 128) * scale, (unpackUnorm4x8(bytes.y).xzyw * 255 - 128) * scale);
+  }
+  const uvec4 words = head.at[index];
+  return Piece(unpack_halves(words.xy), unpack_halves(words.zw));
+}
+
+// `d` counts from the slice's start. The sums and their total are relative to the score `peak`.
+void store_vector(uint token, uint head, uint d, vec4 sums, float peak, float sum) {
+  const uint stride = CEIL_DIV(HEADS * HEAD_DIM, 4) * 4;
+  d += slice() * (DIM / SLICES);
+  const uint row = tile.first_row + token, column = head * HEAD_DIM + d;
+  if (d >= HEAD_DIM) return;
+  vec4 x = sums * (1 / (SINKS ? sum + exp2(min(sinks.at[head] * LOG2_E - peak, 120)) : sum));
+  UNROLLED(i, GATE ? 4 : 0) x[i] *= sigmoid(gate.at[row * stride + column + i]);
+  if (PREPARED_FOR != 0)  // a mean of f16 values is within f16's range
+    Words2(result).at[prepared_piece(row, column, HEADS * HEAD_DIM, PREPARED_FOR) * 2 + column / 4 % 2] = pack_halves(x);
+  else if (HEAD_DIM % 4 == 0)
+    Floats4(result).at[(row * stride + column) / 4] = x;
+  else
+    UNROLLED(i, 4) if (d + i < HEAD_DIM) result.at[row * stride + column + i] = x[i];
+}
+
+#ifdef MATRIX
+#include "attention_matrix.glsl"
+#else
 #ifdef FRAGMENTS
 #include "attention_fragments.glsl"
 #else
@@ -105,6 +146,7 @@ float masked(float score, uint q, uint key) {
 #endif
 #include "attention_input.glsl"
 #include "attention_output.glsl"
+#endif
 
 void find_keys() {
   end_key = MASK == CROSS ? tile.source_keys : min(tile.keys, end_seen(tile.first_index + tile.tokens - 1));
@@ -121,6 +163,10 @@ void main() {
   first_head = gl_WorkGroupID.x / SLICES * TILE_HEADS;
   kv_head = first_head / (HEADS / KV_HEADS);
   find_keys();
+#ifdef MATRIX
+  await_inputs();
+  attend_tile();
+#else
   if (STORES) {  // the cached keys are older than this step, so their loads start before the wait
     start_walk();
     rotate_and_store();
@@ -131,5 +177,6 @@ void main() {
   load_queries();
   walk_keys();
   if (TILE_TOKENS == 1) merge_and_store(); else store_from_registers();
+#endif
   publish_outputs();
 }

@@ -7,20 +7,6 @@ void start_query(const uint q, const uint p, Piece query) { queries[q][p] = quer
 void start_sums(const uint q, const uint p, Piece sums) { running[q][p] = sums; }
 Piece read_sums(const uint q, const uint p) { return running[q][p]; }
 
-// A key past the end repeats the last one, so that stale memory is never read.
-Piece load_cached(CachedWords4 head, bool is_value, uint key, uint p) {
-  key = min(key, end_key - 1) % PAGE_TOKENS;
-  const uint index = cache_place(is_value, key, dimension_of(p)) / 8;
-  if (NUMBER_BYTES == 4) return Piece(uintBitsToFloat(head.at[2 * index]), uintBitsToFloat(head.at[2 * index + 1]));
-  if (EIGHT_BIT) {
-    const uvec2 bytes = CachedWords2(head).at[index];
-    const float scale = CachedFloats(head).at[scale_place(is_value, key)];
-    return Piece((unpackUnorm4x8(bytes.x).xzyw * 255 - 128) * scale, (unpackUnorm4x8(bytes.y).xzyw * 255 - 128) * scale);
-  }
-  const uvec4 words = head.at[index];
-  return Piece(unpack_halves(words.xy), unpack_halves(words.zw));
-}
-
 void walk_keys() {
   for (uint first = first_key + key_team() * STEP_KEYS; first < end_key; first += KEY_TEAMS * STEP_KEYS) {
     CachedWords4 head = CachedWords4(head_address(page_of(first), kv_head));
@@ -28,7 +14,7 @@ void walk_keys() {
     UNROLLED(k, STEP_KEYS) {
       UNROLLED(q, QUERIES) scores[q][k] = 0;
       UNROLLED(p, PIECES) {
-        const Piece key = load_cached(head, false, first + k, p);
+        const Piece key = load_cached(head, false, first + k, dimension_of(p));
         UNROLLED(q, QUERIES) UNROLLED(i, 4)
           scores[q][k] = fma(queries[q][p].low[i], key.low[i], fma(queries[q][p].high[i], key.high[i], scores[q][k]));
       }
@@ -47,7 +33,7 @@ void walk_keys() {
       UNROLLED(k, STEP_KEYS) scores[q][k] = exp2(scores[q][k] - reference[q]), total[q] += scores[q][k];
     }
     UNROLLED(k, STEP_KEYS) UNROLLED(p, VALUE_PIECES) {
-      const Piece value = load_cached(head, true, first + k, value_piece(p));
+      const Piece value = load_cached(head, true, first + k, dimension_of(value_piece(p)));
       UNROLLED(q, QUERIES) running[q][p].low += scores[q][k] * value.low, running[q][p].high += scores[q][k] * value.high;
     }
   }

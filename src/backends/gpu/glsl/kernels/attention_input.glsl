@@ -30,14 +30,6 @@ Piece rotated_piece(uint head, uint p) {
   return Piece(rotated[head][dimension_of(p) / 4], rotated[head][dimension_of(p) / 4 + 1]);
 }
 
-vec4 load_query_vector(uint q, uint d) {
-  const uint start = (tile.first_row + token_of(q)) * SOURCE_STRIDE + head_of(q) * HEAD_DIM;
-  vec4 x = vec4(0);
-  if (HEAD_DIM % 4 == 0 && d < HEAD_DIM) x = uintBitsToFloat(CachedWords4(source).at[(start + d) / 4]);
-  UNROLLED(i, HEAD_DIM % 4 == 0 ? 0 : 4) if (d + i < HEAD_DIM) x[i] = source.at[start + d + i];
-  return x;
-}
-
 void load_queries() {
   const float scale = uintBitsToFloat(SCALE) * LOG2_E;
   UNROLLED(q, QUERIES) {

@@ -1,21 +1,5 @@
 // From running sums to the output, merging those of the teams and workgroups that divided the keys.
 
-// `d` counts from the slice's start. The sums and their total are relative to the score `peak`.
-void store_vector(uint token, uint head, uint d, vec4 sums, float peak, float sum) {
-  const uint stride = CEIL_DIV(HEADS * HEAD_DIM, 4) * 4;
-  d += slice() * (DIM / SLICES);
-  const uint row = tile.first_row + token, column = head * HEAD_DIM + d;
-  if (d >= HEAD_DIM) return;
-  vec4 x = sums * (1 / (SINKS ? sum + exp2(min(sinks.at[head] * LOG2_E - peak, 120)) : sum));
-  UNROLLED(i, GATE ? 4 : 0) x[i] *= sigmoid(gate.at[row * stride + column + i]);
-  if (PREPARED_FOR != 0)  // a mean of f16 values is within f16's range
-    Words2(result).at[prepared_piece(row, column, HEADS * HEAD_DIM, PREPARED_FOR) * 2 + column / 4 % 2] = pack_halves(x);
-  else if (HEAD_DIM % 4 == 0)
-    Floats4(result).at[(row * stride + column) / 4] = x;
-  else
-    UNROLLED(i, 4) if (d + i < HEAD_DIM) result.at[row * stride + column + i] = x[i];
-}
-
 void store_from_registers() {
   UNROLLED(q, QUERIES) UNROLLED(p, VALUE_PIECES) {
     const Piece sums = read_sums(q, p);

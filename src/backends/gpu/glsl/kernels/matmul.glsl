@@ -26,6 +26,7 @@ layout(constant_id = 32) const uint ROW_WORKERS = 1;  // threads or subgroups ac
 layout(constant_id = 33) const bool ROW_SCALES = false;
 layout(constant_id = 34) const bool SPLIT = false;
 layout(constant_id = 35) const bool WHOLE = false;
+layout(constant_id = 60) const uint PASS_TOKENS = 8;
 
 #ifdef INT8_DOT
 const uint CHUNK_SLABS = 2;

@@ -23,6 +23,7 @@ uvec2 place(uint i) {
                first_group() * 8 + i % GROUPS / 2 * 16 + THREAD % 32 / 4);
 }
 
+#include "matmul_sums.glsl"
 #include "matmul_output.glsl"
 
 void fetch(uint slab) {
@@ -68,8 +69,7 @@ void main() {
     }
   }
 
-  vec2 sums[PAIRS];
   UNROLLED(e, EIGHTS) UNROLLED(g, GROUPS)
     sums[e * GROUPS + g] = vec2(products[e][g / 2][g % 2], products[e][g / 2][g % 2 + 2]);
-  finish_tile(sums);
+  finish_tile();
 }

@@ -1,9 +1,8 @@
-// The end of a matrix product. The kernel gives PAIRS, the sums that a thread holds for a row and the row
-// eight below, and place(), their token and first row within the tile. Sums leave through shared memory, a
-// few tokens at a time, so that each thread gets four neighbouring outputs and whole cache lines are written.
+// The end of a matrix product. Sums leave through shared memory, PASS_TOKENS at a time, so that each thread
+// gets four neighbouring outputs and whole cache lines are written. The kernel gives put_pass(), leaving()
+// and gather_parts().
 #include "cache.glsl"
 #include "prepared.glsl"
-layout(constant_id = 60) const uint PASS_TOKENS = 8;
 layout(constant_id = 61) const bool ALIGNED = true;    // rows of the output are whole vectors
 layout(constant_id = 62) const uint PREPARED_FOR = 0;  // not 0: write f16 for a matrix with items of this size
 layout(constant_id = 63) const bool STORES = false;    // columns past the queries go to a 16-bit cache, as they are
@@ -13,21 +12,6 @@ const uint PASS_VECTORS = CEIL_DIV(PASS_TOKENS * ACROSS_TILE, THREADS);  // a th
 
 const uint FIRST_VALUE = (HEADS + KV_HEADS) * HEAD_DIM;
 const bool VALUES_APART = STORES && FRAGMENT_ORDER;
-
-shared vec4 leaving[PASS_TOKENS][TILE_ROWS / 4 + 1];
-
-// Parts are added in a fixed order, so the result does not depend on which comes last.
-bool gather_parts(inout vec2 sums[PAIRS]) {
-  const uint tile = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x, count = gl_NumWorkGroups.z;
-  const uint first = tile * count * PAIRS * THREADS + THREAD;
-  UNROLLED(i, PAIRS) parts.at[first + (gl_WorkGroupID.z * PAIRS + i) * THREADS] = sums[i];
-  if (!arrives_last(tile, count)) return false;
-  UNROLLED(i, PAIRS) sums[i] = vec2(0);
-  for (uint part = 0; part < count; ++part) {
-    UNROLLED(i, PAIRS) sums[i] += parts.at[first + (part * PAIRS + i) * THREADS];
-  }
-  return true;
-}
 
 vec4 load_vector(Floats from, uint token, uint column) {
   if (ALIGNED) return Floats4(from).at[(token * stride + column) / 4];
@@ -56,7 +40,7 @@ void store_values(uint first_token) {
   UNROLLED(i, PASS_VECTORS) {
     const uint vector = (i * THREADS + THREAD) / PASS_TOKENS, column = ROW_TILE * TILE_ROWS + vector * 4;
     if (vector >= ACROSS_TILE || column < FIRST_VALUE || column >= columns) continue;
-    const vec4 x = leaving[slot][vector] * scale + (BIAS ? FixedFloats4(bias).at[column / 4] : vec4(0));
+    const vec4 x = leaving(slot, vector) * scale + (BIAS ? FixedFloats4(bias).at[column / 4] : vec4(0));
     UNROLLED(j, 4) store_in_cache(cache_head(about.page, column), true, about.index % PAGE_TOKENS, column % HEAD_DIM + j, x[j]);
   }
 }
@@ -66,7 +50,7 @@ void store_cached_vector(uvec2 page, uint index, uint column, vec4 x) {
   Words2(cache_head(page, column)).at[place / 4] = pack_halves(vec4(storable(x.x), storable(x.y), storable(x.z), storable(x.w)));
 }
 
-void store_tile(vec2 sums[PAIRS]) {
+void store_tile() {
   const uint across = THREAD % ACROSS_TILE, vector = GATED ? across / 2 * 4 + across % 2 : across;
   const uint row = ROW_TILE * TILE_ROWS + vector * 4, column = column_of(row);
   const bool has_columns = column < (VALUES_APART ? FIRST_VALUE : columns), stores = STORES && !is_void();
@@ -86,19 +70,14 @@ void store_tile(vec2 sums[PAIRS]) {
       if (STORES) places[i] = uvec3(rows.at[token].page, rows.at[token].index);
       scales[i] = ROW_SCALES ? row_scales.at[token] : 1;
     }
-    if (PASS_TOKENS < TILE_TOKENS) barrier();
-    UNROLLED(i, PAIRS) {
-      const uvec2 at = place(i);
-      if (PASS_TOKENS == TILE_TOKENS || at.x / PASS_TOKENS == first / PASS_TOKENS)
-        UNROLLED(h, 2) leaving[at.x % PASS_TOKENS][at.y / 4 + 2 * h][at.y % 4] = sums[i][h];
-    }
+    put_pass(first);
     barrier();
     UNROLLED(i, PASS_VECTORS) {
       const uint slot = (i * THREADS + THREAD) / ACROSS_TILE, token = first_token + first + slot;
       if (slot >= PASS_TOKENS || token >= tokens || !has_columns) continue;
-      vec4 x = leaving[slot][vector] * scales[i] + biases[0];
+      vec4 x = leaving(slot, vector) * scales[i] + biases[0];
       UNROLLED(j, 4) x[j] = activate(x[j]);
-      if (GATED) x *= leaving[slot][vector + 2] * scales[i] + biases[1];
+      if (GATED) x *= leaving(slot, vector + 2) * scales[i] + biases[1];
       if (MULTIPLY) x *= load_vector(result, token, column);
       if (RESIDUAL) x += residuals[i];
       peak = max(peak, largest(abs(x)));
@@ -113,7 +92,7 @@ void store_tile(vec2 sums[PAIRS]) {
   if (PREPARED_FOR != 0 && peak > 65504) report_fault(FAULT_RANGE);
 }
 
-void finish_tile(vec2 sums[PAIRS]) {
-  if (!SPLIT || gather_parts(sums)) store_tile(sums);
+void finish_tile() {
+  if (!SPLIT || gather_parts()) store_tile();
   publish_outputs();
 }

@@ -6,6 +6,8 @@
 const uint TEAMS = THREADS / 32, TEAM_GROUPS = TILE_ROWS / 8 / TEAMS;
 const uint COPIES = CEIL_DIV(TILE_TOKENS * 4, THREADS);
 
+uint side;  // of the staging memory, if it has two: a slab then needs only one barrier
+
 #ifdef MATRIX
 #include "tile_matrix.glsl"
 #elif defined(INT8_DOT)
@@ -33,9 +35,11 @@ void main() {
   fetch(first * CHUNK_SLABS);
 
   clear_products();
+  if (CODEBOOK && SIDES > 1) barrier();
   [[dont_unroll]] for (uint chunk = first; chunk < end; ++chunk) {
     UNROLLED(slab, CHUNK_SLABS) {
-      barrier();
+      side = slab % SIDES;
+      if (SIDES == 1) barrier();
       UNROLLED(g, TEAM_GROUPS) {
         const Item item = settle_chunk_item(pending[slab % CHUNK_ITEMS][g], first_group + g, chunk);
         stage_weights((first_group + g) * 8 + THREAD % 32 / 4, item, QUANTISED ? slab : 0);
@@ -48,7 +52,6 @@ void main() {
       multiply_slab();
     }
   }
-  vec2 sums[PAIRS];
-  read_products(sums);
-  finish_tile(sums);
+  read_products();
+  finish_tile();
 }

@@ -2,6 +2,7 @@
 const uint TOKEN_WORKERS = THREADS / ROW_WORKERS;
 const uint GROUPS = TILE_ROWS / ROW_WORKERS, TOKENS = TILE_TOKENS / TOKEN_WORKERS;
 const uint PAIRS = GROUPS / 2 * TOKENS;
+const uint SIDES = 1;
 
 float products[TOKENS][GROUPS];
 
@@ -11,6 +12,8 @@ uvec2 place(uint i) { return uvec2(token_of(i / (GROUPS / 2)), row_of(i % (GROUP
 
 void clear_products() { UNROLLED(t, TOKENS) UNROLLED(g, GROUPS) products[t][g] = 0; }
 
-void read_products(out vec2 sums[PAIRS]) {
+#include "matmul_sums.glsl"
+
+void read_products() {
   UNROLLED(t, TOKENS) UNROLLED(g, GROUPS) sums[t * (GROUPS / 2) + g / 2][g % 2] = products[t][g];
 }
