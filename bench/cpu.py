@@ -81,12 +81,16 @@ def model_file(model: str, recipe: str) -> Path:
     return path
 
 
-def last_json(*command: object, **environment: str) -> Any:
+def json_lines(*command: object, **environment: str) -> list[Any]:
     words = [str(word) for word in command]
     result = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
     if result.returncode:
         raise SystemExit(f"{' '.join(words)} failed:\n{result.stderr}")
-    return json.loads([line for line in result.stdout.splitlines() if line.startswith("{")][-1])
+    return [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+
+
+def last_json(*command: object, **environment: str) -> Any:
+    return json_lines(*command, **environment)[-1]
 
 
 def time_plancha(shape: Shape, threads: int, most_repeats: int = 7) -> float:
@@ -104,23 +108,33 @@ def time_plancha(shape: Shape, threads: int, most_repeats: int = 7) -> float:
     return result["prefill_tokens_per_s" if shape.prompt else "decode_tokens_per_s"]
 
 
+def llama_bench(shape: Shape, threads: int, *options: object) -> list[Any]:
+    """It warms up as `plancha bench` does, with one untimed run."""
+    arguments = [*shape.arguments("-m", "-p", "-n", "", "-d"), "-t", threads, "-fa", "on", "-o", "jsonl"]
+    kernels = {"LD_LIBRARY_PATH": str(LLAMA_CPP / "avx2/bin")} if shape.avx2 else {}
+    return json_lines(LLAMA_CPP / "build/bin/llama-bench", *arguments, *options, **kernels)
+
+
+@functools.cache
+def best_batch_size(shape: Shape, threads: int) -> int:
+    if shape.prompt < 512:
+        return 512
+    runs = llama_bench(shape._replace(prompt=512), threads, "-ub", "64,128,256,512", "-r", 1)
+    return int(max(runs, key=lambda run: run["avg_ts"])["n_ubatch"])
+
+
 def time_llama_cpp(shape: Shape, threads: int) -> float:
-    programs, common = LLAMA_CPP / "build/bin", ["-t", threads, "-fa", "on"]
     if shape.batch > 1:
-        arguments = [
-            *shape.arguments("-m", "", "-ntg", "-npl", "-npp"),
-            "-c",
-            2048,
+        arguments = [*shape.arguments("-m", "", "-ntg", "", "-npp"), "-t", threads, "-fa", "on", "-c", 2048]
+        arguments += [
+            "-npl",
+            f"{shape.batch},{shape.batch}",
             "--output-format",
             "jsonl",
-        ]
-        return last_json(programs / "llama-batched-bench", *common, *arguments)["speed_tg"]
-    arguments = [*shape.arguments("-m", "-p", "-n", "", "-d"), "-r", shape.repeats, "-o", "jsonl"]
-    arguments += ["--no-warmup"] * (shape.prompt > 512)  # which would repeat the whole prompt
-    kernels = {"LD_LIBRARY_PATH": str(LLAMA_CPP / "avx2/bin")} if shape.avx2 else {}
-    return float(
-        statistics.median(last_json(programs / "llama-bench", *common, *arguments, **kernels)["samples_ts"])
-    )
+        ]  # the first warms up
+        return last_json(LLAMA_CPP / "build/bin/llama-batched-bench", *arguments)["speed_tg"]
+    (run,) = llama_bench(shape, threads, "-ub", best_batch_size(shape, threads), "-r", shape.repeats)
+    return float(statistics.median(run["samples_ts"]))
 
 
 def llama_cpp_rows(part: str, threads: int) -> Iterator[Row]:

@@ -61,6 +61,9 @@ NEIGHBOURS = [
     *(Row(batch=sequences, depth=128) for sequences in (3, 20)),
     *(row._replace(prompt=prompt) for row in OTHER_MODELS for prompt in (0, 512)),
 ]
+FAMILIES = [
+    Row(name, prompt=n) for name in ("phi-4", "gemma-3-12b", "gemma-3-12b-past-f16") for n in (0, 4096)
+]
 # Our tiers, and what limits llama.cpp to the same features.
 TIERS = {
     "matrix": ["COOPMAT2"],
@@ -113,7 +116,7 @@ class Bench:
         if not self.llama_cpp:
             return float("nan")
         run = functools.partial(output, **environment)
-        common = ["-m", self.model(row), "-ngl", 99, "-fa", 1]
+        common = ["-m", self.model(row), "-ngl", 99, "-fa", 1, "-ub", 2048]
         if row.batch > 1:
             shape = [
                 "-npp",
@@ -167,7 +170,7 @@ class Bench:
     def tiers(self) -> None:
         for tier, features in TIERS.items():
             limits = {f"GGML_VK_DISABLE_{feature}": "1" for feature in features}
-            for row in Row(), Row(prompt=512):
+            for row in Row(), Row(prompt=512), Row(prompt=4096):
                 ours = self.ours(row, "--tier", tier, PLANCHA_VULKAN="overlap=0")
                 print(f"{row}, {tier}: {ours:.0f} tokens/s; llama.cpp {self.peer(row, **limits):.0f}")
 
@@ -221,6 +224,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "batched": lambda bench: bench.compare([*BATCHED, Row("llama-3.2-1b", "f16", prompt=512)]),
     "barriers": Bench.barriers,
     "neighbours": lambda bench: bench.compare(NEIGHBOURS),
+    "families": lambda bench: bench.compare(FAMILIES),
     "tiers": Bench.tiers,
     "steps": Bench.short_steps,
     "start": Bench.start,

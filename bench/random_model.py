@@ -22,6 +22,7 @@ class Model:
     head_dim: int
     vocabulary: int
     tied: bool
+    post_gain: float = 1  # of Gemma's norms after each block, which sets the size of the residual
 
 
 MODELS = {
@@ -30,6 +31,13 @@ MODELS = {
     "llama-3.1-8b": Model("llama", 32, 4096, 14336, 32, 8, 128, 128256, False),
     "qwen2.5-7b": Model("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, False),
     "qwen3-0.6b": Model("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, True),
+    "phi-4": Model("phi3", 40, 5120, 17920, 40, 10, 128, 100352, False),
+    "gemma-3-12b": Model("gemma3", 48, 3840, 15360, 16, 8, 256, 262208, True),
+    "gemma-3-12b-past-f16": Model("gemma3", 48, 3840, 15360, 16, 8, 256, 262208, True, 30000),
+}
+SETTINGS: dict[str, dict[str, Value]] = {
+    "phi3": {"attention.sliding_window": 0, "rope.dimension_count": 128},
+    "gemma3": {"attention.sliding_window": 1024},
 }
 # GGUF's type number, and a block's fields: random bytes, or an f16 that gives weights a spread near 0.02.
 TYPES: dict[str, tuple[int, int, list[int | float]]] = {
@@ -86,18 +94,23 @@ def tensor_list(model: Model, recipe: str) -> list[tuple[str, str, list[int]]]:
     for layer in range(model.layers):
         at = f"blk.{layer}."
         finer = recipe == "q4_k_m" and (not edge <= layer < model.layers * 7 // 8 or (layer - edge) % 3 == 2)
-        for name, rows in ("attn_q", queries), ("attn_k", keys), ("attn_v", keys):
+        fused = model.architecture == "phi3"
+        parts = [("attn_q", queries), ("attn_k", keys), ("attn_v", keys)]
+        for name, rows in [("attn_qkv", queries + 2 * keys)] if fused else parts:
             matrix(at + name, rows, model.width, finer and name == "attn_v")
             if model.architecture == "qwen2":
                 vector(f"{at}{name}.bias", rows)
-            if model.architecture == "qwen3" and name != "attn_v":
+            if model.architecture in ("qwen3", "gemma3") and name != "attn_v":
                 vector(f"{at}{name}_norm.weight", model.head_dim)
         matrix(at + "attn_output", model.width, queries)
-        matrix(at + "ffn_gate", model.feed_forward, model.width)
-        matrix(at + "ffn_up", model.feed_forward, model.width)
+        for name in ["ffn_up"] if fused else ["ffn_gate", "ffn_up"]:
+            matrix(at + name, model.feed_forward * (1 + fused), model.width)
         matrix(at + "ffn_down", model.width, model.feed_forward, finer)
         vector(at + "attn_norm.weight", model.width)
         vector(at + "ffn_norm.weight", model.width)
+        if model.architecture == "gemma3":
+            vector(at + "post_attention_norm.weight", model.width)
+            vector(at + "post_ffw_norm.weight", model.width)
     vector("output_norm.weight", model.width)
     if not model.tied:
         matrix("output", model.vocabulary, model.width, True)
@@ -131,6 +144,7 @@ def write(name: str, recipe: str, path: Path, tokenizer: dict[str, Value] | None
         "attention.key_length": model.head_dim,
         "attention.value_length": model.head_dim,
         "attention.layer_norm_rms_epsilon": 1e-5,
+        **SETTINGS.get(model.architecture, {}),
     }
     metadata: dict[str, Value] = {
         "general.architecture": model.architecture,
@@ -153,9 +167,10 @@ def write(name: str, recipe: str, path: Path, tokenizer: dict[str, Value] | None
                 encode(tensor)[1] + struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, TYPES[kind][0], offset)
             )
             offset += size + -size % 32
-        for (_, kind, _), size in zip(tensors, sizes, strict=True):
+        for (tensor, kind, _), size in zip(tensors, sizes, strict=True):
             file.write(bytes(-file.tell() % 32))
-            cycle = blocks[kind].reshape(-1).data
+            gains = np.full(model.width, model.post_gain, np.float32).view(np.uint8)
+            cycle = (gains if ".post_" in tensor else blocks[kind]).reshape(-1).data
             file.writelines(cycle[: size - done] for done in range(0, size, len(cycle)))
 
 
