@@ -1,5 +1,9 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.31...4.4)
 project(plancha_examples LANGUAGES C CXX)
+
+# The oldest standards that Plancha's headers serve. A program may use any later one.
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_CXX_STANDARD 20)
 
 find_package(plancha REQUIRED)
 

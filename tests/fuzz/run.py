@@ -16,12 +16,19 @@ ROOT = Path(__file__).resolve().parents[2]
 FLAGS = "-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
 
 
+def gcc_folder(name):
+    """Where GCC keeps a file. clang takes its C++ library from there, as the system's may be too old."""
+    path = subprocess.check_output([os.getenv("CXX", "c++"), f"-print-file-name={name}"], text=True)
+    return Path(path.strip()).resolve().parent
+
+
 def build(folder, parsers):
     settings = {
-        "CMAKE_C_COMPILER": "clang",
-        "CMAKE_CXX_COMPILER": "clang++",
+        "CMAKE_C_COMPILER": "clang-22",
+        "CMAKE_CXX_COMPILER": "clang++-22",
         "CMAKE_BUILD_TYPE": "Fuzz",
-        "CMAKE_CXX_FLAGS": f"{FLAGS} -D_GLIBCXX_ASSERTIONS",
+        "CMAKE_BUILD_RPATH": gcc_folder("libstdc++.so"),
+        "CMAKE_CXX_FLAGS": f"{FLAGS} -D_GLIBCXX_ASSERTIONS --gcc-install-dir={gcc_folder('libgcc.a')}",
         "PLANCHA_TESTS": "ON",
         "PLANCHA_FUZZ": "ON",
     }

@@ -30,7 +30,8 @@ def programs(tmp_path_factory):
             "-G",
             "Ninja",
             f"-DCMAKE_PREFIX_PATH={prefix}",
-            "-DCMAKE_C_FLAGS=-std=c99 -Werror",
+            *(f"-DCMAKE_{language}_FLAGS=-pedantic-errors" for language in ("C", "CXX")),
+            "-DCMAKE_NO_SYSTEM_FROM_IMPORTED=ON",  # or the headers would be excused
         ],
         ["--build", build],
     ):
