@@ -36,10 +36,14 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
 
 if(PLANCHA_STATIC_LIBSTDCXX)
-  # Hidden, so that it neither replaces nor yields to the system's, which other libraries use. A program also hides
-  # our own templates made for it. libgcc_s stays shared: exceptions cross binaries only through one unwinder.
-  add_link_options(-static-libstdc++
-                   LINKER:--exclude-libs,$<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>,ALL,libstdc++.a>)
+  # Hidden, with the templates made from it, so that it neither replaces nor yields to the system's, which other
+  # libraries use. Our libraries have their own lists of exports.
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/no_cpp_exports.map)
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,libstdc++.a
+                   $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:--version-script=${exports}>)
+  # libgcc_s is left only the unwinder, which binaries must share to catch each other's exceptions. Debian 12's
+  # lacks the newer arithmetic, such as bfloat16's.
+  string(APPEND CMAKE_CXX_STANDARD_LIBRARIES " -l:libstdc++.a -lgcc")
 endif()
 
 if(CMAKE_UNITY_BUILD)

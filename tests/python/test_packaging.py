@@ -128,8 +128,9 @@ def test_wheel_keeps_its_cpp_library_to_itself(wheel, tmp_path):
         needed = subprocess.check_output(["objdump", "--private-headers", binary], text=True)
         assert "libstdc++" not in needed
         assert "libgcc_s" in needed
+        assert not re.findall(r"GCC_1[3-9]", needed)
         exported = subprocess.check_output(["nm", "--dynamic", "--defined-only", binary], text=True)
-        assert not re.findall(r"__cxa_\w+|__gxx_\w+|_ZNSt6locale\w+", exported)
+        assert not re.findall(r"__cxa_\w+|__gxx_\w+|_ZN?K?St\w+", exported)
 
 
 @pytest.mark.parametrize(
