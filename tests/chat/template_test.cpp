@@ -22,7 +22,7 @@ const std::string kHistory =
 const std::string kPlain = "{% for m in messages %}[{{ m.role }}: {{ m.content }}]{% endfor %}";
 const std::string kHermes =
     R"({# <tool_call> "arguments" #}{{ messages | tojson }} {{ tools | length if tools }})";
-const std::string kLlama = R"({# <|start_header_id|> "parameters": tools #})";
+const std::string kLlamaTemplate = R"({# <|start_header_id|> "parameters": tools #})";
 const std::string kMistral = "{# [TOOL_CALLS] tools #}{{ messages | tojson }}";
 
 ChatTemplate make(const std::string& source) { return {{{"default", source}}, {}}; }
@@ -61,7 +61,7 @@ TEST(ChatTemplate, NamesTheFieldThatIsWrong) {
 
 TEST(ChatTemplate, DetectsTheToolSyntax) {
   EXPECT_EQ(make(kHermes).prepare({kHello, kTools}).format.tools, ToolSyntax::kHermes);
-  EXPECT_EQ(make(kLlama).prepare({kHello, kTools}).format.tools, ToolSyntax::kLlama);
+  EXPECT_EQ(make(kLlamaTemplate).prepare({kHello, kTools}).format.tools, ToolSyntax::kLlama);
   EXPECT_EQ(make(kMistral).prepare({kHello, kTools}).format.tools, ToolSyntax::kMistralList);
   EXPECT_EQ(make(kMistral + "[ARGS]").prepare({kHello, kTools}).format.tools, ToolSyntax::kMistralNamed);
   EXPECT_EQ(make(kHermes).prepare({kHello}).format.tools, ToolSyntax::kNone);
@@ -94,7 +94,8 @@ TEST(ChatTemplate, OpensAForcedCallThatTheParserFinishes) {
   };
   EXPECT_THAT(finish(kHermes, "required", R"({"name": "add", "arguments": {}})"),
               testing::AllOf(HasSubstr("now"), HasSubstr(R"("#/anyOf/1/properties/arguments/$defs/n")")));
-  EXPECT_THAT(finish(kLlama, "add", R"({"name": "add", "parameters": {}})"), testing::Not(HasSubstr("now")));
+  EXPECT_THAT(finish(kLlamaTemplate, "add", R"({"name": "add", "parameters": {}})"),
+              testing::Not(HasSubstr("now")));
   finish(kMistral, "add", R"({"name": "add", "arguments": {}})");
   finish(kMistral + "[ARGS]", "required", R"({"name": "add", "arguments": {}})");
   EXPECT_THAT(finish(kMistral + "[ARGS]", "add", "{}"), HasSubstr(R"("#/$defs/n")"));

@@ -14,7 +14,7 @@ namespace {
 using Node = Grammar::Node;
 using Ranges = std::vector<std::pair<char32_t, char32_t>>;
 
-constexpr size_t kMaxPatternBytes = 4096, kMaxDepth = 32;
+constexpr size_t kMaxPatternBytes = 4096, kMaxGroupDepth = 32;
 
 /// Cuts a range past ASCII until each byte of its UTF-8 varies independently of the others.
 void add_sequences(Grammar& grammar, Node from, char32_t low, char32_t high, Node to) {
@@ -161,7 +161,7 @@ class PatternReader {
   }
 
   Node atom(Node from, size_t depth) {
-    if (sees("*+?{^") || depth == kMaxDepth) refuse();
+    if (sees("*+?{^") || depth == kMaxGroupDepth) refuse();
     const Node end = grammar_.add();
     if (take('.'))
       return one_of(from, complement({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}, kLastCharacter), end);

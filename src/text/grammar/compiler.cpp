@@ -14,8 +14,7 @@ namespace {
 using Node = Grammar::Node;
 using List = Schema::List;
 
-constexpr Node kReturn = Grammar::kReturn;
-constexpr int64_t kMaxWork = 1 << 22;
+constexpr int64_t kMaxCompilerWork = 1 << 22;
 
 Limits limits_of(const List& schemas) {
   Limits limits;
@@ -52,7 +51,7 @@ class Compiler {
 
   void compile(const Schema& root) {
     grammar_.start = grammar_.add();
-    grammar_.call(space(grammar_.start), rule({&root}), kReturn);
+    grammar_.call(space(grammar_.start), rule({&root}), Grammar::kReturn);
     for (; !queue_.empty(); queue_.pop()) define(queue_.front().first, queue_.front().second);
   }
 
@@ -60,7 +59,7 @@ class Compiler {
   /// Combinations of branches can multiply without end.
   void spend(size_t work) {
     work_ += int64_t(work) + 1;
-    if (work_ > kMaxWork) refuse_schema("it is too complex");
+    if (work_ > kMaxCompilerWork) refuse_schema("it is too complex");
   }
 
   /// With all that they imply, each once.
@@ -82,7 +81,7 @@ class Compiler {
   Node rule(const List& schemas) {
     List all = expand(schemas), key = all;
     std::ranges::sort(key);
-    const auto [known, is_new] = rules_.emplace(std::move(key), kReturn);
+    const auto [known, is_new] = rules_.emplace(std::move(key), Grammar::kReturn);
     if (is_new) queue_.emplace(known->second = grammar_.add(), std::move(all));
     return known->second;
   }
@@ -128,8 +127,9 @@ class Compiler {
     const unsigned implied = (std::ranges::any_of(schemas, describes_objects) ? unsigned(kObject) : 0) |
                              (std::ranges::any_of(schemas, describes_arrays) ? unsigned(kArray) : 0);
     if (limits.types == kAnyType && implied != 0) limits.types = implied;
-    if ((limits.types & kNull) != 0) grammar_.text(node, "null", kReturn);
-    if ((limits.types & kBoolean) != 0) grammar_.text(node, "false", grammar_.text(node, "true", kReturn));
+    if ((limits.types & kNull) != 0) grammar_.text(node, "null", Grammar::kReturn);
+    if ((limits.types & kBoolean) != 0)
+      grammar_.text(node, "false", grammar_.text(node, "true", Grammar::kReturn));
     if ((limits.types & kInteger) != 0) grammar_.skip(node, scalars_.number(limits));
     if ((limits.types & kString) != 0) grammar_.skip(node, string_rule(schemas, limits.characters));
     if ((limits.types & kArray) != 0) add_array(node, schemas, limits.items);
@@ -210,7 +210,7 @@ class Compiler {
     if (patterns.size() > 1 || lengths != Lengths()) {
       refuse_schema("\"pattern\" or \"format\" is not supported beside another, or beside a length");
     }
-    const auto [known, is_new] = patterns_.emplace(*patterns.begin(), kReturn);
+    const auto [known, is_new] = patterns_.emplace(*patterns.begin(), Grammar::kReturn);
     if (is_new) known->second = add_pattern(grammar_, known->first);
     return known->second;
   }
@@ -220,7 +220,7 @@ class Compiler {
     int32_t listed = 0;
     for (const Schema* schema : schemas) listed = std::max(listed, int32_t(schema->first_items.size()));
     const Node close = grammar_.add();
-    grammar_.text(space(close), "]", kReturn);
+    grammar_.text(space(close), "]", Grammar::kReturn);
     // Items with schemas of their own come one by one, and then a loop that counts its turns.
     Node at = grammar_.text(node, "[");
     for (int32_t index = 0; index <= std::min(listed, lengths.most); ++index) {
@@ -258,7 +258,7 @@ class Compiler {
 
     // Built from the last member back: `next` starts any of the members that may still come.
     const Node close = grammar_.add();
-    grammar_.text(space(close), "}", kReturn);
+    grammar_.text(space(close), "}", Grammar::kReturn);
     Node next = grammar_.add();
     bool may_close = true;
     const auto add_value = [&](Node key_end, const List& parts) {

@@ -6,7 +6,7 @@
 namespace plancha::text {
 namespace {
 
-using Kind = Grammar::Edge::Kind;
+using enum Grammar::Edge::Kind;
 
 constexpr size_t kMaxStates = 1 << 12, kMaxFrames = 1 << 16;  // about 4 MB each
 // In edges looked at. Branches that overlap can double the stacks at each level, or the states at each byte.
@@ -77,12 +77,11 @@ States::Id States::follow_free_edges(std::vector<Frame> open) {
     for (const Grammar::Edge& edge : grammar_.places[frame.node].edges) {
       Frame after{edge.to, frame.counter, frame.caller};
       const bool below = frame.counter < edge.argument;
-      rests = rests || edge.kind == Kind::kBytes;
-      if (edge.kind == Kind::kBytes || (edge.kind == Kind::kCountBelow && !below) ||
-          (edge.kind == Kind::kAtLeast && below))
+      rests = rests || edge.kind == kBytes;
+      if (edge.kind == kBytes || (edge.kind == kCountBelow && !below) || (edge.kind == kAtLeast && below))
         continue;
-      if (below && (edge.kind == Kind::kCountBelow || edge.kind == Kind::kCountUpTo)) ++after.counter;
-      open.push_back(edge.kind == Kind::kCall ? Frame{edge.argument, 0, index_of(after)} : after);
+      if (below && (edge.kind == kCountBelow || edge.kind == kCountUpTo)) ++after.counter;
+      open.push_back(edge.kind == kCall ? Frame{edge.argument, 0, index_of(after)} : after);
     }
     if (rests) stacks.push_back(index);
   }
@@ -99,7 +98,7 @@ States::Id States::find_next(Id state, uint8_t byte) {
     const Frame frame = frames_[index];
     spend(grammar_.places[frame.node].edges.size());
     for (const Grammar::Edge& edge : grammar_.places[frame.node].edges) {
-      if (edge.kind != Kind::kBytes) continue;
+      if (edge.kind != kBytes) continue;
       const bool taken = byte >= edge.low && byte <= edge.high;
       if (taken) after.push_back({edge.to, frame.counter, frame.caller});
       if (edge.low <= byte) low = std::max(low, taken ? edge.low : edge.high + 1);

@@ -8,8 +8,6 @@
 namespace plancha::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool is_decimal(char c) { return c >= '0' && c <= '9'; }
 
 template <class T, class... Options>

@@ -14,7 +14,6 @@ using Self = const Value&;
 using Given = const Arguments&;
 using Methods = std::unordered_map<std::string_view, Value (*)(Self, Given)>;
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr int64_t kMaxRange = 100'000;  // as in Jinja's sandbox
 
 std::optional<std::string_view> optional_text(const std::optional<Value>& value) {

@@ -13,8 +13,6 @@
 namespace plancha::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
 
 bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t last) {

@@ -9,6 +9,8 @@
 // Python's view of text, on valid UTF-8: positions count characters, and classes are Unicode's.
 namespace plancha::jinja {
 
+constexpr size_t kNowhere = std::string_view::npos;
+
 size_t character_count(std::string_view text);
 /// The byte at which character `index` starts, or the size.
 size_t character_offset(std::string_view text, size_t index);
