@@ -67,6 +67,8 @@ enable_language(CUDA)
 # Or the module would be linked with the host compiler's older C++ library.
 list(FILTER CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES EXCLUDE REGEX /gcc/)
 find_package(CUDAToolkit REQUIRED)
+# The module needs only this library at run time, and the others may lie elsewhere.
+cmake_path(GET CUDA_cublasLt_LIBRARY PARENT_PATH CUDAToolkit_LIBRARY_DIR)
 
 # Programs and libplancha look for the module in the folder of libraries.
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
