@@ -40,7 +40,8 @@ Loading options say where and how a model runs, and generation options how it ch
 name: a field in C++, a JSON key in C and a keyword in Python. The command spells it as a flag, and a request
 to the server takes a generation option by that name or by the others given here.
 
-This page is written by `scripts/write_options.py` from `src/options/table.cpp`.
+To add an option, give its C++ struct a field and `src/options/table.cpp` a row. Every front then takes it,
+and `scripts/write_options.py` writes Python's types and this page again.
 
 ## Loading
 

@@ -71,6 +71,8 @@ std::string template_variables(const Body& body) {
     members.push_back(formatted(R"("enable_thinking": {}, "reasoning_effort": {})", effort.text() != "none",
                                 effort.json()));
   }
+  if (const Field thinking = body["enable_thinking"])
+    members.push_back(formatted(R"("enable_thinking": {})", thinking.flag()));
   if (body["documents"]) members.push_back(R"("documents": )" + body["documents"].json());
   if (const Field given = body["chat_template_kwargs"]; !given.keys().empty()) {
     const std::string object = given.json();

@@ -34,7 +34,7 @@ constexpr Unsupported kInGeneration[] = {
 };
 constexpr Unsupported kInChat[] = {
   {"functions function_call", R"("none")", "; give them as 'tools'"},
-  {"thinking enable_thinking reasoning think", "", "; use 'reasoning_effort' or 'chat_template_kwargs'"},
+  {"thinking reasoning think", "", "; use 'reasoning_effort' or 'chat_template_kwargs'"},
   {"system", "", "; give it as the first of 'messages'"},
   {"audio web_search_options moderation chat_template", ""},
   {"thinking_token_budget reasoning_budget", "-1"},

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import gates
+from optimum.grilly.export import export_to_grilly
 from oracle import assert_greedy_tokens, edited
 
 EXACT = "--device", "cpu", "--dtype", "float32"
@@ -251,6 +252,18 @@ def test_sharded_weights(run, tiny, tmp_path, refusal):
     shard = max(tmp_path.glob("*.safetensors"))
     shard.unlink()
     assert shard.name in refusal("generate", tmp_path, "Hi", *GREEDY)
+
+
+def test_export_replaces_another_model_only_when_told_to(run, tiny, tmp_path, refusal):
+    first, second = tiny("llama").folder, tiny("qwen2").folder
+    run("export", first, tmp_path)
+    assert "overwrite" in refusal("export", second, tmp_path)
+    run("export", second, tmp_path, "--overwrite")
+    assert json_lines(run("inspect", tmp_path, "--json"))[0]["model_type"] == "qwen2"
+    with pytest.raises(ValueError, match="overwrite"):
+        export_to_grilly(first, tmp_path)
+    export_to_grilly(first, tmp_path, overwrite=True)
+    assert json_lines(run("inspect", tmp_path, "--json"))[0]["model_type"] == "llama"
 
 
 def test_a_failed_export_leaves_the_folder_as_it_was(command, run, tiny, tmp_path, refusal):

@@ -147,6 +147,17 @@ def test_a_client_that_stops_reading_does_not_hold_the_drain(command, model):
         deaf.close()
 
 
+def test_a_long_step_does_not_hold_the_exit(command, tiny):
+    length = 300_000  # an encoder reads a text in one step, here of minutes
+    folder = tiny("bert", hidden_size=12, max_position_embeddings=length).folder
+    with serve(command, folder, "--drain-seconds", 0, "--threads", 1, device="cpu") as server:
+        slow = server.send("/v1/embeddings", {"input": [0, *[9] * (length - 2), 2]})
+        eventually(lambda: server.metric("sequences_waiting") + server.metric("sequences_running") == 1)
+        server.process.send_signal(signal.SIGTERM)
+        assert slow.getresponse().status == 503
+        assert server.process.wait(20) == 0
+
+
 def test_sigterm_lets_requests_finish(command, model):
     with serve(command, model, "--max-sequences", 1, "--drain-seconds", 600) as server:
         blocker = server.send(COMPLETIONS, ENDLESS)
@@ -194,6 +205,7 @@ def test_reasoning_and_one_bos(command, model, tmp_path):
         assert reply.usage.prompt_tokens < len(tokenizer.encode(prompt))  # which adds a second BOS
         for off in (
             {"reasoning_effort": "none"},
+            {"extra_body": {"enable_thinking": False}},
             {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}},
         ):
             message = server.client.chat.completions.create(**options, **off).choices[0].message
