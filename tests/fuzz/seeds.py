@@ -193,6 +193,7 @@ def schema_seeds(_):
         {"anyOf": [{"$ref": "#/$defs/x"}, {"allOf": [tagged[0], False]}], "$defs": {"x": {"oneOf": tagged}}},
     ]
     yield from map(join, schemas)
+    yield rb"/(a|[^b-d]\d){2,40}\n?|x+y"
 
 
 SEEDS = {
