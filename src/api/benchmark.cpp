@@ -168,9 +168,11 @@ class Bench {
       if (const auto* linear = std::get_if<Linear>(&op))
         for (const Linear::Segment& segment : linear->segments)
           bytes += double(program.weights[segment.matrix].bytes());
-    double tokens = options_.depth + options_.prompt + options_.new_tokens / 2.0;
-    if (const int window = program.cache_layers.front().window) tokens = std::min<double>(tokens, window);
-    return bytes + tokens * options_.batch * double(engine_.metrics().page_bytes) / kPageTokens;
+    const double tokens = options_.depth + options_.prompt + options_.new_tokens / 2.0;
+    const double token_bytes = options_.batch * double(engine_.metrics().page_bytes) / kPageTokens;
+    for (const CacheGroup& group : cache_groups(program.cache_layers))
+      bytes += token_bytes * (group.window > 0 ? std::min<double>(tokens, group.window) : tokens);
+    return bytes;
   }
 
   engine::Engine& engine_;

@@ -4,7 +4,8 @@
 #include <array>
 
 #include "api/arrays.h"
-#include "backends/split.h"
+#include "backends/footprint.h"
+#include "backends/placement.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/folder.h"
@@ -89,7 +90,8 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
   model.formats.assign(formats.begin(), formats.end());
   std::ranges::stable_sort(model.formats, std::greater(), [](const auto& format) { return format.second; });
   model.cache_bytes_per_token =
-      cache_bytes_per_token(program, precision_of(model, options), 0, network.layers);
+      cache_bytes(program, precision_of(model, options), network.context, {0, network.layers}) /
+      network.context;
   return model;
 }
 

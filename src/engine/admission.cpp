@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <queue>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
 #include "engine/scheduler.h"
 
@@ -45,7 +44,7 @@ bool Scheduler::make_room(const Sequence& next, int& owed) {
   const Precedence own{next.client->running, next.request->call()};
   // An encoder's texts keep nothing after their step, so any number may be in it.
   const size_t places = network_.decoder ? options_.max_sequences : running.size() + 1;
-  int missing = owed + pages_owed(next) - cache_.available();
+  int missing = owed + pages_owed(next) - cache_.pool().available();
   size_t kept = running.size();
   for (; kept > 0 && (kept >= places || missing > 0); --kept) {
     const Sequence& last = *running[kept - 1];
@@ -62,18 +61,19 @@ bool Scheduler::make_room(const Sequence& next, int& owed) {
 // What a sequence has yet to take for its prompt, and a page to generate into.
 int Scheduler::pages_owed(const Sequence& sequence) const {
   const Job& job = sequence.job;
-  const bool slides = window_ > 0 && !job.readout.pooled;
-  const int tokens = slides ? std::min(sequence.length(), window_ + kPageTokens) : sequence.length();
-  const int needed = ceil_div(tokens, kPageTokens) + ceil_div(int(job.source.size()), kPageTokens);
-  return std::max(needed - sequence.table.held() - sequence.source.held(), 0) + (job.rules ? 1 : 0);
+  const int needed = cache_.pages_for(sequence.length(), !job.readout.pooled) +
+                     cache_.pages_for(int(job.source.size()), false);
+  return std::max(needed - cache_.held(sequence.table) - cache_.held(sequence.source), 0) +
+         (job.rules ? cache_.groups() : 0);
 }
 
 // Takes from the cache all that it has of a prompt, which another sequence may have added to since.
 void Scheduler::catch_up(Sequence& sequence) {
   const Job& job = sequence.job;
+  if (sequence.attached && changes_tables(sequence, sequence.length())) detach(sequence);
   if (sequence.done || sequence.decoding() || job.tokens.empty()) return;
   if (sequence.awaits_encoder()) {
-    sequence.source.origin = {job.cache_salt, job.source};
+    sequence.source.origin = {job.cache_salt, job.source, true};
     sequence.encoded = cache_.share(sequence.source, job.source);
     if (!sequence.encoded) return;
     count_prompt(sequence, int(job.source.size()), int(job.source.size()));
@@ -85,22 +85,31 @@ void Scheduler::catch_up(Sequence& sequence) {
     if (job.rules && job.speculate && options_.prompt_lookup && !draft_ && !job.grammar &&
         job.length_limit > sequence.length() + 2)
       attempt(sequence, [&] { sequence.lookup.emplace().observe(job.tokens); });
-  } else if (sequence.shares && cache_.has_next_page(sequence.table, skippable)) {
-    const int before = sequence.computed;
-    detach(sequence);
-    attach(sequence, skippable);
-    if (!network_.encoder)
-      count_cached(sequence,
-                   std::min(*sequence.cached + std::max(sequence.computed - before, 0), sequence.computed));
+  } else if (sequence.shares() && cache_.has_next_page(sequence.table, skippable)) {
+    // Its windows there may be gone, so the table that it has is kept until the other proves longer.
+    PageTable other{sequence.table.origin, sequence.table.owner, sequence.table.prompt_length};
+    if (const int gain = cache_.reuse(other, skippable) - sequence.computed; gain > 0) {
+      std::swap(sequence.table, other);
+      sequence.computed += gain;
+      if (!network_.encoder) count_cached(sequence, std::min(*sequence.cached + gain, sequence.computed));
+    }
+    cache_.release(other);
   }
 }
 
 void Scheduler::attach(Sequence& sequence, std::span<const int32_t> skippable) {
+  const Job& job = sequence.job;
   sequence.attached = true;
-  sequence.table.origin = {sequence.job.cache_salt};
-  sequence.table.chain = sequence.source.chain;
-  if (options_.whole_pages) sequence.table.owner = sequence.job.lineage;
-  if (sequence.shares) sequence.computed = cache_.reuse(sequence.table, skippable);
+  sequence.table = {
+      .origin = {job.cache_salt, job.source, false, rotary_length(network_, job, sequence.length())},
+      .owner = options_.whole_pages ? job.lineage : 0,
+      .prompt_length = job.prompt_length};
+  if (sequence.shares()) sequence.computed = cache_.reuse(sequence.table, skippable);
+}
+
+// Whether it has to be computed again from the start in order to reach this length.
+bool Scheduler::changes_tables(const Sequence& sequence, int length) const {
+  return rotary_length(network_, sequence.job, length) != sequence.table.origin.rotary_length;
 }
 
 void Scheduler::count_prompt(Sequence& sequence, int tokens, int cached) {
@@ -114,12 +123,6 @@ void Scheduler::count_cached(Sequence& sequence, int cached) {
   if (options_.whole_pages) cached -= cached % kPageTokens;
   if (sequence.job.generated() > 0 || cached <= *sequence.cached) return;
   metrics_.cached_tokens += cached - std::exchange(*sequence.cached, cached);
-}
-
-void Scheduler::slide_window(Sequence& sequence) {
-  if (window_ == 0) return;
-  publish(sequence, false);
-  cache_.drop_before(sequence.table, sequence.computed - window_ + 1);
 }
 
 // Puts a sequence in the step with pages for `tokens`, if need be by sending back those after it.

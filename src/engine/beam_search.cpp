@@ -3,30 +3,11 @@
 #include <functional>
 
 #include "base/error.h"
+#include "engine/host_sampling.h"
 #include "engine/lockstep.h"
 #include "plan/noise.h"
 
 namespace plancha::engine {
-namespace {
-
-// Temperature and filters on log-probabilities, which always leave the best `least`.
-void warp(std::span<float> scores, const Sampling& filters, size_t least) {
-  for (float& score : scores) score /= filters.temperature;
-  std::vector<float> sorted(scores.begin(), scores.end());
-  size_t kept =
-      filters.top_k > 0 ? std::min(std::max<size_t>(filters.top_k, least), sorted.size()) : sorted.size();
-  std::ranges::partial_sort(sorted, sorted.begin() + std::ptrdiff_t(kept), std::greater());
-  sorted.resize(kept);
-  const auto weight = [&](size_t i) { return std::exp(double(sorted[i]) - sorted[0]); };
-  double total = 0, tail = 0;
-  for (size_t i = 0; i < kept; ++i) total += weight(i);
-  while (kept > least &&
-         ((tail += weight(kept - 1)) <= (1 - filters.top_p) * total || weight(kept - 1) < filters.min_p))
-    --kept;
-  std::ranges::replace_if(scores, [&](float score) { return score < sorted[kept - 1]; }, kBanned);
-}
-
-}  // namespace
 
 BeamSearch::BeamSearch(Engine& engine, std::vector<Job> prompts, Hooks hooks)
     : engine_(engine),

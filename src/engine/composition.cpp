@@ -4,10 +4,15 @@
 #include "engine/scheduler.h"
 
 namespace plancha::engine {
+namespace {
+
+constexpr int kLongPromptSteps = 4, kLeastTaperedRows = 1024;
+
+}  // namespace
 
 Step Scheduler::compose() {
   ++turn_;
-  Step step{.mark = cache_.mark()};
+  Step step{.mark = cache_.pool().mark()};
   if (!suspects_.empty()) {
     step.only_call = suspects_.back();
     suspects_.pop_back();
@@ -47,9 +52,10 @@ void Scheduler::add_decodes(Step& step, int rows) {
   for (size_t i = 0; i < running.size() && (running[i]->rank == 0 || std::ssize(step.slices) < rows); ++i) {
     Sequence& sequence = *running[i];
     if (!step.admits(sequence) || !sequence.decoding() ||
-        sequence.length() + sequence.awaited >= sequence.job.length_limit)
+        sequence.length() + sequence.awaited >= sequence.job.length_limit ||
+        changes_tables(sequence, sequence.computed + 1))
       continue;
-    slide_window(sequence);
+    publish(sequence, false);
     if (reserve(sequence, sequence.table, sequence.computed + 1)) step.slices.push_back({running[i]});
   }
 }
@@ -105,7 +111,7 @@ void Scheduler::add_prompt(Step& step, const SequencePtr& pointer, Room& room) {
     count_prompt(sequence, end, 0);
     // Only later steps read these pages, so others may find them at once.
     if (network_.decoder) {
-      sequence.source.origin = {job.cache_salt, job.source};
+      sequence.source.origin = {job.cache_salt, job.source, true};
       cache_.publish(sequence.source, job.source, true);
     }
   }
@@ -114,11 +120,13 @@ void Scheduler::add_prompt(Step& step, const SequencePtr& pointer, Room& room) {
 }
 
 int Scheduler::chunk_end(Sequence& sequence, const Room& room) {
-  slide_window(sequence);
   const int start = sequence.computed;
-  const int64_t fits = (std::ssize(sequence.table.pages) + cache_.available()) * kPageTokens;
-  const auto end =
-      int(std::min<int64_t>({sequence.length(), start + room.rows, std::max<int64_t>(fits, start + 1)}));
+  int rows = std::min(sequence.prompt_rows(), room.rows);
+  // A step holds its own rows in every window group too. Near the end of a long prompt, that would grow the
+  // pool past what the sequence goes on to need.
+  if (sequence.length() > kLongPromptSteps * pace_.most_rows() && cache_.groups() > 1)
+    rows = std::min(rows, std::max(sequence.prompt_rows() / cache_.groups(), kLeastTaperedRows));
+  const int end = start + int(std::clamp<int64_t>(cache_.room(sequence.table) - start, 1, rows));
   if (const auto& pooled = sequence.job.readout.pooled)
     return end > pooled->first_row ? std::max(end, pooled->first_row + pooled->rows) : end;
   return sequence.job.rules ? end : std::min(end, sequence.unread + room.outputs);

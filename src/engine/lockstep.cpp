@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/cpu.h"
 #include "base/error.h"
+#include "engine/host_sampling.h"
 
 namespace plancha::engine {
 
@@ -38,13 +38,7 @@ std::vector<Completion> generate_in_lockstep(Engine& engine, std::span<const Job
 
     Tokens chosen(rows, rules.pad_token);
     for (size_t i = 0; i < open.size(); ++i) {
-      // A score of minus infinity bans its token, where Sample would take it for a fault.
-      const std::span<float> row = scores.row(open[i]);
-      std::vector<float> finite(row.begin(), row.end());
-      for (int32_t token = 0; token < rules.vocab_size; ++token)
-        if (row[token] == kBanned)
-          samplings[i].adjustments.push_back({token, 1, std::exchange(finite[token], 0)});
-      const Choice choice = cpu::sample(finite, samplings[i]);
+      const Choice choice = choose_token(scores.row(open[i]), samplings[i]);
       if (choice.chosen.token < 0)
         fail(ErrorKind::kInvalidArgument,
              "the logits processor left a score that is not a number, or banned every token");

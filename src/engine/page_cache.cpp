@@ -1,177 +1,203 @@
 #include "engine/page_cache.h"
 
 #include <algorithm>
-#include <utility>
+#include <ranges>
 
 #include "base/arithmetic.h"
-#include "plancha/error.h"
 
 namespace plancha::engine {
+namespace {
 
-// The next page's worth of tokens after those that the table has published.
-PageCache::Key PageCache::key_of(const PageTable& table, std::span<const int32_t> tokens) {
-  const auto rest = tokens.subspan(size_t(table.published) * kPageTokens);
-  Key key{table.chain};
-  if (table.chain == 0) key.origin = table.origin;
+using Node = PrefixTree::Node;
+
+// How many of a text's last tokens a next turn may rewrite, and still find its windows.
+constexpr int kRewrittenTokens = 128;
+
+Node* tip(const PageTable& table) { return table.path.empty() ? nullptr : table.path.back(); }
+
+// The next page's worth of tokens after the table's path.
+PrefixTree::Key key_of(const PageTable& table, std::span<const int32_t> tokens) {
+  const auto rest = tokens.subspan(table.path.size() * kPageTokens);
+  PrefixTree::Key key;
+  if (table.path.empty()) {
+    key.origin = table.origin;
+  } else {
+    key.parent = tip(table)->serial;
+  }
   if (rest.size() < kPageTokens) key.owner = table.owner;
   key.tokens.fill(-1);
   std::copy_n(rest.begin(), std::min<size_t>(rest.size(), kPageTokens), key.tokens.begin());
   return key;
 }
 
-bool PageCache::follow(PageTable& table, const Key& key) {
-  const auto found = tree_.find(key);
-  if (found == tree_.end()) return false;
-  hold(found->second.page);
-  table.pages.push_back(found->second.page);
-  table.chain = found->second.serial;
-  ++table.published;
-  return true;
+}  // namespace
+
+// The first of a group's pages that a token reads.
+int PageCache::first_needed(size_t group, int token) const {
+  const int window = groups_[group].window;
+  return window == 0 ? 0 : std::max(token - window + 1, 0) / kPageTokens;
 }
 
 int PageCache::reuse(PageTable& table, std::span<const int32_t> tokens) {
-  while (table.published < int(tokens.size()) / kPageTokens && follow(table, key_of(table, tokens))) {
-  }
-  const int whole = table.published * kPageTokens;
-
-  // In sorted order, the page with the longest common start is one of the key's two neighbours.
-  Key key = key_of(table, tokens);
-  key.owner = table.owner;
-  const auto common = [&](Tree::iterator node) {
-    if (node == tree_.end() || node->first.parent != key.parent || node->first.origin != key.origin ||
-        node->first.owner != key.owner)
-      return 0;
-    const auto length = std::ranges::mismatch(key.tokens, node->first.tokens).in1 - key.tokens.begin();
-    return int(std::min(length, std::ssize(tokens) - whole));
+  std::vector<int> unbroken(groups_.size());  // the page from which each group lacks none of the path's
+  const auto survives = [&](int token) {
+    for (size_t group = 0; group < groups_.size(); ++group)
+      if (unbroken[group] > first_needed(group, token)) return false;
+    return true;
   };
-  auto best = tree_.lower_bound(key);
-  if (best != tree_.begin() && common(std::prev(best)) > common(best)) --best;
-  const int length = common(best);
-  if (length == 0) return whole;
-
-  // Adding to the end of a page spoils nothing, so its first taker needs no copy.
-  const int page = best->second.page;
-  const bool in_place = pages_[page].holders == 0 && best->first.tokens[length] == -1;
-  hold(page);
-  if (in_place) {
-    table.pages.push_back(page);
-  } else if (extend(table, whole + length)) {
-    table.copy = {page, table.pages.back()};
-  } else {
-    let_go(page);
-    return whole;
+  int whole = 0, usable = 0;
+  for (Node* node = nullptr;
+       whole + kPageTokens <= std::ssize(tokens) && (node = tree_.find(key_of(table, tokens))) != nullptr;) {
+    table.path.push_back(node);
+    for (size_t group = 0; group < groups_.size(); ++group)
+      if (node->pages[group] < 0) unbroken[group] = int(table.path.size());
+    if (survives(whole += kPageTokens)) usable = whole;
   }
-  return whole + length;
+
+  PrefixTree::Key key = key_of(table, tokens);
+  key.owner = table.owner;
+  if (const auto [node, part] = tree_.nearest(key, int(tokens.size()) - whole);
+      part > 0 && survives(whole + part)) {
+    take_path(table, whole + part);
+    if (take_part(table, *node, part)) return whole + part;
+    release(table);
+    return reuse(table, tokens.first(whole));
+  }
+  // Texts part here, as after a system prompt, so the windows are worth keeping once they are made again.
+  for (size_t group = 0; usable < whole && group < groups_.size(); ++group)
+    if (groups_[group].window > 0)
+      for (Node* node : table.path | std::views::drop(first_needed(group, whole))) node->wanted = true;
+  table.path.resize(usable / kPageTokens);
+  take_path(table, usable);
+  return usable;
+}
+
+// Holds the path, and those of its pages that are read from a token on.
+void PageCache::take_path(PageTable& table, int token) {
+  if (!table.path.empty()) ++tip(table)->holders;
+  table.position = token;
+  table.pages.assign(groups_.size(), std::vector(table.path.size(), -1));
+  for (size_t group = 0; group < groups_.size(); ++group)
+    for (size_t index = first_needed(group, token); index < table.path.size(); ++index)
+      pool_.hold(table.pages[group][index] = table.path[index]->pages[group]);
+}
+
+// Adding to the end of a page spoils nothing, so its first taker needs no copy.
+bool PageCache::take_part(PageTable& table, const Node& node, int tokens) {
+  const std::vector<int> sources = node.pages;
+  const bool in_place = node.key->tokens[tokens] == -1 &&
+                        std::ranges::all_of(sources, [&](int page) { return pool_.holders(page) == 0; });
+  for (const int page : sources) pool_.hold(page);
+  if (!in_place && !pool_.provide(groups())) {
+    for (const int page : sources) pool_.let_go(page);
+    return false;
+  }
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    table.pages[group].push_back(in_place ? sources[group] : pool_.take());
+    if (!in_place) table.copies.push_back({sources[group], table.pages[group].back()});
+  }
+  return true;
 }
 
 bool PageCache::share(PageTable& table, std::span<const int32_t> tokens) {
-  PageTable found = table;
-  while (found.published < ceil_div(int(tokens.size()), kPageTokens)) {
-    if (follow(found, key_of(found, tokens))) continue;
-    release(found);
+  while (table.path.size() * kPageTokens < tokens.size()) {
+    table.path.push_back(tree_.find(key_of(table, tokens)));
+    if (tip(table) != nullptr && tip(table)->complete()) continue;
+    table.path.clear();
     return false;
   }
-  table = std::move(found);
+  take_path(table, 0);
   return true;
 }
 
-bool PageCache::has_next_page(const PageTable& table, std::span<const int32_t> tokens) const {
-  return table.published < int(tokens.size()) / kPageTokens && tree_.contains(key_of(table, tokens));
+bool PageCache::has_next_page(const PageTable& table, std::span<const int32_t> tokens) {
+  return table.path.size() < tokens.size() / kPageTokens && tree_.find(key_of(table, tokens)) != nullptr;
 }
 
 bool PageCache::extend(PageTable& table, int tokens) {
-  const int needed = ceil_div(tokens, kPageTokens) - int(table.pages.size());
-  if (needed <= 0) return true;
-  if (in_use() == 0) ceiling_ = limit_;
-  const int spare = int(free_.size()) + std::max(idle() - idle_limit_, 0);
-  if (needed > spare) grow(needed - spare);
-  if (needed > int(free_.size()) + idle()) return false;
-  for (int i = 0; i < needed; ++i) {
-    if (free_.empty()) evict(idle_.front());
-    table.pages.push_back(free_.back());
-    free_.pop_back();
-    pages_[table.pages.back()].holders = 1;
-  }
+  const int more = ceil_div(tokens, kPageTokens) - table.length();
+  if (more <= 0) return true;
+  if (!pool_.provide(more * groups())) return false;
+  table.pages.resize(groups_.size());
+  for (std::vector<int>& pages : table.pages)
+    for (int i = 0; i < more; ++i) pages.push_back(pool_.take());
   return true;
 }
 
-void PageCache::grow(int least) {
-  constexpr int kSmallestGrowth = 8;
-  const int before = allocated();
-  for (int more = std::min(std::max({least, kSmallestGrowth, before / 4}), ceiling_ - before); more > 0;
-       more /= 2) {
-    try {
-      grow_(before + more);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kOutOfMemory) throw;
-      ceiling_ = before + more - 1;
-      continue;
-    }
-    pages_.resize(before + more);
-    for (int page = before + more - 1; page >= before; --page) free_.push_back(page);
-    if (more < least) grow(least - more);
-    return;
-  }
-}
-
-void PageCache::evict(int page) {
-  idle_.erase(pages_[page].idle);
-  tree_.erase(*std::exchange(pages_[page].node, {}));
-  free_.push_back(page);
-}
-
 void PageCache::publish(PageTable& table, std::span<const int32_t> tokens, bool last) {
-  const int count = last ? ceil_div(int(tokens.size()), kPageTokens) : int(tokens.size()) / kPageTokens;
-  for (; table.published < count && table.published >= table.dropped; ++table.published) {
-    const int page = table.pages[table.published];
-    // If another page holds the same tokens already, that one stays, and this table's next hangs from it.
-    const auto [node, added] = tree_.emplace(key_of(table, tokens), Node{page, ++serials_});
-    table.chain = node->second.serial;
-    if (!added) continue;
-    if (const auto shorter = std::exchange(pages_[page].node, node)) tree_.erase(*shorter);
+  const size_t count = last ? ceil_div(tokens.size(), kPageTokens) : tokens.size() / kPageTokens;
+  for (size_t index = table.path.size(); index < count; ++index) {
+    Node& node = tree_.add(key_of(table, tokens), tip(table), groups_.size());
+    tree_.let_go(tip(table));
+    table.path.push_back(&node);
+    for (size_t group = 0; group < groups_.size(); ++group) {
+      int& own = table.pages[group][index];
+      const int known = node.pages[group];
+      if (known < 0) {
+        pool_.place(own, node, group);
+      } else if (!last) {  // one page of these tokens is enough
+        pool_.hold(known);
+        pool_.let_go(std::exchange(own, known));
+      }
+    }
   }
 }
 
-std::optional<PageCopy> PageCache::take_copy(PageTable& table) {
-  if (table.copy) let_go(table.copy->from);
-  return std::exchange(table.copy, {});
+// A page that a window has left is spare, unless a later text may go on from near it: from the table's end
+// or, if the reply is dropped or made again, from the prompt's.
+void PageCache::slide(PageTable& table, int token) {
+  for (size_t group = 0; group < table.pages.size(); ++group) {
+    for (int index = first_needed(group, table.position); index < first_needed(group, token); ++index)
+      pool_.let_go(std::exchange(table.pages[group][index], -1));
+    const auto first_kept = [&](int end) { return first_needed(group, end - kRewrittenTokens); };
+    const int end = std::min(first_kept(token), int(table.path.size()));
+    for (int index = first_kept(table.swept); index < end; ++index) {
+      const Node& node = *table.path[index];
+      const bool ends_prompt =
+          index >= first_kept(table.prompt_length) && index * kPageTokens < table.prompt_length;
+      if (node.pages[group] >= 0 && !node.wanted && !ends_prompt) pool_.make_spare(node.pages[group]);
+    }
+  }
+  table.swept = table.position = std::max(table.position, token);
 }
 
-void PageCache::drop_before(PageTable& table, int token) {
-  for (; table.dropped < token / kPageTokens; ++table.dropped)
-    let_go(std::exchange(table.pages[table.dropped], -1));
+std::vector<PageCopy> PageCache::take_copies(PageTable& table) {
+  for (const PageCopy& copy : table.copies) pool_.let_go(copy.from);
+  return std::exchange(table.copies, {});
 }
 
 void PageCache::release(PageTable& table) {
-  take_copy(table);
-  // Last first, so that a chain is evicted from its end.
-  for (int index = int(table.pages.size()) - 1; index >= table.dropped; --index) let_go(table.pages[index]);
-  table = {};
+  take_copies(table);
+  // Last first, so that a text is evicted from its end.
+  for (int index = table.length() - 1; index >= 0; --index)
+    for (const std::vector<int>& pages : table.pages)
+      if (pages[index] >= 0) pool_.let_go(pages[index]);
+  tree_.let_go(tip(table));
+  table = {std::move(table.origin), table.owner, table.prompt_length};
 }
 
-void PageCache::forget(int64_t mark) {
-  for (int page = 0; page < allocated(); ++page)
-    if (const Page& it = pages_[page];
-        it.holders == 0 && it.node && int64_t((*it.node)->second.serial) > mark)
-      evict(page);
+int PageCache::pages_for(int tokens, bool slides) const {
+  const int all = ceil_div(tokens, kPageTokens);
+  int pages = 0;
+  for (const CacheGroup& group : groups_)
+    pages += slides && group.window > 0 ? std::min(all, ceil_div(group.window, kPageTokens) + 1) : all;
+  return pages;
+}
+
+int PageCache::held(const PageTable& table) const {
+  int pages = 0;
+  for (size_t group = 0; group < table.pages.size(); ++group)
+    pages += table.length() - first_needed(group, table.position);
+  return pages;
 }
 
 int PageCache::held_alone(const PageTable& table) const {
-  return int(
-      std::ranges::count_if(table.pages, [&](int page) { return page >= 0 && pages_[page].holders == 1; }));
+  return int(std::ranges::count_if(table.pages | std::views::join,
+                                   [&](int page) { return page >= 0 && pool_.holders(page) == 1; }));
 }
 
-void PageCache::hold(int page) {
-  if (pages_[page].holders++ == 0) idle_.erase(pages_[page].idle);
-}
-
-void PageCache::let_go(int page) {
-  if (--pages_[page].holders > 0) return;
-  if (pages_[page].node) {
-    pages_[page].idle = idle_.insert(idle_.end(), page);
-  } else {
-    free_.push_back(page);
-  }
+int64_t PageCache::room(const PageTable& table) const {
+  return int64_t(table.length() + pool_.available() / groups()) * kPageTokens;
 }
 
 }  // namespace plancha::engine

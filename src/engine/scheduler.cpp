@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/error.h"
@@ -13,23 +14,23 @@ constexpr int64_t kMostPages = 1 << 22;
 constexpr int64_t kStepReadoutFloats = 16 << 20;
 // Unless the user sizes the cache, it grows only this far for the sake of prefixes that nobody holds.
 constexpr int64_t kIdleTokens = 16384, kIdleBytes = int64_t(2) << 30;
+// And this far for pages that windows have left, in case a later text parts from the middle of this one.
+constexpr int kSpareTokens = 4096;
 
-PageCache make_cache(Runner& runner, const Device& device, int64_t cache_bytes) {
-  const int64_t page = runner.page_bytes();
+PageCache make_cache(const Program& program, Runner& runner, const Device& device, int64_t cache_bytes) {
+  std::vector<CacheGroup> groups = cache_groups(program.cache_layers);
+  const int64_t page = runner.page_bytes(), across = std::ssize(groups);
   // A tenth of the free memory is left for activations.
   const int64_t bytes = cache_bytes > 0 ? cache_bytes : device.free_memory() / 10 * 9;
   const int64_t limit = std::min(bytes / page, kMostPages);
-  if (limit < 1)
-    plancha::fail(ErrorKind::kOutOfMemory, "the cache has {} bytes, and one page of it needs {}", bytes,
-                  page);
+  if (limit < across)
+    plancha::fail(ErrorKind::kOutOfMemory, "the cache has {} bytes, and {} tokens need {}", bytes,
+                  kPageTokens, across * page);
   const int64_t idle =
-      cache_bytes > 0 ? limit : std::min({limit / 2, kIdleTokens / kPageTokens, kIdleBytes / page});
-  return {int(limit), int(idle), [&runner](int pages) { runner.grow_cache(pages); }};
-}
-
-int widest_window(const Program& program) {
-  const auto [least, most] = std::ranges::minmax(program.cache_layers, {}, &CacheLayer::window);
-  return least.window == 0 ? 0 : most.window;
+      cache_bytes > 0 ? limit : std::min({limit / 2, across * kIdleTokens / kPageTokens, kIdleBytes / page});
+  return {std::move(groups),
+          {int(limit), int(idle), int(across * kSpareTokens / kPageTokens)},
+          [&runner](int pages) { runner.grow_cache(pages); }};
 }
 
 }  // namespace
@@ -41,34 +42,31 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
       metrics_(metrics),
       draft_(std::move(draft)),
       runner_(device.load(network.program, options.precision)),
-      cache_(make_cache(*runner_, device, options.cache_bytes)),
-      window_(widest_window(network.program)),
-      context_(network.context),
+      cache_(make_cache(network.program, *runner_, device, options.cache_bytes)),
       pace_(network, device.description()) {
   // On the CPU the host has nothing to overlap with, and a step past the end token would be wasted.
   depth_ = device.description().kind == DeviceKind::kCpu ? 1 : Runner::kStepsInFlight;
   const models::Stack& stack = network.last_stack();
   const int width = network.program.plans[stack.plan].values[stack.head.value_or(*stack.selected)].width;
   step_outputs_ = int(std::max<int64_t>(kStepReadoutFloats / width, 1));
-  const int room = cache_.available() * kPageTokens / (network.encoder && network.decoder ? 2 : 1);
-  if (room < context_ && (window_ == 0 || room < window_ + 2 * kPageTokens)) {
-    log_debug("the cache has room for {} tokens of the model's {}", room, context_);
-    context_ = room;
-  }
+  const auto fits = [&](int tokens) {
+    return cache_.pages_for(network.decoder ? tokens : 0, true) +
+               cache_.pages_for(network.encoder ? tokens : 0, false) <=
+           cache_.pool().available();
+  };
+  const auto lengths = std::views::iota(1, network.context + 1);
+  context_ = int(std::ranges::partition_point(lengths, fits) - lengths.begin());
+  if (context_ < network.context)
+    log_debug("the cache has room for {} tokens of the model's {}", context_, network.context);
   metrics_.page_bytes = runner_->page_bytes();
 }
 
 void Scheduler::add(const std::shared_ptr<Request>& request, std::vector<Job> jobs) {
   for (int index = 0; index < int(jobs.size()); ++index) {
-    const auto pointer = std::make_shared<Sequence>(std::move(jobs[index]), request, index);
-    Sequence& sequence = *pointer;
-    const Job& job = sequence.job;
-    sequence.shares = job.positions.empty() && std::ranges::none_of(network_.ropes, [&](const auto& rope) {
-                        return rope.stretches(job.prompt_length);
-                      });
-    sequence.unread = job.readout.first;
-    roster_.add(pointer);
-    has_stops_ |= sequence.stopped();
+    auto sequence = std::make_shared<Sequence>(std::move(jobs[index]), request, index);
+    sequence->unread = sequence->job.readout.first;
+    has_stops_ |= sequence->stopped();
+    roster_.add(std::move(sequence));
   }
 }
 
@@ -89,9 +87,9 @@ void Scheduler::advance() {
   roster_.tidy();
   metrics_.running = std::ssize(roster_.running());
   metrics_.waiting = roster_.waiting();
-  metrics_.pages_in_use = cache_.in_use();
-  metrics_.pages_cached = cache_.idle();
-  metrics_.pages_allocated = cache_.allocated();
+  metrics_.pages_in_use = cache_.pool().in_use();
+  metrics_.pages_cached = cache_.pool().idle();
+  metrics_.pages_allocated = cache_.pool().allocated();
 }
 
 // One sequence that needs the host holds back all, or the batch would part into two that take turns.
@@ -105,7 +103,7 @@ bool Scheduler::may_run_ahead() const {
 void Scheduler::submit(Step step) {
   Batch batch = step.lay_out(network_);
   for (const Slice& slice : step.slices)
-    if (const auto copy = cache_.take_copy(slice.sequence->table)) batch.page_copies.push_back(*copy);
+    std::ranges::copy(cache_.take_copies(slice.sequence->table), std::back_inserter(batch.page_copies));
   try {
     runner_->submit(std::move(batch));
   } catch (const std::exception& exception) {
@@ -158,7 +156,7 @@ void Scheduler::take_back(const Step& step, const Error& error) {
     vacate(*roster_.running()[index]);
     roster_.send_back(index);
   }
-  cache_.forget(step.mark);
+  cache_.pool().forget(step.mark);
 }
 
 void Scheduler::commit(const Step& step, const StepResult& result) {
@@ -216,11 +214,14 @@ void Scheduler::commit_tokens(const Slice& slice, std::span<const Choice> choice
   if (sequence.lookup) sequence.lookup->observe(job.tokens);
 }
 
+// Offers others what a sequence has computed for good, and lets go of what its windows have left.
 void Scheduler::publish(Sequence& sequence, bool last) {
-  if (!sequence.attached || !sequence.shares || sequence.table.copy) return;
+  if (!sequence.attached) return;
   // While guesses are being checked, the row of the newest token may hold a wrong one.
   const int known = std::min(sequence.computed, sequence.length() - (sequence.checking ? 1 : 0));
-  cache_.publish(sequence.table, std::span(sequence.job.tokens).first(known), last);
+  if (sequence.shares() && sequence.table.copies.empty())
+    cache_.publish(sequence.table, std::span(sequence.job.tokens).first(known), last);
+  cache_.slide(sequence.table, known);
 }
 
 // Gives back a sequence's decoder pages. What they hold stays for it, or another, to find.

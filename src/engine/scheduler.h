@@ -37,7 +37,7 @@ class Scheduler {
   /// The longest sequence that the model allows and the cache has room for.
   int context() const { return context_; }
   Runner& runner() { return *runner_; }
-  PageCache& cache() { return cache_; }
+  PagePool& cache() { return cache_.pool(); }
 
  private:
   /// What a step has left for prompts.
@@ -83,7 +83,7 @@ class Scheduler {
   void attach(Sequence& sequence, std::span<const int32_t> skippable);
   void count_prompt(Sequence& sequence, int tokens, int cached);
   void count_cached(Sequence& sequence, int cached);
-  void slide_window(Sequence& sequence);
+  bool changes_tables(const Sequence& sequence, int length) const;
   bool reserve(Sequence& sequence, PageTable& table, int tokens);
   void preempt(size_t index);
 
@@ -100,7 +100,6 @@ class Scheduler {
   std::unique_ptr<Scheduler> draft_;
   std::unique_ptr<Runner> runner_;
   PageCache cache_;
-  int window_;  // the widest of any layer; 0 if one sees everything
   int context_;
   Pace pace_;
   int step_outputs_;

@@ -32,6 +32,8 @@ void Scheduler::add_guesses(std::vector<Slice>& slices) {
     Sequence& sequence = *slice.sequence;
     if (sequence.lookup && sequence.awaited == 0 && wants_to_guess(sequence))
       slice.guesses = sequence.lookup->guess(sequence.job.tokens, room_for_guesses(sequence, slices.size()));
+    while (changes_tables(sequence, sequence.computed + 1 + int(slice.guesses.size())))
+      slice.guesses.pop_back();
     if (!cache_.extend(sequence.table, sequence.computed + 1 + int(slice.guesses.size())))
       slice.guesses.clear();
   }

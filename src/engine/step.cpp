@@ -11,9 +11,15 @@ struct Range {
   int row_of(int token) const { return row + token - start; }
 };
 
-void add_rows(Batch& batch, const Sequence& sequence, const Tokens& tokens, Range range,
-              models::Network& network) {
+// The length of a pass over this many tokens, as rotary tables count it.
+int reach(const Job& job, int tokens) {
+  return job.positions.empty() ? tokens : std::ranges::max(job.positions) + 1;
+}
+
+void add_rows(Batch& batch, const Sequence& sequence, bool encodes, Range range, models::Network& network) {
   const Job& job = sequence.job;
+  const Tokens& tokens = encodes ? job.source : job.tokens;
+  const int pass = encodes ? reach(job, range.end) : sequence.table.origin.rotary_length;
   for (int i = range.start; i < range.end; ++i) {
     batch.tokens.push_back(i < int(tokens.size()) ? tokens[i] : sampled_token(sequence.output));
     const int position = job.positions.empty() ? i : job.positions[i];
@@ -21,8 +27,7 @@ void add_rows(Batch& batch, const Sequence& sequence, const Tokens& tokens, Rang
     if (network.token_types > 0)
       batch.token_types.push_back(job.token_types.empty() ? 0 : job.token_types[i]);
     for (size_t table = 0; table < network.ropes.size(); ++table)
-      network.ropes[table].append(batch.rotations[table], position,
-                                  std::max(job.prompt_length, position + 1));
+      network.ropes[table].append(batch.rotations[table], position, std::max(pass, position + 1));
   }
 }
 
@@ -56,6 +61,18 @@ void add_readout(Batch& batch, Slice& slice, Range range) {
 
 }  // namespace
 
+// Dynamic scaling leaves the prompt's keys as its own pass made them. LongRoPE makes all of them again.
+int rotary_length(const models::Network& network, const Job& job, int length) {
+  int pass = 0;
+  for (const models::Rope& rope : network.ropes) {
+    if (const int prompt = reach(job, job.prompt_length); rope.stretches(prompt))
+      pass = std::max(pass, prompt);
+    if (const int most = rope.switch_length(); most > 0 && reach(job, length) > most)
+      pass = std::max(pass, most + 1);
+  }
+  return pass;
+}
+
 void Slice::choose_samplings() {
   Job& job = sequence->job;
   const int end = sequence->computed + rows;
@@ -83,15 +100,15 @@ Batch Step::lay_out(models::Network& network) {
     const auto guesses = int(slice.guesses.size());
     const int start = encodes ? 0 : sequence.computed;
     const Range range{start, start + slice.rows + guesses, batch.rows()};
-    batch.spans.push_back(encodes ? Span{0, slice.rows, {sequence.source.pages}}
-                                  : Span{start,
-                                         range.end - start,
-                                         {sequence.table.pages},
-                                         sequence.source.pages,
-                                         int(job.source.size())});
+    Span& span = batch.spans.emplace_back(start, range.end - start,
+                                          (encodes ? sequence.source : sequence.table).pages);
+    if (!encodes && sequence.encoded) {
+      span.source_pages = sequence.source.pages.front();
+      span.source_length = int(job.source.size());
+    }
 
     tokens.insert(tokens.end(), slice.guesses.begin(), slice.guesses.end());
-    add_rows(batch, sequence, tokens, range, network);
+    add_rows(batch, sequence, encodes, range, network);
     slice.first_output = int(batch.outputs.size());
     if (!slice.samplings.empty()) add_samplings(batch, slice, range);
     if (!job.rules && encodes == job.tokens.empty()) {

@@ -29,7 +29,6 @@ struct Sequence {
   bool deferred = false;  // it has let a step go by, being too large for what was left
 
   PageTable source, table;  // the encoder's pages and the decoder's
-  bool shares = true;       // false if its keys depend on more than its tokens
   bool encoded = false;     // whether `source` is filled, or its step queued
   bool attached = false;    // whether `table` has been started
   /// Tokens whose steps have been queued. It passes tokens.size() while guesses, or a token that the host
@@ -51,6 +50,8 @@ struct Sequence {
 
   int length() const { return int(job.tokens.size()); }
   bool decoding() const { return job.rules && attached && computed + 1 >= length(); }
+  /// Whether its tokens and origin are all that its keys depend on.
+  bool shares() const { return job.positions.empty(); }
   bool awaits_encoder() const { return !job.source.empty() && !encoded; }
   /// Left to compute before it generates or ends, in the plan that it needs next.
   int prompt_rows() const {
@@ -60,6 +61,9 @@ struct Sequence {
   Precedence precedence() const { return {rank, request->call()}; }
 };
 using SequencePtr = std::shared_ptr<Sequence>;
+
+/// Origin::rotary_length, for a job that has reached this many tokens.
+int rotary_length(const models::Network& network, const Job& job, int length);
 
 /// A sequence's part of a step.
 struct Slice {

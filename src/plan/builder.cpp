@@ -48,6 +48,7 @@ Program Builder::finish() {
     if (!used_.contains(name) && std::ranges::none_of(optional_, in_name))
       fail(ErrorKind::kBadFile, "{}: the config has no use for the tensor {}", model_, name);
   }
+  assign_cache_groups(program_.cache_layers);
   return std::move(program_);
 }
 

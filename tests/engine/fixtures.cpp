@@ -10,6 +10,7 @@ namespace plancha::test {
 namespace {
 
 constexpr int kHidden = 20, kHeads = 4, kHeadDim = 6, kInner = kHeads * kHeadDim, kIntermediate = 27;
+constexpr int kMostLayers = 8;  // that get tensors, whatever a config says
 
 struct Maker {
   Checkpoint checkpoint;
@@ -94,7 +95,11 @@ Checkpoint tiny_llama(std::string_view settings, std::string_view type, int seed
   Maker maker{{"tiny", Config::parse(config, "config.json")}, std::mt19937(seed)};
   for (const char* table : {"model.embed_tokens", "lm_head"}) maker.add(table, {kVocabulary, kHidden});
   maker.add("model.norm", {kHidden});
-  for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
+  for (int index = 0; index < std::min(maker.checkpoint.config.get<int>("num_hidden_layers"), kMostLayers);
+       ++index) {
+    const std::string layer = formatted("model.layers.{}.", index);
+    if (type == "qwen3")
+      for (const char* norm : {"self_attn.q_norm", "self_attn.k_norm"}) maker.add(layer + norm, {kHeadDim});
     for (const char* norm : {"input_layernorm", "post_attention_layernorm"})
       maker.add(layer + norm, {kHidden});
     maker.add(layer + "self_attn.q_proj", {kInner, kHidden});
@@ -106,6 +111,18 @@ Checkpoint tiny_llama(std::string_view settings, std::string_view type, int seed
     maker.add(layer + "mlp.down_proj", {kHidden, kIntermediate});
   }
   return std::move(maker.checkpoint);
+}
+
+Checkpoint tiny_mixed(int window, int window_layers, int context) {
+  return tiny_llama(formatted(R"(, "use_sliding_window": true, "sliding_window": {}, "max_window_layers": 1,
+                                 "num_hidden_layers": {}, "max_position_embeddings": {})",
+                              window, 1 + window_layers, context),
+                    "qwen3");
+}
+
+Checkpoint tiny_long_rope() {
+  return tiny_llama(R"(, "rope_scaling": {"rope_type": "longrope", "original_max_position_embeddings": 60,
+                                         "short_factor": [1, 1, 1], "long_factor": [2, 3, 4]})");
 }
 
 Checkpoint tiny_t5() {
@@ -142,6 +159,11 @@ Tokens random_tokens(int count, int seed) {
   Tokens tokens(count);
   for (int32_t& token : tokens) token = int32_t(random() % kVocabulary);
   return tokens;
+}
+
+Tokens joined(Tokens first, const Tokens& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 std::unique_ptr<Device> pretended_gpu(Rig& rig) { return std::make_unique<PretendedGpu>(rig); }

@@ -10,9 +10,14 @@ constexpr int kVocabulary = 61;
 
 /// A seeded random model with two layers. `settings` are more keys for its config, each after a comma.
 Checkpoint tiny_llama(std::string_view settings = "", std::string_view type = "llama", int seed = 1);
+/// A full layer, and then some with a window.
+Checkpoint tiny_mixed(int window, int window_layers, int context = 400);
+/// Its rotary table changes past 60 tokens.
+Checkpoint tiny_long_rope();
 Checkpoint tiny_t5();
 
 Tokens random_tokens(int count, int seed);
+Tokens joined(Tokens first, const Tokens& second);
 
 /// What a pretended GPU does wrong, and what it has seen.
 struct Rig {

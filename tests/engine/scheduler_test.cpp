@@ -11,15 +11,12 @@ using namespace std::chrono_literals;
 
 Checkpoint model_named(std::string_view name) {
   if (name == "t5") return tiny_t5();
+  if (name == "mixed") return tiny_mixed(9, 2);
+  if (name == "long") return tiny_long_rope();
   if (name == "window") return tiny_llama(R"(, "sliding_window": 9)", "mistral");
   if (name == "dynamic")
     return tiny_llama(R"(, "max_position_embeddings": 60, "rope_scaling": {"type": "dynamic", "factor": 4})");
   return tiny_llama();
-}
-
-Tokens joined(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 // The model, whether steps run ahead, and how tokens are guessed.
@@ -31,7 +28,9 @@ TEST_P(Crowd, EachReplyEqualsItsSoloRun) {
   const Checkpoint model = model_named(name);
   Rig gpu;
   Settings setup{.gpu = run_ahead ? &gpu : nullptr,
-                 .pages = name == "window" ? 7 : 12,
+                 .pages = name == "window"  ? 7
+                          : name == "mixed" ? 24
+                                            : 12,
                  .prompt_lookup = guesses == "lookup"};
   if (guesses == "draft") setup.draft = name == "t5" ? tiny_t5() : tiny_llama(R"(, "rope_theta": 3000)");
   const auto engine = start(model, setup);
@@ -66,7 +65,8 @@ TEST_P(Crowd, EachReplyEqualsItsSoloRun) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Scheduler, Crowd,
-                         testing::Combine(testing::Values("llama", "window", "dynamic", "t5"),
+                         testing::Combine(testing::Values("llama", "window", "mixed", "dynamic", "long",
+                                                          "t5"),
                                           testing::Bool(), testing::Values("none", "lookup", "draft")));
 
 TEST(Scheduler, RunsAheadUnlessTheHostIsNeeded) {

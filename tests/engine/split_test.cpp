@@ -1,6 +1,7 @@
-#include "backends/split.h"
-
-#include "engine/fixtures.h"
+#include "backends/footprint.h"
+#include "backends/placement.h"
+#include "backends/split_program.h"
+#include "engine/stepper.h"
 
 namespace plancha::test {
 namespace {
@@ -37,7 +38,7 @@ TEST(Split, PutsAsManyLayersOnTheGpuAsFit) {
 }
 
 TEST(Split, GeneratesWhatOneDeviceDoes) {
-  for (const Checkpoint& model : {tiny_llama(), tiny_t5()}) {
+  for (const Checkpoint& model : {tiny_llama(), tiny_mixed(9, 3), tiny_t5()}) {
     Rig gpu;
     models::Network network = models::build_network(model, {});
     auto device = split_device(share(network.program, {&gpu}, 1));
@@ -47,6 +48,53 @@ TEST(Split, GeneratesWhatOneDeviceDoes) {
     for (const Tokens& prompt : {random_tokens(50, 1), random_tokens(41, 1)})
       EXPECT_EQ(generate(engine, {prompt}, options)[0].tokens, generate_alone(model, prompt, options));
   }
+}
+
+// As in Gemma 4: layer 3 of 5 reads the keys of layer 1, and every layer reads a value from before the first.
+models::Network entangled() {
+  models::Network network = models::build_network(tiny_mixed(9, 4), {});
+  Plan& plan = network.program.plans.front();
+  const Value embedding = *writes(plan.ops.front());
+  for (Op& op : plan.ops) {
+    if (auto* it = std::get_if<Attention>(&op); it && it->cache_layer == 3) it->cache_layer = 1;
+    const auto* linear = std::get_if<Linear>(&op);
+    if (linear && linear->residual &&
+        network.program.weights[linear->segments[0].matrix].name.contains("o_proj"))
+      std::get<Linear>(op).residual = embedding;
+  }
+  return network;
+}
+
+TEST(Split, KeepsALayerWithTheOneWhoseKeysItReads) {
+  EXPECT_THAT(cut_points(entangled().program), ElementsAre(0, 1, 4, 5));
+  EXPECT_THAT(cut_points(models::build_network(tiny_t5(), {}).program), ElementsAre(0, 1, 2));
+  const auto reply = [](std::vector<DeviceShare> shares) {
+    Stepper stepper(entangled(), split_device(std::move(shares)));
+    const auto& call = stepper.add({random_tokens(50, 1)}, {.max_new_tokens = 40});
+    stepper.finish(call);
+    EXPECT_EQ(call.error, "");
+    return call.replies[0].tokens;
+  };
+  Rig gpu;
+  const Tokens expected = reply(share(entangled().program, {&gpu}, {}));
+  for (const auto& [asked, given] : {std::pair(1, 1), {2, 1}, {3, 1}, {4, 4}}) {
+    auto shares = share(entangled().program, {&gpu}, asked);
+    EXPECT_EQ(shares.back().layers, given);
+    EXPECT_EQ(reply(std::move(shares)), expected);
+  }
+  // A draft is cut by the shares of another model.
+  std::vector<DeviceShare> halves = share(models::build_network(tiny_llama(), {}).program, {&gpu, &gpu}, {});
+  EXPECT_EQ(reply(std::move(halves)), expected);
+}
+
+TEST(Split, CountsNeitherATableOnTheHostNorKeysPastAWindow) {
+  Program program = models::build_network(tiny_mixed(9, 2), {}).program;
+  const int64_t before = weight_bytes(program, {0, 3});
+  auto& embed = std::get<Embed>(program.plans[0].ops[0]);
+  embed.on_host = true;
+  EXPECT_EQ(weight_bytes(program, {0, 3}), before - program.weights[embed.tokens].bytes());
+  EXPECT_EQ(cache_bytes(program, Precision::kAuto, 100, {0, 3}),
+            (100 + 2 * 9) * cache_bytes(program, Precision::kAuto, 1, {0, 1}));
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <numbers>
 #include <numeric>
 
-#include "backends/cpu/cpu.h"
 #include "backends/cpu/step.h"
 #include "plan/noise.h"
 
@@ -141,10 +140,6 @@ Choice sample_with(const Kernels& kernels, std::span<const float> logits, const 
 }
 
 }  // namespace
-
-Choice sample(std::span<const float> logits, const Sampling& sampling) {
-  return sample_with(supported_kernels().back(), logits, sampling);
-}
 
 void Step::operator()(const Sample& op) {
   choices.resize(batch.samplings.size());

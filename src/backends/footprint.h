@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/device.h"
+
+// The memory that some of a model's layers take on a device.
+namespace plancha {
+
+struct LayerRange {
+  int first, end;
+};
+
+int64_t weight_bytes(const Program& program, LayerRange layers);
+/// The keys and values that one sequence of this length keeps.
+int64_t cache_bytes(const Program& program, Precision precision, int tokens, LayerRange layers);
+
+}  // namespace plancha
