@@ -128,6 +128,12 @@ def test_other_settings(tmp_path, case, changes):
     assert_same_logits(save(model, tmp_path), model)
 
 
+def test_a_reply_that_passes_longropes_original_length(saved):
+    folder, oracle = saved("phi4-mini")
+    ids, options = random_ids(1, 25), {"min_new_tokens": 24, "do_sample": False, "no_repeat_ngram_size": 1}
+    assert_same_generation(load(folder), oracle, ids, **options)
+
+
 def test_ministral_with_a_window_on_some_layers(tmp_path):
     kinds = {"layer_types": ["full_attention", "sliding_attention"], "sliding_window": 9, "head_dim": 14}
     model = decoder_models.build("ministral", kinds)
