@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 Checkpoint open_folder(Checkpoint checkpoint, bool need_weights) {
   if (const auto config = read_model_config(checkpoint)) {
     checkpoint.config = *config;
-  } else if (need_weights || !checkpoint.has_file("tokenizer.json")) {
+  } else if (need_weights || tokenizer_files(list_files(checkpoint.folder, 0)).empty()) {
     fail(ErrorKind::kNotFound, "{} has no {}", checkpoint.name, kConfigFile);
   }
   if (checkpoint.has_file(kGenerationFile)) checkpoint.generation = checkpoint.read_config(kGenerationFile);

@@ -7,7 +7,7 @@
 namespace plancha {
 namespace {
 
-constexpr std::array<std::string_view, 13> kTokenizerFiles = {kVocabularyFile,
+constexpr std::array<std::string_view, 14> kTokenizerFiles = {kVocabularyFile,
                                                               "tokenizer.json",
                                                               "tokenizer_config.json",
                                                               "special_tokens_map.json",
@@ -17,6 +17,7 @@ constexpr std::array<std::string_view, 13> kTokenizerFiles = {kVocabularyFile,
                                                               "vocab.txt",
                                                               "vocab.json",
                                                               "merges.txt",
+                                                              "tekken.json",
                                                               "tokenizer.model",
                                                               "spiece.model",
                                                               "sentencepiece.bpe.model"};

@@ -14,12 +14,6 @@ namespace {
 
 constexpr size_t kMaxTextBytes = size_t(1) << 28;
 
-/// Steps that each lengthen a text would together take exponential time. NFKC's worst is 11 times.
-void check_growth(size_t before, size_t after) {
-  if (after > 32 * before + 256)
-    fail(ErrorKind::kBadFile, "the tokenizer's steps make a text over 32 times longer");
-}
-
 /// How many tokens of each text stay: the longer one loses them until both are as long.
 std::pair<size_t, size_t> truncated_sizes(size_t first, size_t second, size_t room) {
   if (first + second <= room) return {first, second};
@@ -72,17 +66,27 @@ struct Tokenizer::Pipeline {
     return result;
   }
 
-  Words split_words(std::string text, bool starts_text, size_t original_size) const {
-    Words words{std::move(text), {}, starts_text};
-    words.end_word();
-    for (const PreTokenizer& stage : pre_tokenizers) {
-      Words next{.starts_text = words.starts_text};
-      next.text.reserve(words.text.size());
-      words.for_each([&](std::string_view word, bool first) { stage(word, first, next); });
-      words = std::move(next);
-      check_growth(original_size, words.text.size());
+  /// A vocabulary may hold a special token as one of its words too, which a user's text must not become.
+  void spell_out_special_tokens(std::vector<int32_t>& ids, size_t first) const {
+    const auto is_live = [&](int32_t id) { return id != description.model.unknown && is_special(id); };
+    const auto found = std::find_if(ids.begin() + int64_t(first), ids.end(), is_live);
+    const std::vector<int32_t> rest(found, ids.end());
+    ids.erase(found, ids.end());
+    for (const int32_t id : rest) {
+      if (!is_live(id)) {
+        ids.push_back(id);
+        continue;
+      }
+      Words characters{std::string(description.model.tokens[id])};
+      for (size_t at = 0; at < characters.text.size(); characters.ends.push_back(at))
+        next_character(characters.text, at);
+      model->encode(characters, ids);
     }
-    return words;
+  }
+
+  bool is_special(int32_t id) const {
+    const auto added = added_by_id.find(id);
+    return added != added_by_id.end() && added->second->special;
   }
 
   std::vector<int32_t> tokenize(std::string_view text, bool quoted) const {
@@ -94,7 +98,11 @@ struct Tokenizer::Pipeline {
       const std::string normal = normalize(raw);
       normalized_tokens.split(normal, quoted, ids, [&](std::string_view part) {
         const bool starts_text = raw.data() == text.data() && part.data() == normal.data();
-        model->encode(split_words(quoted ? unquote(part) : std::string(part), starts_text, part.size()), ids);
+        const size_t first = ids.size();
+        model->encode(
+            split_words(pre_tokenizers, quoted ? unquote(part) : std::string(part), starts_text, part.size()),
+            ids);
+        if (quoted) spell_out_special_tokens(ids, first);
       });
     });
     return ids;
@@ -154,8 +162,7 @@ Tokenizer::Tokenizer(const Checkpoint& checkpoint)
 Tokenizer::~Tokenizer() = default;
 
 bool Tokenizer::exists(const Checkpoint& checkpoint) {
-  return checkpoint.vocabulary || checkpoint.find_file("tokenizer.json") ||
-         checkpoint.find_file("vocab.txt") || checkpoint.find_file("merges.txt");
+  return checkpoint.vocabulary || has_hub_tokenizer(checkpoint);
 }
 
 Encoding Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
@@ -194,7 +201,11 @@ std::string Tokenizer::token_bytes(int32_t id, bool starts_text) const {
     bytes = decoder(std::move(bytes), starts_text);
     check_growth(size, bytes.size());
   }
-  return bytes;
+  // DeepSeek adds letters such as ü, which in a byte-level vocabulary would stand for a byte that UTF-8
+  // lacks.
+  const bool is_letter =
+      added != pipeline_->added_by_id.end() && size == 2 && bytes.size() == 1 && uint8_t(bytes[0]) >= 0x80;
+  return is_letter ? added->second->text : bytes;
 }
 
 bool Tokenizer::cleans_up_spaces() const { return pipeline_->description.clean_up_spaces; }
@@ -208,10 +219,7 @@ std::optional<int32_t> Tokenizer::find(std::string_view token) const {
   return id == kNoToken ? std::nullopt : std::optional(id);
 }
 
-bool Tokenizer::is_special(int32_t id) const {
-  const auto added = pipeline_->added_by_id.find(id);
-  return added != pipeline_->added_by_id.end() && added->second->special;
-}
+bool Tokenizer::is_special(int32_t id) const { return pipeline_->is_special(id); }
 
 const std::map<std::string, std::string>& Tokenizer::special_tokens() const {
   return pipeline_->description.special_tokens;
@@ -229,8 +237,8 @@ std::vector<int32_t> Tokenizer::turn_end_tokens() const {
   };
   if (special_tokens().contains("eos_token")) add(special_tokens().at("eos_token"));
   for (const auto& [name, source] : chat_templates()) {
-    for (const char* token :
-         {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<|end_of_turn|>"}) {
+    for (const char* token : {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>",
+                              "<|end_of_turn|>", "<turn|>", "<|tool_response>", "<|eot|>"}) {
       if (source.find(token) != std::string::npos) add(token);
     }
   }

@@ -28,7 +28,7 @@ struct Encoding {
 /// Text to ids and back, as transformers' AutoTokenizer does. Safe from several threads.
 class Tokenizer {
  public:
-  /// From a GGUF vocabulary, tokenizer.json, vocab.txt, or vocab.json and merges.txt.
+  /// From a GGUF vocabulary, tokenizer.json, or one of the files that came before it.
   explicit Tokenizer(const Checkpoint& checkpoint);
   ~Tokenizer();
   /// Whether the checkpoint has any of these.

@@ -6,6 +6,7 @@ import struct
 
 import gguf
 import numpy as np
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 TEXT = "<s> ab  Ba 12 é中\n\U0001f600 [SEP]b, aé́</s>"
 PIECES = ["<unk>", "<s>", "</s>", "▁", "a", "b", "Ġ", "ab", "▁ab", "##b", "<0x0A>", "1", "é"]
@@ -26,6 +27,7 @@ def charsmap():
 
 def gguf_seeds(scratch):
     vocabularies = {"llama": "llama", "qwen3": "gpt2", "gpt2": "gpt2", "bert": "bert", "t5": "t5"}
+    vocabularies["qwen2"] = "gemma4"
     formats = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS F16 BF16".split()  # noqa: SIM905
     sizes = "context_length embedding_length block_count feed_forward_length attention.head_count"
     sizes += " attention.key_length attention.relative_buckets_count pooling_type"
@@ -43,6 +45,9 @@ def gguf_seeds(scratch):
         writer.add_tokenizer_model(model)
         writer.add_tokenizer_pre(["gpt-2", "qwen2", "tekken"][index % 3])
         writer.add_token_list(PIECES)
+        if index % 4 == 0:
+            record = {"added_tokens": [{"id": 4, "content": "a", "lstrip": True}], "ignore_merges": True}
+            writer.add_string("plancha.tokenizer", json.dumps(record))
         writer.add_token_types([2, 3, 3] + [1] * (len(PIECES) - 3))
         writer.add_token_scores([-float(id) for id in range(len(PIECES))])
         writer.add_token_merges(MERGES)
@@ -131,10 +136,27 @@ def tokenizer_seeds(_):
         }
         settings = {"tokenizer_class": f"{name}Tokenizer", "eos_token": "</s>", "model_max_length": 9}
         settings |= {"clean_up_tokenization_spaces": True, "chat_template": [{"name": "a", "template": "b"}]}
-        yield join(whole, "", "", "", "", "", "", TEXT)
-        yield join(whole, settings | {"added_tokens_decoder": {"13": added[1]}}, "", "", "", "", "", TEXT)
+        yield join(whole, "", "", "", "", "", "", "", TEXT)
+        yield join(whole, settings | {"added_tokens_decoder": {"13": added[1]}}, "", "", "", "", "", "", TEXT)
         vocabulary = ("\n".join(PIECES), "", "") if name == "Bert" else ("", ids, "\n".join(MERGES))
-        yield join("", settings, {"additional_special_tokens": added}, {"Ba": 14}, *vocabulary, TEXT)
+        yield join("", settings, {"additional_special_tokens": added}, {"Ba": 14}, *vocabulary, "", TEXT)
+    tekken = {
+        "config": {"pattern": r"\w+|\s", "default_num_special_tokens": 3},
+        "vocab": [{"token_bytes": base64.b64encode(piece.encode()).decode()} for piece in PIECES[3:]],
+        "special_tokens": [{"rank": 0, "token_str": "<s>"}],
+    }
+    yield join(*[""] * 7, tekken, TEXT)
+
+
+def sentencepiece_seeds(_):
+    for index in range(5):
+        model = ModelProto()
+        for id, piece in enumerate(PIECES):
+            model.pieces.add(piece=piece, score=-id, type={0: 2, 1: 3, 2: 3, 9: 4, 10: 6}.get(id, 1))
+        model.trainer_spec.model_type = 2 if index < 3 else 1
+        model.trainer_spec.byte_fallback = True
+        model.normalizer_spec.precompiled_charsmap = charsmap()
+        yield bytes([index]) + model.SerializeToString()
 
 
 def template_seeds(_):
@@ -200,6 +222,7 @@ SEEDS = {
     "gguf": gguf_seeds,
     "safetensors": safetensors_seeds,
     "tokenizer": tokenizer_seeds,
+    "sentencepiece": sentencepiece_seeds,
     "template": template_seeds,
     "schema": schema_seeds,
 }

@@ -8,7 +8,8 @@ void plancha::fuzz::test_input(std::string_view input) {
                                        "added_tokens.json",
                                        "vocab.txt",
                                        "vocab.json",
-                                       "merges.txt"};
+                                       "merges.txt",
+                                       "tekken.json"};
   const std::vector<std::string> parts = parts_of(input, names.size() + 1);
   Checkpoint checkpoint;
   for (size_t index = 0; index < names.size(); ++index) {

@@ -3,6 +3,8 @@
 import functools
 import io
 import random
+import re
+import string
 import unicodedata
 
 import gguf
@@ -21,13 +23,34 @@ SPECIAL = ["<unk>", "<s>", "</s>"]
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CONTRACTION, _LEAD = _WORDS.partition("|[")[0], r"[^\r\n\p{L}\p{N}]?"
+_LLAMA3 = _WORDS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + _SPACES
+
+
+def _by_case(ending, number):
+    words = f"{_LEAD}{_UPPER}*{_LOWER}+{ending}|{_LEAD}{_UPPER}+{_LOWER}*{ending}|"
+    return words + number + r"| ?[^\s\p{L}\p{N}]+[\r\n/]*" + _SPACES
+
+
 PATTERNS = {
-    "llama-bpe": _WORDS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + _SPACES,
-    "qwen2": _WORDS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + _SPACES,
-    "tekken": rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*|"
-    + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
-    + _SPACES,
+    "llama-bpe": [_LLAMA3],
+    "smaug-bpe": [_LLAMA3],
+    "qwen2": [_WORDS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + _SPACES],
+    "qwen35": [rf"{_CONTRACTION}|{_LEAD}" + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*" + _SPACES],
+    "tekken": [_by_case("", r"\p{N}")],
+    "gpt-4o": [_by_case(_CONTRACTION + "?", r"\p{N}{1,3}")],
+    "deepseek-coder": ["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥\u0800-一가-\ud7ff]+", r"\p{N}"],
+    "deepseek-v3": [
+        r"\p{N}{1,3}",
+        "[一-龥\u3040-\u309f\u30a0-\u30ff]+",
+        f"[{re.escape(string.punctuation)}][A-Za-z]+"
+        r"|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*" + _SPACES,
+    ],
 }
+
+
+def splits(name):
+    return [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in PATTERNS.get(name, [])]
 
 
 def is_settled(character):
@@ -51,7 +74,7 @@ def corpus():
 
 
 def byte_level(pre):
-    """As Llama 3, Qwen2, Mistral NeMo, SmolLM and GPT-2 have it, by GGUF's name for the pre-tokenizer."""
+    """As published models have it, by GGUF's name for the pre-tokenizer."""
     tokenizer = Tokenizer(models.BPE(ignore_merges=pre in ("llama-bpe", "tekken")))
     # Trained across word boundaries, so that a wrong split changes the ids.
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -59,7 +82,7 @@ def byte_level(pre):
     settings = {"special_tokens": SPECIAL, "initial_alphabet": alphabet, "show_progress": False}
     tokenizer.train_from_iterator(corpus(), trainers.BpeTrainer(vocab_size=700, **settings))
     steps = [pre_tokenizers.Digits(individual_digits=True)] if pre == "smollm" else []
-    steps += [pre_tokenizers.Split(Regex(PATTERNS[pre]), "isolated")] if pre in PATTERNS else []
+    steps += splits(pre)
     steps += [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pre not in PATTERNS)]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.normalizer = normalizers.NFC() if pre == "qwen2" else None
@@ -68,20 +91,23 @@ def byte_level(pre):
 
 
 @functools.cache
-def sentence_piece():
-    """BPE with Llama 2's settings."""
+def sentence_piece(**changes):
+    """BPE with Llama 2's settings, but for `changes`."""
+    settings = {
+        "model_type": "bpe",
+        "vocab_size": 480,
+        "byte_fallback": True,
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+        "allow_whitespace_only_pieces": True,
+    }
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(corpus()),
         model_writer=model,
-        model_type="bpe",
-        vocab_size=480,
-        byte_fallback=True,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-        allow_whitespace_only_pieces=True,
         num_threads=1,
         minloglevel=2,
+        **settings | changes,
     )
     return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
 

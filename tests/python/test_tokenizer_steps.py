@@ -34,7 +34,7 @@ PRE_TOKENIZERS = {
     "gpt2": pre.ByteLevel(add_prefix_space=True),
     "t5": pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace(prepend_scheme="first")]),
     **{f"metaspace-{name}": pre.Metaspace(prepend_scheme=name) for name in ("always", "first", "never")},
-    **{name: pre.Split(Regex(pattern), "isolated") for name, pattern in small.PATTERNS.items()},
+    **{name: pre.Sequence(small.splits(name)) for name in small.PATTERNS},
     **{name: pre.Split(Regex(r"[e\s]"), name) for name in BEHAVIORS},
     **{f"{name}-inverted": pre.Split("e", name, invert=True) for name in BEHAVIORS},
 }

@@ -38,10 +38,10 @@ def examples(count):
     return settings(max_examples=count, derandomize=True, database=None, deadline=None)
 
 
-def assert_like_transformers(name, count=60):
+def assert_like_transformers(name, count=60, *extra):
     ours, oracle = plancha.Tokenizer(name), AutoTokenizer.from_pretrained(name)
     assert len(ours) == len(oracle)
-    texts = small.texts(*oracle.all_special_tokens[:8], " ' ", " n't", " .")
+    texts = small.texts(*oracle.all_special_tokens[:8], " ' ", " n't", " .", *extra)
 
     @examples(count)
     @given(texts, texts.filter(bool), st.integers(6, 30))

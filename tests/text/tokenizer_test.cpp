@@ -71,6 +71,21 @@ TEST(Stops, HoldBackOnlyWhatMayBecomeOne) {
   EXPECT_THAT([] { StopFilter({""}); }, fails_with("empty"));
 }
 
+TEST(Quoting, KeepsASpecialTokenFromBeingMergedAgain) {
+  const Tokenizer tokenizer =
+      tokenizer_of_json(R"({"added_tokens": [{"id": 4, "content": "<s>", "special": true}],
+    "model": {"type": "BPE", "merges": ["< s", "<s >"], "vocab": {"<": 0, "s": 1, ">": 2, "<s": 3, "<s>": 4}}})");
+  EXPECT_THAT(tokenizer.encode("<s>" + tokenizer.quote("s<s><s"), {.quoted = true}).ids,
+              ElementsAre(4, 1, 0, 1, 2, 3));
+}
+
+TEST(Streaming, GivesAnAddedLetterAsItself) {
+  GgufVocabulary vocabulary = byte_vocabulary();
+  vocabulary.types[0xfc] = Type::kUserDefined;
+  const Tokenizer tokenizer = tokenizer_of(vocabulary);
+  EXPECT_EQ(tokenizer.decode(tokenizer.encode("Tür").ids), "Tür");
+}
+
 TEST(Quoting, KeepsAUsersSpecialTokensAsText) {
   const Tokenizer tokenizer = tokenizer_of(byte_vocabulary());
   EXPECT_EQ(tokenizer.quote("plain <|text|>"), "plain <|text|>");

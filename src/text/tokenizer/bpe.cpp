@@ -94,26 +94,37 @@ class Bpe final : public WordModel {
       append_character(text, character);
       characters_[character] = tokens.find(text);
     }
-    const auto crosses_mark = [&](const Merge& merge) {
-      return tokens[merge.right].starts_with(kSpaceMark) && !tokens[merge.left].ends_with(kSpaceMark);
-    };
-    cuts_at_marks_ = !description.ignore_merges && tokens.find(kSpaceMark) != kNoToken &&
-                     std::ranges::none_of(description.merges, crosses_mark);
+    cuts_at_marks_ = !description.ignore_merges && tokens.find(kSpaceMark) != kNoToken;
+    for (const Merge& merge : description.merges) {
+      const std::string_view left = tokens[merge.left];
+      if (!cuts_at_marks_ || !tokens[merge.right].starts_with(kSpaceMark) || left.ends_with(kSpaceMark))
+        continue;
+      joins_mark_[uint8_t(left.back())] = true;
+      // These stand for other text than their own.
+      if (merge.left == description.unknown || fallback_byte(left)) cuts_at_marks_ = false;
+    }
   }
 
   void encode(const Words& words, std::vector<int32_t>& ids) const override {
     Merger merger(merges_);
     words.for_each([&](std::string_view word, bool) {
       for (size_t size = 0; !word.empty(); word.remove_prefix(size)) {
-        size = 0;
-        while (cuts_at_marks_ && word.substr(size).starts_with(kSpaceMark)) size += kSpaceMark.size();
-        size = cuts_at_marks_ ? std::min(word.find(kSpaceMark, size), word.size()) : word.size();
+        size = cuts_at_marks_ ? first_cut(word) : word.size();
         encode_word(word.substr(0, size), merger, ids);
       }
     });
   }
 
  private:
+  size_t first_cut(std::string_view text) const {
+    size_t at = 0;
+    do {
+      while (text.substr(at).starts_with(kSpaceMark)) at += kSpaceMark.size();
+      at = std::min(text.find(kSpaceMark, at), text.size());
+    } while (at < text.size() && joins_mark_[uint8_t(text[at - 1])]);
+    return at;
+  }
+
   void encode_word(std::string_view word, Merger& merger, std::vector<int32_t>& ids) const {
     const int32_t whole = description_.tokens.find(word);
     if (whole != kNoToken &&
@@ -143,8 +154,9 @@ class Bpe final : public WordModel {
 
   MergeTable merges_;
   std::array<int32_t, 512> characters_{};  // enough for the byte-level alphabet
-  /// SentencePiece gives a whole text as one word. It can be cut before spaces if no merge spans the cut.
+  /// SentencePiece gives a whole text as one word. It can be cut before spaces where no merge spans the cut.
   bool cuts_at_marks_ = false;
+  std::array<bool, 256> joins_mark_{};  // by the byte before the space
   /// Tokens that merging has been seen to rebuild from their own text. Most words are one.
   mutable std::vector<std::atomic<bool>> merges_whole_;
 };

@@ -1,6 +1,9 @@
 #include "text/tokenizer/description.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "text/tokenizer/unicode.h"
 
 namespace plancha::text {
 
@@ -17,6 +20,21 @@ void ModelDescription::add_merge(std::string_view line) {
   const size_t space = line.find(' ', 1);
   if (space == std::string_view::npos) fail(ErrorKind::kBadFile, "merge {} is not a pair", merges.size());
   add_merge(line.substr(0, space), line.substr(space + 1));
+}
+
+void ModelDescription::derive_merges(const std::function<bool(int32_t id)>& can_be_made) {
+  std::vector<double> falling = scores;
+  std::ranges::sort(falling, std::greater<>());
+  for (int32_t id = 0; id < tokens.size(); ++id) {
+    if (!can_be_made(id)) continue;
+    const std::string_view text = tokens[id];
+    const auto rank = std::ranges::lower_bound(falling, scores[id], std::greater<>()) - falling.begin();
+    for (size_t cut = 1; cut < text.size(); ++cut) {
+      const int32_t left = is_continuation(text[cut]) ? kNoToken : tokens.find(text.substr(0, cut));
+      const int32_t right = left == kNoToken ? kNoToken : tokens.find(text.substr(cut));
+      if (right != kNoToken) merges.push_back({left, right, id, int32_t(rank)});
+    }
+  }
 }
 
 Steps parse_steps(std::string_view list) { return Config::parse(list, "tokenizer").as<Steps>(); }
@@ -63,6 +81,11 @@ void use_unigram_steps(Description& description, bool add_prefix_space) {
   description.normalizers = parse_steps(description.charsmap.empty() ? "[]" : R"([{"type": "Precompiled"}])");
   description.pre_tokenizers = parse_steps(R"([{"type": "WhitespaceSplit"}, )" + metaspace + "]");
   description.decoders = parse_steps("[" + metaspace + "]");
+}
+
+Steps metaspace_steps(std::string_view scheme) {
+  return parse_steps(
+      formatted(R"([{{"type": "Metaspace", "prepend_scheme": "{}", "split": false}}])", scheme));
 }
 
 void naming_file(const std::string& file, const std::function<void()>& read) {

@@ -44,13 +44,15 @@ struct ModelDescription {
   bool byte_fallback = false;  // an unknown character becomes tokens such as <0x0A>
   std::vector<Merge> merges;
   bool ignore_merges = false;  // BPE: a word that is a token is not merged up from characters
-  std::vector<double> scores;  // Unigram: a log-probability for each token
+  std::vector<double> scores;  // for each token; Unigram's are log-probabilities
   std::string continuation = "##";
   int max_word_characters = 100;
 
   /// Appends a merge of two tokens, or of "left right".
   void add_merge(std::string_view left, std::string_view right);
   void add_merge(std::string_view line);
+  /// As SentencePiece joins whichever two neighbours make the token with the highest score.
+  void derive_merges(const std::function<bool(int32_t id)>& can_be_made);
 };
 
 /// Normalisers, pre-tokenizers or decoders, each as tokenizer.json writes it.
@@ -82,9 +84,12 @@ Steps byte_level_decoder();
 Steps byte_fallback_decoder(bool strip_first_space);
 void use_bert_steps(Description& description, bool lowercase, bool strip_accents, bool space_chinese);
 void use_unigram_steps(Description& description, bool add_prefix_space);
-/// Byte-level steps by their name in GGUF, such as "llama-bpe".
-void use_pre_tokenizer(std::string_view name, Description& description);
+/// Marks spaces, and puts one before the text as `scheme` says, but cuts no words.
+Steps metaspace_steps(std::string_view scheme);
+constexpr std::string_view kMarkSpacesStep =
+    R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})";
 
+bool has_hub_tokenizer(const Checkpoint& checkpoint);
 Description read_hub_tokenizer(const Checkpoint& checkpoint);
 Description read_gguf_tokenizer(const GgufVocabulary& vocabulary);
 GgufVocabulary write_gguf_tokenizer(const Description& description);

@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <climits>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "text/tokenizer/named_pre_tokenizers.h"
+#include "text/tokenizer/sentence_piece.h"
 #include "text/tokenizer/tokenizer_json.h"
 #include "text/tokenizer/unicode.h"
 
@@ -16,7 +19,11 @@ namespace {
 using Kind = ModelDescription::Kind;
 using Names = std::map<std::string, std::string>;
 
-/// The older files hold a vocabulary and no steps.
+constexpr std::array<std::string_view, 3> kSentencePieceFiles = {"tokenizer.model", "spiece.model",
+                                                                 "sentencepiece.bpe.model"};
+constexpr int kMaxSentinels = 1 << 16;
+
+/// Other files say nothing of added tokens, nor of those that enclose a text.
 bool is_whole(const Description& description) { return description.file.ends_with("tokenizer.json"); }
 
 std::vector<std::string_view> lines_of(std::string_view text) {
@@ -43,8 +50,62 @@ void read_merges_txt(std::string_view text, ModelDescription& model) {
   }
 }
 
-void read_vocabulary(const Checkpoint& checkpoint, Description& description) {
+std::vector<AddedToken> listed_tokens(const Checkpoint& checkpoint, const Config& settings,
+                                      const Description& description) {
+  std::vector<AddedToken> tokens;
+  if (const auto by_id = settings.find("added_tokens_decoder")) {
+    for (const std::string& id : by_id->keys()) {
+      tokens.push_back(read_added_token(by_id->get(id), false));
+      tokens.back().id = int32_t(std::strtol(id.c_str(), nullptr, 10));
+    }
+  } else if (!is_whole(description)) {
+    const Config by_text = checkpoint.read_config("added_tokens.json").value_or(Config());
+    for (const std::string& text : by_text.keys()) {
+      tokens.push_back({.text = text, .id = by_text.get<int>(text), .normalized = true});
+    }
+  }
+  return tokens;
+}
+
+/// Some classes number their tokens otherwise than the file does.
+void arrange_pieces(std::string_view name, const Config& settings,
+                    std::vector<SentencePieceModel::Piece>& pieces) {
+  using enum SentencePieceModel::Type;
+  if (name == "T5") {
+    const int count = settings.get<int>("extra_ids", 100);
+    if (count > kMaxSentinels) settings.refuse("extra_ids", formatted("is over {}", kMaxSentinels));
+    for (int i = count; i-- > 0;) pieces.push_back({formatted("<extra_id_{}>", i), 0, kControl});
+  } else if (name == "XLMRoberta") {
+    pieces.erase(pieces.begin(), pieces.begin() + std::min<int64_t>(std::ssize(pieces), 3));
+    pieces.insert(
+        pieces.begin(),
+        {{"<s>", 0, kControl}, {"<pad>", 0, kControl}, {"</s>", 0, kControl}, {"<unk>", 0, kUnknown}});
+    pieces.push_back({"<mask>", 0, kControl});
+  }
+}
+
+void read_sentence_piece(std::string_view bytes, const Checkpoint& checkpoint, const Config& settings,
+                         std::string_view name, Description& description) {
+  SentencePieceModel model = parse_sentence_piece(bytes);
+  arrange_pieces(name, settings, model.pieces);
+  // A config may give a use, and a name, to pieces that were kept spare.
+  std::set<std::string> texts;
+  for (const auto& piece : model.pieces) texts.insert(piece.text);
+  for (const AddedToken& token : listed_tokens(checkpoint, settings, description))
+    if (size_t(token.id) < model.pieces.size() && !token.text.empty() && !texts.contains(token.text))
+      model.pieces[token.id].text = token.text;
+  use_sentence_piece(model, settings.get<bool>("legacy", true), description);
+  // These classes look for user-defined pieces as they do for any added token.
+  for (int32_t id = 0; (name == "Llama" || name == "Gemma") && id < std::ssize(model.pieces); ++id)
+    if (model.pieces[id].type == SentencePieceModel::Type::kUserDefined)
+      description.added.push_back({model.pieces[id].text, id});
+}
+
+void read_vocabulary(const Checkpoint& checkpoint, const Config& settings, std::string_view class_name,
+                     Description& description) {
   const auto read = [&](std::string_view name, const std::function<void(std::string_view)>& reader) {
+    // Of the others a model has one at most, and any client that fetches its tokenizer takes that one.
+    if (name != "tokenizer.json" && !checkpoint.has_file(name)) return false;
     std::optional<std::string> text = checkpoint.read_file(name);
     if (!text) return false;
     description.file = (checkpoint.folder / name).string();
@@ -54,34 +115,56 @@ void read_vocabulary(const Checkpoint& checkpoint, Description& description) {
   ModelDescription& model = description.model;
   const bool found =
       read("tokenizer.json", [&](std::string_view text) { read_tokenizer_json(text, description); }) ||
+      read("tekken.json", [&](std::string_view text) { read_tekken_json(text, description); }) ||
+      std::ranges::any_of(kSentencePieceFiles,
+                          [&](std::string_view file) {
+                            return read(file, [&](std::string_view bytes) {
+                              read_sentence_piece(bytes, checkpoint, settings, class_name, description);
+                            });
+                          }) ||
       read("vocab.txt", [&](std::string_view text) { read_vocab_txt(text, model); }) ||
       (read("vocab.json", [&](std::string_view text) { read_vocab_json(text, model); }) &&
        read("merges.txt", [&](std::string_view text) { read_merges_txt(text, model); }));
   if (!found) {
-    fail(ErrorKind::kNotFound, "{} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt",
+    fail(ErrorKind::kNotFound,
+         "{} has no tokenizer.json, tekken.json, SentencePiece model, vocab.txt, or vocab.json with "
+         "merges.txt",
          checkpoint.name);
   }
 }
 
 /// Such as "Bert", for BertTokenizerFast. Empty if the files are to be followed as they are.
-std::string class_of(const Config& settings, const Config& config, const Description& description) {
-  static const Names by_model_type{{"bert", "Bert"},   {"distilbert", "Bert"},       {"gpt2", "GPT2"},
-                                   {"qwen2", "Qwen2"}, {"qwen3", "Qwen2"},           {"roberta", "Roberta"},
-                                   {"t5", "T5"},       {"xlm-roberta", "XLMRoberta"}};
+std::string declared_class(const Checkpoint& checkpoint, const Config& settings) {
+  const Config& config = checkpoint.config;
+  static const Names by_model_type{
+      {"bert", "Bert"},       {"distilbert", "Bert"}, {"electra", "Bert"},          {"nomic_bert", "Bert"},
+      {"gemma", "Gemma"},     {"gemma2", "Gemma"},    {"gemma3", "Gemma"},          {"gemma3_text", "Gemma"},
+      {"gpt2", "GPT2"},       {"mpnet", "MPNet"},     {"qwen2", "Qwen2"},           {"qwen3", "Qwen2"},
+      {"roberta", "Roberta"}, {"t5", "T5"},           {"xlm-roberta", "XLMRoberta"}};
+  // For these transformers passes over the class that the files name.
+  static const std::set<std::string> classless{"granite",   "granitemoe", "granitemoehybrid",
+                                               "ministral", "ministral3", "mistral",
+                                               "mistral3",  "modernbert", "phi3"};
   const auto model_type = config.get<std::string>("model_type", "");
   auto name = settings.get<std::string>("tokenizer_class", config.get<std::string>("tokenizer_class", ""));
   if (name.empty() && by_model_type.contains(model_type)) name = by_model_type.at(model_type);
   name.resize(std::min(name.size(), name.find("Tokenizer")));
-  if (name == "DistilBert") name = "Bert";
+  const bool has_steps = checkpoint.has_file("tokenizer.json") || !checkpoint.has_file("merges.txt");
+  if (name == "DistilBert" || name == "Electra") return "Bert";
+  return name == "PreTrained" || (classless.contains(model_type) && has_steps) ? "" : name;
+}
 
-  // Some repositories name a class that does not fit their vocabulary.
+/// Some repositories name a class that does not fit their vocabulary.
+std::string fitting_class(const std::string& name, const Description& description) {
   const Kind kind = description.model.kind;
-  const bool byte_level = !is_whole(description) || find_step(description.decoders, "ByteLevel");
-  const bool fits = kind == Kind::kWordPiece ? name == "Bert"
+  const bool has_steps = is_whole(description) || !description.decoders.empty();
+  const bool byte_level = !has_steps || find_step(description.decoders, "ByteLevel");
+  const bool fits = kind == Kind::kWordPiece ? name == "Bert" || name == "MPNet"
                     : kind == Kind::kUnigram ? name == "T5" || name == "XLMRoberta"
                     : byte_level             ? name == "GPT2" || name == "Qwen2" || name == "Roberta"
-                                             : name == "Llama" && model_type != "mistral";
-  if (!fits && !is_whole(description)) {
+                                             : name == "Llama" || name == "Gemma";
+  // A class that we do not know may number or cut a SentencePiece model's tokens in its own way.
+  if (!fits && (!has_steps || (description.file.ends_with(".model") && !name.empty()))) {
     fail(ErrorKind::kUnsupported, "{} needs a tokenizer.json: its tokenizer class is not supported",
          description.file);
   }
@@ -93,6 +176,12 @@ Names default_names(std::string_view name) {
   if (name == "GPT2") return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
   if (name == "Qwen2") return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
   if (name == "Llama") return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  if (name == "Gemma")
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
   if (name == "T5") return {{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}};
   if (name == "Bert") {
     return {{"unk_token", "[UNK]"},
@@ -101,9 +190,9 @@ Names default_names(std::string_view name) {
             {"cls_token", "[CLS]"},
             {"mask_token", "[MASK]"}};
   }
-  if (name.empty()) return {};
-  return {{"bos_token", "<s>"}, {"eos_token", "</s>"},  {"unk_token", "<unk>"},  {"sep_token", "</s>"},
-          {"cls_token", "<s>"}, {"pad_token", "<pad>"}, {"mask_token", "<mask>"}};
+  return {{"bos_token", "<s>"},    {"eos_token", "</s>"}, {"unk_token", name == "MPNet" ? "[UNK]" : "<unk>"},
+          {"sep_token", "</s>"},   {"cls_token", "<s>"},  {"pad_token", "<pad>"},
+          {"mask_token", "<mask>"}};
 }
 
 /// Gathers added tokens from the files in turn. New ones take the next free id, as in `tokenizers`.
@@ -140,23 +229,6 @@ class AddedTokens {
   int32_t next_id_;
   std::unordered_map<std::string, size_t> places_;
 };
-
-std::vector<AddedToken> listed_tokens(const Checkpoint& checkpoint, const Config& settings,
-                                      const Description& description) {
-  std::vector<AddedToken> tokens;
-  if (const auto by_id = settings.find("added_tokens_decoder")) {
-    for (const std::string& id : by_id->keys()) {
-      tokens.push_back(read_added_token(by_id->get(id), false));
-      tokens.back().id = int32_t(std::strtol(id.c_str(), nullptr, 10));
-    }
-  } else if (!is_whole(description)) {
-    const Config by_text = checkpoint.read_config("added_tokens.json").value_or(Config());
-    for (const std::string& text : by_text.keys()) {
-      tokens.push_back({.text = text, .id = by_text.get<int>(text), .normalized = true});
-    }
-  }
-  return tokens;
-}
 
 /// Returns the ids of "bos_token" and the like.
 std::map<std::string, int32_t> read_added_tokens(const Checkpoint& checkpoint, const Config& settings,
@@ -211,28 +283,45 @@ void use_llama_steps(const Config& settings, Description& description) {
   const bool prefix = settings.get<bool>("add_prefix_space", true);
   const char* scheme = !prefix ? "never" : settings.get<bool>("legacy", false) ? "always" : "first";
   description.normalizers.clear();
-  description.pre_tokenizers =
-      parse_steps(formatted(R"([{{"type": "Metaspace", "prepend_scheme": "{}", "split": false}}])", scheme));
+  description.pre_tokenizers = metaspace_steps(scheme);
   description.decoders = byte_fallback_decoder(prefix);
-  description.model.byte_fallback = true;
+}
+
+void use_gemma_steps(Description& description) {
+  description.normalizers = parse_steps(formatted("[{}]", kMarkSpacesStep));
+  description.pre_tokenizers.clear();
+  description.decoders = byte_fallback_decoder(false);
 }
 
 void apply_class(std::string_view name, const Config& settings, std::map<std::string, int32_t> ids,
                  Description& description) {
-  if (name == "Bert") {
+  if (!is_whole(description)) {
+    const int32_t bos = settings.get<bool>("add_bos_token", description.file.ends_with("tekken.json"))
+                            ? ids["bos_token"]
+                            : kNoToken;
+    description.enclose(bos, settings.get<bool>("add_eos_token", false) ? ids["eos_token"] : kNoToken, bos,
+                        1);
+  }
+  // Mistral Small 3's tokenizer.json has another model's pattern.
+  if (settings.get<bool>("fix_mistral_regex", false) && find_step(description.pre_tokenizers, "ByteLevel"))
+    description.pre_tokenizers = find_pre_tokenizer("tekken").steps;
+  if (name == "Bert" || name == "MPNet") {
     const bool lowercase = settings.get<bool>("do_lower_case", true);
     use_bert_steps(description, lowercase, settings.get<bool>("strip_accents", lowercase),
                    settings.get<bool>("tokenize_chinese_chars", true));
     description.model.unknown = ids["unk_token"];
-    description.enclose(ids["cls_token"], ids["sep_token"], kNoToken, 1);
+    description.enclose(ids["cls_token"], ids["sep_token"], name == "Bert" ? kNoToken : ids["sep_token"],
+                        name == "Bert");
   } else if (name == "T5") {
     use_unigram_steps(description, true);
     description.enclose(kNoToken, ids["eos_token"], kNoToken, 0);
   } else if (name == "XLMRoberta") {
     use_unigram_steps(description, settings.get<bool>("add_prefix_space", true));
     description.enclose(ids["bos_token"], ids["eos_token"], ids["eos_token"], 0);
-  } else if (name == "Llama") {
-    use_llama_steps(settings, description);
+  } else if (name == "Llama" || name == "Gemma") {
+    name == "Llama" ? use_llama_steps(settings, description) : use_gemma_steps(description);
+    description.model.byte_fallback = true;
+    description.model.ignore_merges = false;
   } else if (!name.empty()) {
     use_byte_level_steps(name, settings, description);
     if (name == "Roberta") description.enclose(ids["cls_token"], ids["sep_token"], ids["sep_token"], 0);
@@ -246,7 +335,10 @@ Names read_chat_templates(const Checkpoint& checkpoint, const Config& settings) 
   if (auto text = checkpoint.read_file("additional_chat_templates/tool_use.jinja"))
     templates["tool_use"] = without_byte_order_mark(*text);
   if (!templates.empty()) return templates;
-  for (const Config& entry : settings.get<std::vector<Config>>("chat_template", {})) {
+  // A model that also takes images may keep its template with its processor alone.
+  const bool elsewhere = !settings.has("chat_template") && checkpoint.has_file("chat_template.json");
+  const Config source = elsewhere ? *checkpoint.read_config("chat_template.json") : settings;
+  for (const Config& entry : source.get<std::vector<Config>>("chat_template", {})) {
     if (entry.is_string()) return {{"default", entry.as<std::string>()}};
     templates[entry.get<std::string>("name")] = entry.get<std::string>("template");
   }
@@ -255,13 +347,23 @@ Names read_chat_templates(const Checkpoint& checkpoint, const Config& settings) 
 
 }  // namespace
 
+bool has_hub_tokenizer(const Checkpoint& checkpoint) {
+  const auto has = [&](std::string_view file) { return checkpoint.has_file(file); };
+  return checkpoint.find_file("tokenizer.json") || has("tekken.json") || has("vocab.txt") ||
+         has("merges.txt") || std::ranges::any_of(kSentencePieceFiles, has);
+}
+
 Description read_hub_tokenizer(const Checkpoint& checkpoint) {
   Description description;
-  read_vocabulary(checkpoint, description);
   const Config settings = checkpoint.read_config("tokenizer_config.json").value_or(Config());
-  const std::string name = class_of(settings, checkpoint.config, description);
-  apply_class(name, settings, read_added_tokens(checkpoint, settings, default_names(name), description),
-              description);
+  const std::string declared = declared_class(checkpoint, settings);
+  read_vocabulary(checkpoint, settings, declared, description);
+  const std::string name = fitting_class(declared, description);
+  const Names of_file = std::exchange(description.special_tokens, {});
+  apply_class(
+      name, settings,
+      read_added_tokens(checkpoint, settings, name.empty() ? of_file : default_names(name), description),
+      description);
 
   description.chat_templates = read_chat_templates(checkpoint, settings);
   if (const auto side = settings.find<std::string>("truncation_side"))

@@ -6,6 +6,8 @@
 #include <array>
 
 #include "base/error.h"
+#include "text/tokenizer/token_table.h"
+#include "text/tokenizer/trie.h"
 #include "text/tokenizer/unicode.h"
 
 namespace plancha::text {
@@ -62,6 +64,18 @@ void find_matches(const pcre2_code* code, std::string_view text, const Found& fo
   }
 }
 
+Pattern longest_of(const std::vector<std::string>& literals) {
+  std::vector<Trie::Entry> entries;
+  for (const std::string& literal : literals) {
+    check_token(0, literal);
+    entries.push_back({literal, 0});
+  }
+  return [trie = Trie(std::move(entries))](std::string_view text, const Found& found) {
+    for (size_t at = 0, size = 0; at < text.size(); at += std::max<size_t>(size, 1))
+      if ((size = trie.longest_prefix(text.substr(at)).size) > 0) found(at, at + size);
+  };
+}
+
 }  // namespace
 
 Pattern literal_pattern(std::string_view literal) {
@@ -89,6 +103,7 @@ Pattern regex_pattern(std::string_view regex) {
 }
 
 Pattern read_pattern(const Config& pattern) {
+  if (pattern.has("Strings")) return longest_of(pattern.get<std::vector<std::string>>("Strings"));
   return pattern.has("Regex") ? regex_pattern(pattern.get<std::string>("Regex"))
                               : literal_pattern(pattern.get<std::string>("String"));
 }

@@ -14,7 +14,7 @@ using Pattern = std::function<void(std::string_view text, const Found& found)>;
 Pattern literal_pattern(std::string_view literal);
 /// In Oniguruma's syntax, as tokenizer.json has them.
 Pattern regex_pattern(std::string_view regex);
-/// {"String": ...} or {"Regex": ...}
+/// {"String": ...} or {"Regex": ...}; or our own {"Strings": [...]}, which matches the longest.
 Pattern read_pattern(const Config& pattern);
 /// Matches single characters.
 Pattern character_pattern(bool (*matches)(char32_t));

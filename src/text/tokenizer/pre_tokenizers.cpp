@@ -125,4 +125,24 @@ std::vector<PreTokenizer> make_pre_tokenizers(const Steps& steps) {
   return stages;
 }
 
+Words split_words(const std::vector<PreTokenizer>& stages, std::string text, bool starts_text,
+                  size_t original_size) {
+  Words words{std::move(text), {}, starts_text};
+  words.end_word();
+  for (const PreTokenizer& stage : stages) {
+    Words next{.starts_text = words.starts_text};
+    next.text.reserve(words.text.size());
+    words.for_each([&](std::string_view word, bool first) { stage(word, first, next); });
+    words = std::move(next);
+    check_growth(original_size, words.text.size());
+  }
+  return words;
+}
+
+// NFKC's worst is 11 times.
+void check_growth(size_t before, size_t after) {
+  if (after > 32 * before + 256)
+    fail(ErrorKind::kBadFile, "the tokenizer's steps make a text over 32 times longer");
+}
+
 }  // namespace plancha::text

@@ -40,6 +40,12 @@ constexpr std::string_view kGpt2Words =
 /// Appends what becomes of one word.
 using PreTokenizer = std::function<void(std::string_view word, bool starts_text, Words& out)>;
 std::vector<PreTokenizer> make_pre_tokenizers(const Steps& steps);
+/// `text` was `original_size` bytes long before it was normalised.
+Words split_words(const std::vector<PreTokenizer>& stages, std::string text, bool starts_text,
+                  size_t original_size);
+
+/// Steps that each lengthen a text would together take exponential time, so this throws if they do.
+void check_growth(size_t before, size_t after);
 
 /// Rewrites one token, which need not stay valid UTF-8.
 using Decoder = std::function<std::string(std::string token, bool starts_text)>;

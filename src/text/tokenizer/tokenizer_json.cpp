@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "text/tokenizer/named_pre_tokenizers.h"
 #include "text/tokenizer/steps.h"
 #include "text/tokenizer/unicode.h"
 
@@ -15,6 +16,7 @@ using simdjson::dom::element;
 using Kind = ModelDescription::Kind;
 
 constexpr size_t kMaxSteps = 16, kMaxLayoutParts = 64;
+constexpr int kMaxTekkenSpecials = 1 << 16;
 
 void read_json(std::string_view text, const std::function<void(element)>& read) {
   text = without_byte_order_mark(text);
@@ -43,7 +45,7 @@ std::string decode_base64(std::string_view text) {
   uint32_t bits = 0, count = 0;
   for (const char digit : text.substr(0, text.find('='))) {
     const size_t value = kDigits.find(digit);
-    if (value == std::string_view::npos) fail(ErrorKind::kBadFile, "precompiled_charsmap is not base64");
+    if (value == std::string_view::npos) fail(ErrorKind::kBadFile, "'{:.20}' is not base64", text);
     bits = bits << 6 | value;
     count += 6;
     if (count >= 8) bytes += char(bits >> (count -= 8));
@@ -115,11 +117,11 @@ void flatten(const Config& step, std::string_view members, Steps& steps) {
   for (const Config& member : step.get<Steps>(members)) flatten(member, members, steps);
 }
 
-Steps read_steps(const Config& settings, std::string_view key, std::string_view members) {
-  Steps steps;
-  if (settings.has(key)) flatten(settings.get(key), members, steps);
+void read_steps(const Config& settings, std::string_view key, std::string_view members, Steps& steps) {
+  if (!settings.has(key)) return;
+  steps.clear();
+  flatten(settings.get(key), members, steps);
   if (steps.size() > kMaxSteps) settings.refuse(key, formatted("has more than {} steps", kMaxSteps));
-  return steps;
 }
 
 int32_t checked_id(int id) {
@@ -186,20 +188,59 @@ void read_tokenizer_json(std::string_view text, Description& description) {
     settings = settings_of(root, description.file);
     read_model(root["model"], description.file, description.model);
   });
-  for (const Config& token : settings.get<std::vector<Config>>("added_tokens", {})) {
-    description.added.push_back(read_added_token(token, false));
-  }
-  description.normalizers = read_steps(settings, "normalizer", "normalizers");
-  description.pre_tokenizers = read_steps(settings, "pre_tokenizer", "pretokenizers");
-  description.decoders = read_steps(settings, "decoder", "decoders");
+  read_tokenizer_settings(settings, description);
   if (const Config* step = find_step(description.normalizers, "Precompiled")) {
     description.charsmap = decode_base64(step->get<std::string>("precompiled_charsmap"));
   }
-  for (const Config& step : read_steps(settings, "post_processor", "processors")) {
-    read_post_processor(step, description);
+}
+
+void read_tokenizer_settings(const Config& settings, Description& description) {
+  if (const auto tokens = settings.find<std::vector<Config>>("added_tokens")) {
+    description.added.clear();
+    for (const Config& token : *tokens) description.added.push_back(read_added_token(token, false));
   }
+  read_steps(settings, "normalizer", "normalizers", description.normalizers);
+  read_steps(settings, "pre_tokenizer", "pretokenizers", description.pre_tokenizers);
+  read_steps(settings, "decoder", "decoders", description.decoders);
+  Steps processors;
+  read_steps(settings, "post_processor", "processors", processors);
+  for (const Config& step : processors) read_post_processor(step, description);
   description.truncate_left =
       settings.get<Config>("truncation", {}).get<std::string>("direction", "") == "Left";
+}
+
+// Special tokens come first, then strings of bytes in the order in which they are merged.
+void read_tekken_json(std::string_view text, Description& description) {
+  read_json(text, [&](element root) {
+    const Config settings = settings_of(root, description.file), config = settings.get("config");
+    const auto named = settings.get<std::vector<Config>>("special_tokens");
+    const int specials = config.get<int>("default_num_special_tokens", int(named.size()));
+    if (specials < std::ssize(named) || specials > kMaxTekkenSpecials)
+      config.refuse("default_num_special_tokens", "is out of range");
+    const simdjson::dom::array vocabulary = root["vocab"];
+    ModelDescription& model = description.model;
+    model.tokens = TokenTable(specials + vocabulary.size());
+    for (int id = 0; id < specials; ++id) {
+      if (id < std::ssize(named) && named[id].get<int>("rank") != id)
+        named[id].refuse("rank", "is out of order");
+      model.tokens.add(id, id < std::ssize(named) ? named[id].get<std::string>("token_str")
+                                                  : formatted("<SPECIAL_{}>", id));
+      description.added.push_back({std::string(model.tokens[id]), id, true});
+    }
+    const int size = config.get<int>("default_vocab_size", kMaxTokens);
+    for (const element entry : vocabulary) {
+      std::string spelled;
+      spell_bytes(decode_base64(std::string_view(entry["token_bytes"])), spelled);
+      if (model.tokens.size() < size) model.tokens.add(model.tokens.size(), spelled);
+    }
+    for (int id = 0; id < model.tokens.size(); ++id) model.scores.push_back(-id);
+    model.derive_merges([&](int32_t id) { return id >= specials; });
+    model.ignore_merges = true;
+    description.pre_tokenizers = byte_level_steps({config.get<std::string>("pattern")});
+    description.decoders = byte_level_decoder();
+    description.special_tokens = {
+        {"bos_token", "<s>"}, {"eos_token", "</s>"}, {"pad_token", "<pad>"}, {"unk_token", "<unk>"}};
+  });
 }
 
 void read_vocab_json(std::string_view text, ModelDescription& model) {
