@@ -1,5 +1,6 @@
 """What an export may replace, and what becomes of a loaded model when its file changes."""
 
+import json
 import os
 import shutil
 
@@ -99,3 +100,17 @@ def test_a_loaded_model_no_longer_needs_its_files(run, tiny, tmp_path, family, n
     for file in tmp_path.iterdir():
         os.truncate(file, 0)
     np.testing.assert_array_equal(model.encode("some words"), before)
+
+
+def test_a_table_that_stays_in_its_file_gives_an_error_if_that_changes(tiny, tmp_path):
+    folder = shutil.copytree(tiny("bert").folder, tmp_path / "model")
+    weights, config = load_file(folder / WEIGHTS), json.loads((folder / "config.json").read_text())
+    name, rows = "embeddings.word_embeddings.weight", (129 << 18) // config["hidden_size"]
+    save_file(weights | {name: np.resize(weights[name], (rows, config["hidden_size"]))}, folder / WEIGHTS)
+    (folder / "config.json").write_text(json.dumps(config | {"vocab_size": rows}))
+    model = plancha.Embedder(folder, device="cpu")
+    expected = plancha.Embedder(tiny("bert").folder, device="cpu").encode("some words")
+    np.testing.assert_array_equal(model.encode("some words"), expected)
+    os.truncate(folder / WEIGHTS, 0)
+    with pytest.raises(ValueError, match="has changed since it was opened"):
+        model.encode("some words")

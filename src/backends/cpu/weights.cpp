@@ -123,6 +123,14 @@ void pack_rows(const Tensor& tensor, int first, int count, const Matrix& matrix,
   }
 }
 
+/// Most rows of a table are never read, so copying one that is much of its model would double the load's time
+/// and memory. If its file is then written to, reading a row is an error.
+bool stays_in_file(const Tensor& table, const Program& program) {
+  int64_t all = 0;
+  for (const Tensor& weight : program.weights) all += weight.bytes();
+  return table.bytes() > std::max<int64_t>(all / 4, 128 << 20);
+}
+
 /// The weights by their use. Matrices are in the order that a step reads them.
 struct Uses {
   std::vector<std::vector<Weight>> groups;  // of matrices whose strips are read in turn
@@ -179,7 +187,9 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
   for (const std::optional<Weight> weight : uses.tables) {
     if (!weight || uses.matrices.contains(*weight) || tables_.contains(*weight)) continue;
     const Tensor& table = program.weights[*weight];
-    tables_[*weight] = {table.format, bytes, table.row_bytes()};
+    tables_[*weight] = {table};
+    if (stays_in_file(table, program)) continue;
+    tables_[*weight].offset = bytes;
     bytes += round_up(table.bytes(), 64);
     const int rows = int(ceil_div(kRunBytes, table.row_bytes()));
     for (int first = 0; first < table.rows(); first += rows)
@@ -199,11 +209,13 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
 
 void Weights::read_row(Weight table, int row, std::span<float> to) const {
   if (matrices_[table].data) return kernels_.unpack_row(matrices_[table], row, to.data());
-  dequantise(tables_.at(table).format, table_row(table, row), to);
+  const auto& [tensor, offset] = tables_.at(table);
+  std::vector<std::byte> scratch;
+  dequantise(tensor.format, offset ? table_row(table, row) : tensor.source->read(row, 1, scratch), to);
 }
 
 std::byte* Weights::table_row(Weight table, int row) const {
-  return memory_.data() + tables_.at(table).offset + row * tables_.at(table).row_bytes;
+  return memory_.data() + *tables_.at(table).offset + row * tables_.at(table).tensor.row_bytes();
 }
 
 }  // namespace plancha::cpu

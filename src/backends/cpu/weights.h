@@ -24,8 +24,8 @@ class Weights {
 
  private:
   struct Table {
-    Format format;
-    int64_t offset, row_bytes;
+    Tensor tensor;
+    std::optional<int64_t> offset;  // of its copy in memory_
   };
   std::byte* table_row(Weight table, int row) const;
 
