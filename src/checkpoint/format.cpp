@@ -1,10 +1,16 @@
 #include "checkpoint/format.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <vector>
 
+#include "base/error.h"
 #include "base/half.h"
+#include "checkpoint/quantise.h"
 
 // Each unpack_X takes one file block, whose fields are listed above it with their sizes in bytes.
+// A pack_X below it is its inverse.
 namespace plancha {
 namespace {
 
@@ -17,6 +23,8 @@ T load(Data data) {
   std::memcpy(&value, data, sizeof value);
   return value;
 }
+
+void store(uint8_t* data, uint16_t half) { std::memcpy(data, &half, sizeof half); }
 
 void set_codes(Block& block, int half, Bytes codes) { std::memcpy(&block.codes[16 * half], &codes, 16); }
 
@@ -49,6 +57,11 @@ void unpack_q8_0(Data data, Block* block) {
   for (int half = 0; half < 2; ++half) set_codes(*block, half, load(data + 2 + 16 * half) ^ 128);
 }
 
+void pack_q8_0(const Block* block, uint8_t* data) {
+  store(data, block->scale);
+  for (int i = 0; i < 32; ++i) data[2 + i] = block->codes[i] ^ 128;
+}
+
 // scale 2, [offset 2], [fifth bits 4], nibbles 16
 template <bool kOffset, bool kFifthBit>
 void unpack_nibbles(Data data, Block* block) {
@@ -56,6 +69,14 @@ void unpack_nibbles(Data data, Block* block) {
   data += kOffset ? 4 : 2;
   kFifthBit ? set_nibbles(*block, data + 4, fifth_bits(data), fifth_bits(data + 2))
             : set_nibbles(*block, data);
+}
+
+template <bool kFifthBit>
+void pack_nibbles(const Block* block, uint8_t* data) {
+  store(data, block->scale);
+  uint8_t* nibbles = data + (kFifthBit ? 6 : 2);
+  for (int i = 0; i < 16; ++i) nibbles[i] = (block->codes[i] & 15) | block->codes[16 + i] << 4;
+  for (int i = 0; kFifthBit && i < 32; ++i) data[2 + i / 8] |= block->codes[i] >> 4 << (i % 8);
 }
 
 // The 2-bit codes of half a Block, from 64 bytes that hold 256 of them.
@@ -106,6 +127,22 @@ void unpack_q4_k(Data data, Block* blocks) {
   }
 }
 
+void pack_q4_k(const Block* blocks, uint8_t* data) {
+  store(data, blocks->scale);
+  store(data + 2, blocks->offset ^ 0x8000);
+  uint8_t* packed = data + 4;
+  for (int b = 0; b < 8; ++b) {
+    const int sub_scale = uint8_t(blocks[b].sub_scale[0]), sub_minimum = blocks[b].sub_offset[0];
+    if (b < 4) {
+      packed[b] = sub_scale, packed[b + 4] = sub_minimum;
+    } else {
+      packed[b + 4] = (sub_scale & 15) | (sub_minimum & 15) << 4;
+      packed[b - 4] |= sub_scale >> 4 << 6, packed[b] |= sub_minimum >> 4 << 6;
+    }
+    for (int i = 0; i < 32; ++i) data[16 + b / 2 * 32 + i] |= blocks[b].codes[i] << (b % 2 * 4);
+  }
+}
+
 // nibbles 128, top bits 64, signed sub-scales 16, scale 2
 void unpack_q6_k(Data data, Block* blocks) {
 #pragma GCC unroll 8
@@ -119,6 +156,17 @@ void unpack_q6_k(Data data, Block* blocks) {
   }
 }
 
+void pack_q6_k(const Block* blocks, uint8_t* data) {
+  store(data + 208, blocks->scale);
+  for (int b = 0; b < 8; ++b) {
+    std::memcpy(data + 192 + 2 * b, blocks[b].sub_scale.data(), 2);
+    for (int i = 0; i < 32; ++i) {
+      data[b / 4 * 64 + b % 2 * 32 + i] |= (blocks[b].codes[i] & 15) << (b % 4 / 2 * 4);
+      data[128 + b / 4 * 32 + i] |= blocks[b].codes[i] >> 4 << (b % 4 * 2);
+    }
+  }
+}
+
 // scale 2, the sub-scales' top bits 2, their nibbles 4, codes 128
 void unpack_iq4_xs(Data data, Block* blocks) {
   for (int b = 0; b < 8; ++b) {
@@ -128,36 +176,77 @@ void unpack_iq4_xs(Data data, Block* blocks) {
   }
 }
 
-struct Codec {
-  FormatInfo info;
-  void (*unpack)(Data, Block*);
-};
+template <class Stored, auto kWiden>
+void to_floats(Data data, std::span<float> weights) {
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] = kWiden(load<Stored>(data + i * sizeof(Stored)));
+}
+
+template <auto kNarrow, auto kWiden>
+bool from_floats(std::span<const float> weights, uint8_t* data) {
+  int overflows = 0;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const auto stored = kNarrow(weights[i]);
+    overflows += int(std::abs(kWiden(stored)) == INFINITY) - int(std::abs(weights[i]) == INFINITY);
+    std::memcpy(data + i * sizeof stored, &stored, sizeof stored);
+  }
+  return overflows == 0;
+}
+
+float same(float value) { return value; }
+
+using enum Format;
 
 // clang-format off
-constexpr std::array<Codec, kFormatCount> kCodecs = {{
-    // name   GGUF weights bytes bits zero codebook offset two-level group
-    {{"F32",     0,   1,   4,  32}},
-    {{"F16",     1,   1,   2,  16}},
-    {{"BF16",   30,   1,   2,  16}},
-    {{"Q8_0",    8,  32,  34,   8, 128, false, false, false, 32}, unpack_q8_0},
-    {{"Q4_0",    2,  32,  18,   4,   8, false, false, false, 32}, unpack_nibbles<false, false>},
-    {{"Q4_1",    3,  32,  20,   4,   0, false, true,  false, 32}, unpack_nibbles<true, false>},
-    {{"Q5_0",    6,  32,  22,   5,  16, false, false, false, 32}, unpack_nibbles<false, true>},
-    {{"Q5_1",    7,  32,  24,   5,   0, false, true,  false, 32}, unpack_nibbles<true, true>},
-    {{"Q2_K",   10, 256,  84,   2,   0, false, true,  true,  16}, unpack_q2_k},
-    {{"Q3_K",   11, 256, 110,   3,   4, false, false, true,  16}, unpack_q3_k},
-    {{"Q4_K",   12, 256, 144,   4,   0, false, true,  true,  32}, unpack_q4_k<false>},
-    {{"Q5_K",   13, 256, 176,   5,   0, false, true,  true,  32}, unpack_q4_k<true>},
-    {{"Q6_K",   14, 256, 210,   6,  32, false, false, true,  16}, unpack_q6_k},
-    {{"IQ4_NL", 20,  32,  18,   4,   0, true,  false, false, 32}, unpack_nibbles<false, false>},
-    {{"IQ4_XS", 23, 256, 136,   4,   0, true,  false, true,  32}, unpack_iq4_xs},
+constexpr std::array<FormatInfo, kFormatCount> kFormats = {{
+    {.format = kF32, .name = "F32", .gguf_type = 0, .gguf_file_type = 0,
+     .file_block_weights = 1, .file_block_bytes = 4, .bits = 32,
+     .to_floats = to_floats<float, same>, .from_floats = from_floats<same, same>},
+    {.format = kF16, .name = "F16", .gguf_type = 1, .gguf_file_type = 1,
+     .file_block_weights = 1, .file_block_bytes = 2, .bits = 16,
+     .to_floats = to_floats<uint16_t, f16_to_float>, .from_floats = from_floats<float_to_f16, f16_to_float>},
+    {.format = kBF16, .name = "BF16", .gguf_type = 30, .gguf_file_type = 32,
+     .file_block_weights = 1, .file_block_bytes = 2, .bits = 16,
+     .to_floats = to_floats<uint16_t, bf16_to_float>, .from_floats = from_floats<float_to_bf16, bf16_to_float>},
+    //                  GGUF's    a block's
+    //                 type file weights bytes bits zero codebook    offset two-level group
+    {kQ8_0,   "Q8_0",    8,  7,    32,   34,   8, 128, nullptr,       false, false, 32,
+     unpack_q8_0, pack_q8_0, quantise_q8_0},
+    {kQ4_0,   "Q4_0",    2,  2,    32,   18,   4,   8, nullptr,       false, false, 32,
+     unpack_nibbles<false, false>, pack_nibbles<false>, quantise_q4_0},
+    {kQ4_1,   "Q4_1",    3,  3,    32,   20,   4,   0, nullptr,       true,  false, 32,
+     unpack_nibbles<true, false>},
+    {kQ5_0,   "Q5_0",    6,  8,    32,   22,   5,  16, nullptr,       false, false, 32,
+     unpack_nibbles<false, true>, pack_nibbles<true>, quantise_q5_0},
+    {kQ5_1,   "Q5_1",    7,  9,    32,   24,   5,   0, nullptr,       true,  false, 32,
+     unpack_nibbles<true, true>},
+    {kQ2_K,   "Q2_K",   10, 10,   256,   84,   2,   0, nullptr,       true,  true,  16, unpack_q2_k},
+    {kQ3_K,   "Q3_K",   11, 12,   256,  110,   3,   4, nullptr,       false, true,  16, unpack_q3_k},
+    {kQ4_K,   "Q4_K",   12, 15,   256,  144,   4,   0, nullptr,       true,  true,  32,
+     unpack_q4_k<false>, pack_q4_k, quantise_q4_k},
+    {kQ5_K,   "Q5_K",   13, 17,   256,  176,   5,   0, nullptr,       true,  true,  32, unpack_q4_k<true>},
+    {kQ6_K,   "Q6_K",   14, 18,   256,  210,   6,  32, nullptr,       false, true,  16,
+     unpack_q6_k, pack_q6_k, quantise_q6_k},
+    {kIQ4_NL, "IQ4_NL", 20, 25,    32,   18,   4,   0, &kIq4Codebook, false, false, 32,
+     unpack_nibbles<false, false>},
+    {kIQ4_XS, "IQ4_XS", 23, 30,   256,  136,   4,   0, &kIq4Codebook, false, true,  32, unpack_iq4_xs},
 }};
 // clang-format on
+static_assert(std::ranges::all_of(kFormats,
+                                  [](const FormatInfo& row) { return &row == &kFormats[int(row.format)]; }));
+
+int level(const FormatInfo& format, uint8_t code) {
+  return format.codebook ? (*format.codebook)[code] : code - format.zero;
+}
+
+bool all_below(std::span<const float> weights, float limit) {
+  size_t below = 0;
+  for (const float weight : weights) below += std::abs(weight) < limit;
+  return below == weights.size();
+}
 
 void expand(const FormatInfo& format, const Block& block, float* weights) {
   std::array<float, kBlockWeights> levels;
-  for (int i = 0; i < kBlockWeights; ++i)
-    levels[i] = float(format.codebook ? kCodebook[block.codes[i]] : block.codes[i] - format.zero);
+  for (int i = 0; i < kBlockWeights; ++i) levels[i] = float(level(format, block.codes[i]));
   for (int half = 0; half < 2; ++half) {
     const float scale = f16_to_float(block.scale) * float(block.sub_scale[half]);
     // Adding -0 changes nothing, not even a zero's sign.
@@ -168,36 +257,48 @@ void expand(const FormatInfo& format, const Block& block, float* weights) {
 
 }  // namespace
 
-const FormatInfo& info(Format format) { return kCodecs[int(format)].info; }
+std::span<const FormatInfo> formats() { return kFormats; }
+const FormatInfo& info(Format format) { return kFormats[int(format)]; }
 
 int64_t stored_bytes(Format format, int64_t weights) {
   return weights / info(format).file_block_weights * info(format).file_block_bytes;
 }
 
 void unpack(Format format, const std::byte* data, std::span<Block> blocks) {
-  const Codec& codec = kCodecs[int(format)];
-  const size_t step = codec.info.file_block_weights / kBlockWeights;
-  for (size_t b = 0; b < blocks.size(); b += step, data += codec.info.file_block_bytes)
-    codec.unpack(reinterpret_cast<Data>(data), &blocks[b]);
+  const FormatInfo& layout = info(format);
+  const size_t step = layout.file_block_weights / kBlockWeights;
+  for (size_t b = 0; b < blocks.size(); b += step, data += layout.file_block_bytes)
+    layout.unpack(reinterpret_cast<Data>(data), &blocks[b]);
 }
 
 void dequantise(Format format, const std::byte* data, std::span<float> weights) {
+  const FormatInfo& layout = info(format);
   const auto* bytes = reinterpret_cast<Data>(data);
-  if (format == Format::kF32) {
-    for (size_t i = 0; i < weights.size(); ++i) weights[i] = load<float>(bytes + 4 * i);
-  } else if (format == Format::kF16) {
-    for (size_t i = 0; i < weights.size(); ++i) weights[i] = f16_to_float(load<uint16_t>(bytes + 2 * i));
-  } else if (format == Format::kBF16) {
-    for (size_t i = 0; i < weights.size(); ++i) weights[i] = bf16_to_float(load<uint16_t>(bytes + 2 * i));
-  } else {
-    const auto& [layout, unpack_file_block] = kCodecs[int(format)];
-    std::array<Block, 8> blocks;
-    for (size_t done = 0; done < weights.size(); bytes += layout.file_block_bytes) {
-      unpack_file_block(bytes, blocks.data());
-      for (int b = 0; b < layout.file_block_weights / kBlockWeights; ++b, done += kBlockWeights)
-        expand(layout, blocks[b], &weights[done]);
-    }
+  if (layout.to_floats) return layout.to_floats(bytes, weights);
+  std::array<Block, 8> blocks;
+  for (size_t done = 0; done < weights.size(); bytes += layout.file_block_bytes) {
+    layout.unpack(bytes, blocks.data());
+    for (int b = 0; b < layout.file_block_weights / kBlockWeights; ++b, done += kBlockWeights)
+      expand(layout, blocks[b], &weights[done]);
   }
+}
+
+bool quantise(Format format, std::span<const float> weights, std::byte* data) {
+  const FormatInfo& layout = info(format);
+  auto* bytes = reinterpret_cast<uint8_t*>(data);
+  if (layout.from_floats) return layout.from_floats(weights, bytes);
+  if (!layout.quantise) fail(ErrorKind::kUnsupported, "{} can be read but not written", layout.name);
+  std::fill_n(bytes, stored_bytes(format, std::ssize(weights)), 0);
+  std::array<Block, 8> blocks;
+  for (size_t i = 0; i < weights.size(); i += layout.file_block_weights, bytes += layout.file_block_bytes) {
+    layout.quantise(&weights[i], blocks.data());
+    layout.pack(blocks.data(), bytes);
+  }
+  // Scales are f16, and none is far above its weights. Past 1e9 the search for them overflows too.
+  if (all_below(weights, 1e4F)) return true;
+  std::vector<float> read_back(weights.size());
+  dequantise(format, data, read_back);
+  return all_below(weights, 1e9F) && all_below(read_back, INFINITY);
 }
 
 }  // namespace plancha

@@ -19,26 +19,7 @@ enum class Format {
 // clang-format on
 constexpr int kFormatCount = int(Format::kIQ4_XS) + 1;
 
-struct FormatInfo {
-  std::string_view name;
-  int gguf_type;
-  int file_block_weights, file_block_bytes;
-  int bits;  // of a code, or of a float
-  // The rest describes a quantised format's Blocks.
-  int zero;        // level(code) = code - zero, unless there is a codebook
-  bool codebook;   // level(code) = kCodebook[code]
-  bool offset;     // false: Block::offset is 0
-  bool two_level;  // true: eight Blocks share scale and offset. False: sub_scale and sub_offset are 1
-  int group;       // weights that share a sub_scale: 16, or 32 if a Block's two are equal
-
-  bool quantised() const { return bits <= 8; }
-};
-
-const FormatInfo& info(Format format);
-
 constexpr int kBlockWeights = 32;
-constexpr std::array<int8_t, 16> kCodebook = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                              1,    13,   25,  38,  53,  69,  89,  113};
 
 /// 32 consecutive weights of a row, without loss. With h = i / 16,
 /// weight[i] = scale * sub_scale[h] * level(codes[i]) + offset * sub_offset[h].
@@ -49,6 +30,38 @@ struct Block {
   std::array<uint8_t, 2> sub_offset;
 };
 
+/// The level of each 4-bit code. IQ4's is here because kernels compile it in.
+using Codebook = std::array<int8_t, 16>;
+inline constexpr Codebook kIq4Codebook = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                          1,    13,   25,  38,  53,  69,  89,  113};
+
+/// All that is known of a format: a row of the table in format.cpp.
+struct FormatInfo {
+  Format format;
+  std::string_view name;          // in GGUF, and in safetensors if it is a float format
+  int gguf_type, gguf_file_type;  // of a tensor, and of a file that is mostly such tensors
+  int file_block_weights, file_block_bytes;
+  int bits;  // of a code, or of a float
+  // These describe a quantised format's Blocks.
+  int zero;                  // level(code) = code - zero, unless there is a codebook
+  const Codebook* codebook;  // level(code) = (*codebook)[code]
+  bool offset;               // false: Block::offset is 0
+  bool two_level;  // true: eight Blocks share scale and offset. False: sub_scale and sub_offset are 1
+  int group;       // weights that share a sub_scale: 16, or 32 if a Block's two are equal
+  // Each takes one file block. A format that is only read has just the first.
+  void (*unpack)(const uint8_t* data, Block* blocks);
+  void (*pack)(const Block* blocks, uint8_t* data);  // into zeroed bytes
+  void (*quantise)(const float* weights, Block* blocks);
+  // A float format has these instead.
+  void (*to_floats)(const uint8_t* data, std::span<float> weights);
+  bool (*from_floats)(std::span<const float> weights, uint8_t* data);  // false if one overflows
+
+  bool quantised() const { return bits <= 8; }
+};
+
+std::span<const FormatInfo> formats();
+const FormatInfo& info(Format format);
+
 /// `weights` is a multiple of file_block_weights.
 int64_t stored_bytes(Format format, int64_t weights);
 
@@ -57,5 +70,9 @@ void unpack(Format format, const std::byte* data, std::span<Block> blocks);
 
 /// Any format. `weights` covers whole file blocks; `data` need not be aligned.
 void dequantise(Format format, const std::byte* data, std::span<float> weights);
+
+/// The reverse, for a format that can be written. False if a weight is too large for the format, or is not
+/// finite and the format is quantised.
+[[nodiscard]] bool quantise(Format format, std::span<const float> weights, std::byte* data);
 
 }  // namespace plancha

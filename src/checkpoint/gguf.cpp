@@ -87,9 +87,9 @@ class HeaderReader {
     tensor.shape.resize(rank);
     for (uint32_t i = rank; i-- > 0;) tensor.shape[i] = number<int64_t>();
     const auto type = number<uint32_t>();
-    for (int format = 0; format < kFormatCount; ++format) {
-      tensor.format = Format(format);
-      if (uint32_t(info(tensor.format).gguf_type) == type) return {std::move(tensor), number<int64_t>()};
+    for (const FormatInfo& format : formats()) {
+      tensor.format = format.format;
+      if (uint32_t(format.gguf_type) == type) return {std::move(tensor), number<int64_t>()};
     }
     fail(ErrorKind::kUnsupported, "{}: tensor {} has type {}, which is not supported", file_, tensor.name,
          unsupported_type_name(type));

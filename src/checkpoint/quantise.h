@@ -2,11 +2,14 @@
 
 #include "checkpoint/format.h"
 
+// The search for a format's scales and codes. Each function fills the Blocks of one file block;
+// only the first of them gets the scale and offset that all share.
 namespace plancha {
 
-/// Writes stored_bytes(format, weights.size()) bytes; `weights` covers whole file blocks.
-/// Takes the float formats and those that recipes use: Q8_0, Q4_0, Q5_0, Q4_K and Q6_K.
-/// False if a weight is too large for the format, or is not finite and the format is quantised.
-[[nodiscard]] bool quantise(Format format, std::span<const float> weights, std::byte* data);
+void quantise_q8_0(const float* weights, Block* block);
+void quantise_q4_0(const float* weights, Block* block);
+void quantise_q5_0(const float* weights, Block* block);
+void quantise_q4_k(const float* weights, Block* blocks);
+void quantise_q6_k(const float* weights, Block* blocks);
 
 }  // namespace plancha

@@ -15,12 +15,11 @@ namespace {
 // Empty for a buffer that no model here reads, such as position_ids or a causal mask.
 std::optional<Format> stored_format(const Config& entry, std::string_view name) {
   const auto dtype = entry.get<std::string>("dtype");
-  for (const Format format : {Format::kF32, Format::kF16, Format::kBF16})
-    if (dtype == info(format).name) return format;
+  for (const FormatInfo& format : formats())
+    if (format.to_floats && dtype == format.name) return format.format;
   const bool integral = dtype == "BOOL" || dtype.starts_with('I') || dtype.starts_with('U');
   if (integral && !name.ends_with("weight")) return std::nullopt;
-  entry.refuse("", formatted("is stored as {}; only F32, F16 and BF16 are supported", dtype),
-               ErrorKind::kUnsupported);
+  entry.refuse("", formatted("is stored as {}, which is not supported", dtype), ErrorKind::kUnsupported);
 }
 
 }  // namespace

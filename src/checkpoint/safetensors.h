@@ -4,7 +4,7 @@
 
 namespace plancha {
 
-/// The F32, F16 and BF16 tensors of one file. Index and mask buffers, and empty tensors, are left out.
+/// The float tensors of one file. Index and mask buffers, and empty tensors, are left out.
 Tensors read_safetensors(const std::filesystem::path& path);
 
 /// The tensors are in float formats. The file appears whole or not at all.

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "checkpoint/quantise.h"
 
 namespace plancha {
 namespace {

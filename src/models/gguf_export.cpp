@@ -19,14 +19,10 @@ bool is_left_out(std::string_view name) {
 
 // general.file_type, by the commonest format.
 int file_type(const Tensors& tensors, const std::optional<Recipe>& recipe) {
-  static const std::map<Format, int> kTypes = {
-      {Format::kF32, 0},     {Format::kF16, 1},     {Format::kQ4_0, 2},  {Format::kQ4_1, 3},
-      {Format::kQ8_0, 7},    {Format::kQ5_0, 8},    {Format::kQ5_1, 9},  {Format::kQ2_K, 10},
-      {Format::kQ3_K, 12},   {Format::kQ4_K, 15},   {Format::kQ5_K, 17}, {Format::kQ6_K, 18},
-      {Format::kIQ4_NL, 25}, {Format::kIQ4_XS, 30}, {Format::kBF16, 32}};
-  std::array<int64_t, kFormatCount> weights{};
+  std::vector<int64_t> weights(formats().size());
   for (const auto& [name, tensor] : tensors) weights[int(tensor.format)] += tensor.rows() * tensor.columns();
-  return kTypes.at(recipe ? recipe->base() : Format(std::ranges::max_element(weights) - weights.begin()));
+  return info(recipe ? recipe->base() : Format(std::ranges::max_element(weights) - weights.begin()))
+      .gguf_file_type;
 }
 
 void write_settings(GgufExport& file) {

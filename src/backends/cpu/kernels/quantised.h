@@ -9,19 +9,19 @@ template <int kCodeBits, int kGroupWeights, int kCodeTraits = 0>
 struct Codes {
   static constexpr int kBits = kCodeBits, kGroup = kGroupWeights, kTraits = kCodeTraits;
   static constexpr FormatInfo kFormat = {.bits = kBits,
-                                         .codebook = (kTraits & kLookUp) != 0,
                                          .offset = (kTraits & kOffset) != 0,
                                          .two_level = (kTraits & kTwoLevel) != 0,
                                          .group = kGroup};
-  static constexpr int kBlockBytes = kBits * 4 * kStrip, kValueBits = kFormat.codebook ? 8 : kBits;
+  static constexpr bool kLooksUp = (kTraits & kLookUp) != 0;
+  static constexpr int kBlockBytes = kBits * 4 * kStrip, kValueBits = kLooksUp ? 8 : kBits;
 
   static HWY_INLINE Ints get(const uint8_t* block, int vector) {
     constexpr int kLow = low_plane_bits(kBits);
     block += vector % 2 * 4 * kLanes;
     Ints codes = field<kLow>(block, vector / 2, 0);
     if constexpr (kBits > kLow) codes |= field<kBits - kLow>(block + kLow * 4 * kStrip, vector / 2, kLow);
-    if constexpr (!kFormat.codebook) return codes;
-    const Bytes levels = hn::LoadDup128(kB, as<uint8_t>(kCodebook.data())) ^ hn::Set(kB, 128);
+    if constexpr (!kLooksUp) return codes;
+    const Bytes levels = hn::LoadDup128(kB, as<uint8_t>(kIq4Codebook.data())) ^ hn::Set(kB, 128);
     return hn::TableLookupBytes(levels, codes);
   }
 
@@ -40,7 +40,7 @@ struct Codes {
 /// each loop be compiled without branches; a format with new traits needs an entry.
 template <template <class> class Use, class... Arguments>
 HWY_INLINE void with_codes(const FormatInfo& format, Arguments&&... arguments) {
-  const int traits = format.offset * kOffset | format.two_level * kTwoLevel | format.codebook * kLookUp;
+  const int traits = format.offset * kOffset | format.two_level * kTwoLevel | (format.codebook ? kLookUp : 0);
   const auto among = [&]<class... Code>(Code...) {
     return ((format.bits == Code::kBits && format.group == Code::kGroup && traits == Code::kTraits &&
              (Use<Code>::run(format, arguments...), true)) ||
@@ -59,7 +59,7 @@ class Scales {
   HWY_INLINE Scales(const std::byte* chunk, int blocks, int zero, int taken)
       : parts_(Code::kFormat, kStrip, blocks),
         chunk_(chunk),
-        zero_(splat(float((Code::kFormat.codebook ? 128 : zero) - taken))) {}
+        zero_(splat(float((Code::kLooksUp ? 128 : zero) - taken))) {}
 
   HWY_INLINE const uint8_t* codes() const { return as<uint8_t>(chunk_ + parts_.codes); }
 

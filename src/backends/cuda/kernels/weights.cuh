@@ -104,7 +104,7 @@ INLINE Item load_item(Codec codec, const Matrix& matrix, uint32_t group, int row
 }
 
 INLINE uint32_t look_up(uint32_t codes) {
-  constexpr auto kWords = __builtin_bit_cast(uint4, kCodebook);
+  constexpr auto kWords = __builtin_bit_cast(uint4, kIq4Codebook);
   const uint32_t nibbles = __byte_perm(codes | codes >> 4, 0, 0x4420);
   return __byte_perm(__byte_perm(kWords.x, kWords.y, nibbles & 0x7777),
                      __byte_perm(kWords.z, kWords.w, nibbles & 0x7777), 0x3210 | (nibbles & 0x8888) >> 1);

@@ -24,7 +24,7 @@ void Lowering::bind_matrix(Dispatch& dispatch, const gpu::Matrix& matrix) {
   dispatch.constants({{"BITS", format.bits},
                       {"BFLOAT", matrix.layout.format == Format::kBF16},
                       {"ZERO", format.zero},
-                      {"CODEBOOK", format.codebook},
+                      {"CODEBOOK", format.codebook != nullptr},
                       {"OFFSET", format.offset},
                       {"TWO_LEVEL", format.two_level},
                       {"SPLIT_SCALE", format.two_level && format.group == 16},
