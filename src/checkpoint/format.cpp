@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/half.h"
+#include "checkpoint/grids.h"
 #include "checkpoint/quantise.h"
 
 // Each unpack_X takes one file block, whose fields are listed above it with their sizes in bytes.
@@ -176,6 +177,33 @@ void unpack_iq4_xs(Data data, Block* blocks) {
   }
 }
 
+// scale 2, grid indexes 64, their ninth bits 8, signs 32, 4-bit sub-scales 4
+void unpack_iq3_s(Data data, Block* blocks) {
+  for (int b = 0; b < 8; ++b) {
+    set_scales(blocks[b], load<uint16_t>(data), 0, 2 * (data[106 + b / 2] >> (b % 2 * 4) & 15) + 1);
+    const auto signs = load<uint32_t>(data + 74 + 4 * b);
+    for (int i = 0; i < 32; ++i) {
+      const int point = kIq3sGrid[data[2 + 8 * b + i / 4] | (data[66 + b] >> (i / 4) & 1) << 8];
+      const int magnitude = 2 * (point >> (i % 4 * 3) & 7) + 1;
+      blocks[b].codes[i] = signs >> i & 1 ? 16 - magnitude : 16 + magnitude;
+    }
+  }
+}
+
+// Twice the values of a float with two bits of exponent and one of fraction.
+constexpr Codebook kFp4Codebook = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
+// exponent 1, nibbles 16
+void unpack_mxfp4(Data data, Block* block) {
+  set_scales(*block, data[0] < 2 ? 0x20 << data[0] : (data[0] - 1) << 7);  // 2^(exponent - 128)
+  set_nibbles(*block, data + 1);
+}
+
+// The bits of an f16 with another bias. There is no infinity.
+float e4m3_to_float(uint8_t bits) {
+  return (bits & 0x7f) == 0x7f ? NAN : 256 * f16_to_float((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+}
+
 template <class Stored, auto kWiden>
 void to_floats(Data data, std::span<float> weights) {
   for (size_t i = 0; i < weights.size(); ++i) weights[i] = kWiden(load<Stored>(data + i * sizeof(Stored)));
@@ -197,7 +225,7 @@ float same(float value) { return value; }
 using enum Format;
 
 // clang-format off
-constexpr std::array<FormatInfo, kFormatCount> kFormats = {{
+constexpr auto kFormats = std::to_array<FormatInfo>({
     {.format = kF32, .name = "F32", .gguf_type = 0, .gguf_file_type = 0,
      .file_block_weights = 1, .file_block_bytes = 4, .bits = 32,
      .to_floats = to_floats<float, same>, .from_floats = from_floats<same, same>},
@@ -229,7 +257,16 @@ constexpr std::array<FormatInfo, kFormatCount> kFormats = {{
     {kIQ4_NL, "IQ4_NL", 20, 25,    32,   18,   4,   0, &kIq4Codebook, false, false, 32,
      unpack_nibbles<false, false>},
     {kIQ4_XS, "IQ4_XS", 23, 30,   256,  136,   4,   0, &kIq4Codebook, false, true,  32, unpack_iq4_xs},
-}};
+    {.format = kIQ3_S, .name = "IQ3_S", .gguf_type = 21, .gguf_file_type = 26,
+     .file_block_weights = 256, .file_block_bytes = 110, .bits = 5, .zero = 16, .two_level = true, .group = 32,
+     .unpack = unpack_iq3_s, .widened = kQ6_K},
+    {.format = kMXFP4, .name = "MXFP4", .gguf_type = 39, .gguf_file_type = 38,
+     .file_block_weights = 32, .file_block_bytes = 17, .bits = 4, .codebook = &kFp4Codebook, .group = 32,
+     .unpack = unpack_mxfp4, .bfloat_scale = true, .widened = kQ5_0},
+    {.format = kF8_E4M3, .name = "F8_E4M3", .gguf_type = 43, .gguf_file_type = 42,
+     .file_block_weights = 1, .file_block_bytes = 1, .bits = 8,
+     .to_floats = to_floats<uint8_t, e4m3_to_float>, .widened = kF16},
+});
 // clang-format on
 static_assert(std::ranges::all_of(kFormats,
                                   [](const FormatInfo& row) { return &row == &kFormats[int(row.format)]; }));
@@ -248,7 +285,8 @@ void expand(const FormatInfo& format, const Block& block, float* weights) {
   std::array<float, kBlockWeights> levels;
   for (int i = 0; i < kBlockWeights; ++i) levels[i] = float(level(format, block.codes[i]));
   for (int half = 0; half < 2; ++half) {
-    const float scale = f16_to_float(block.scale) * float(block.sub_scale[half]);
+    const float scale = (format.bfloat_scale ? bf16_to_float(block.scale) : f16_to_float(block.scale)) *
+                        float(block.sub_scale[half]);
     // Adding -0 changes nothing, not even a zero's sign.
     const float offset = format.offset ? f16_to_float(block.offset) * float(block.sub_offset[half]) : -0.0F;
     for (int i = 16 * half; i < 16 * half + 16; ++i) weights[i] = scale * levels[i] + offset;
@@ -299,6 +337,29 @@ bool quantise(Format format, std::span<const float> weights, std::byte* data) {
   std::vector<float> read_back(weights.size());
   dequantise(format, data, read_back);
   return all_below(weights, 1e9F) && all_below(read_back, INFINITY);
+}
+
+bool widen(Format format, const std::byte* data, int64_t weights, std::byte* to) {
+  const FormatInfo &narrow = info(format), &wide = info(*narrow.widened);
+  if (narrow.to_floats) {
+    std::vector<float> floats(weights);
+    dequantise(format, data, floats);
+    return quantise(wide.format, floats, to);
+  }
+  std::vector<Block> blocks(weights / kBlockWeights);
+  unpack(format, data, blocks);
+  for (Block& block : blocks) {
+    for (uint8_t& code : block.codes) code = level(narrow, code) + wide.zero;
+    if (!narrow.bfloat_scale) continue;
+    const bool zeros = std::ranges::count(block.codes, wide.zero) == kBlockWeights;
+    const float scale = zeros ? 0 : bf16_to_float(block.scale);
+    if (f16_to_float(block.scale = float_to_f16(scale)) != scale) return false;
+  }
+  std::fill_n(to, stored_bytes(wide.format, weights), std::byte{});
+  for (size_t b = 0; b < blocks.size();
+       b += wide.file_block_weights / kBlockWeights, to += wide.file_block_bytes)
+    wide.pack(&blocks[b], reinterpret_cast<uint8_t*>(to));
+  return true;
 }
 
 }  // namespace plancha

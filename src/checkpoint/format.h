@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -15,8 +16,10 @@ enum class Format {
   kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1,
   kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K,
   kIQ4_NL, kIQ4_XS,
+  kIQ3_S, kMXFP4, kF8_E4M3,
 };
 // clang-format on
+/// Of the formats that back ends take. Those after them reach a back end in a wider one.
 constexpr int kFormatCount = int(Format::kIQ4_XS) + 1;
 
 constexpr int kBlockWeights = 32;
@@ -55,6 +58,8 @@ struct FormatInfo {
   // A float format has these instead.
   void (*to_floats)(const uint8_t* data, std::span<float> weights);
   bool (*from_floats)(std::span<const float> weights, uint8_t* data);  // false if one overflows
+  bool bfloat_scale;                                                   // Block::scale is not f16
+  std::optional<Format> widened;  // if no back end takes it: one that holds its weights exactly
 
   bool quantised() const { return bits <= 8; }
 };
@@ -74,5 +79,8 @@ void dequantise(Format format, const std::byte* data, std::span<float> weights);
 /// The reverse, for a format that can be written. False if a weight is too large for the format, or is not
 /// finite and the format is quantised.
 [[nodiscard]] bool quantise(Format format, std::span<const float> weights, std::byte* data);
+
+/// Writes `weights` weights in the format's `widened` one. False if that cannot hold them exactly.
+[[nodiscard]] bool widen(Format format, const std::byte* data, int64_t weights, std::byte* to);
 
 }  // namespace plancha

@@ -53,13 +53,14 @@ class Transposed : public RowSource {
   const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
     const int64_t length = original_.rows(), block = info(original_.format).file_block_weights;
     const int64_t lead = first % block, span = (lead + count + block - 1) / block * block;
+    const bool quantised = info(original_.format).quantised();
     const int64_t bytes = stored_bytes(format(), 1);
     std::vector<std::byte> columns(length * stored_bytes(original_.format, span));
     original_.source->read_columns(length, stored_bytes(original_.format, first - lead), columns);
-    std::vector<float> floats(block > 1 ? length * span : 0);
+    std::vector<float> floats(quantised ? length * span : 0);
     dequantise(original_.format, columns.data(), floats);
     const std::byte* from =
-        block > 1 ? std::as_bytes(std::span(floats).subspan(lead)).data() : columns.data();
+        quantised ? std::as_bytes(std::span(floats).subspan(lead)).data() : columns.data();
     scratch.resize(count * length * bytes);
     (bytes == 2 ? flip<2> : flip<4>)(from, span, length, count, scratch.data());
     return scratch.data();
@@ -89,6 +90,12 @@ class Converted : public RowSource {
     std::vector<float> floats(original_.columns());
     const int64_t bytes = stored_bytes(format_, original_.columns());
     scratch.resize(count * bytes);
+    if (info(original_.format).widened == format_) {
+      if (!widen(original_.format, from, count * original_.columns(), scratch.data()))
+        fail(ErrorKind::kUnsupported,
+             "tensor {} has a scale beyond float16's range: export the model in bfloat16", original_.name);
+      return scratch.data();
+    }
     for (int64_t i = 0; i < count; ++i) {
       dequantise(original_.format, from + i * original_.row_bytes(), floats);
       if (!quantise(format_, floats, scratch.data() + i * bytes)) refuse(floats);

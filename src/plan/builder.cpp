@@ -92,7 +92,7 @@ Tensor Scope::tensor(std::string_view name, const std::vector<int64_t>& shape) c
 Weight Scope::add(Tensor tensor, Role role) const {
   if (role && builder_->recipe_)
     tensor = builder_->recipe_->apply(tensor, {*role, std::max(layer_, 0), layers_});
-  builder_->program_.weights.push_back(std::move(tensor));
+  builder_->program_.weights.push_back(convert(tensor, info(tensor.format).widened.value_or(tensor.format)));
   return Weight(builder_->program_.weights.size()) - 1;
 }
 

@@ -72,7 +72,7 @@ TEST_F(Files, DamagedSafetensorsNameTheCause) {
       {entry("w", "F32", "2", "8, 0"), "not a range"},
       {entry("w", "F32", "2", "9223372036854775000, 9223372036854775008"), "model.safetensors"},
       {entry("w", "F32", "2", "0, 8") + "," + entry("x", "F32", "2", "4, 12"), "overlaps"},
-      {entry("w", "F8_E4M3", "2", "0, 2"), "F8_E4M3"},
+      {entry("w", "F8_E5M2", "2", "0, 2"), "F8_E5M2"},
       {entry("a.qweight", "I32", "2", "0, 8"), "I32"}};
   for (const auto& [header, cause] : cases) {
     const auto path = safetensors("{" + header + "}", 16);

@@ -28,10 +28,10 @@ def charsmap():
 def gguf_seeds(scratch):
     vocabularies = {"llama": "llama", "qwen3": "gpt2", "gpt2": "gpt2", "bert": "bert", "t5": "t5"}
     vocabularies["qwen2"] = "gemma4"
-    formats = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS F16 BF16".split()  # noqa: SIM905
+    formats = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS IQ3_S MXFP4 F16 BF16"
     sizes = "context_length embedding_length block_count feed_forward_length attention.head_count"
     sizes += " attention.key_length attention.relative_buckets_count pooling_type"
-    for index, name in enumerate(formats):
+    for index, name in enumerate(formats.split()):
         family, model = list(vocabularies.items())[index % len(vocabularies)]
         writer = gguf.GGUFWriter(scratch, family)
         for key in sizes.split():
