@@ -1,5 +1,6 @@
 # Run at install time: puts `command` and `library` into the Python package, with the libraries that a plain
 # system lacks. Those are renamed, so that they never stand in for the copies that Python or torch load.
+cmake_policy(VERSION 3.31...4.4)
 find_program(patchelf patchelf REQUIRED)
 set(package ${CMAKE_INSTALL_PREFIX}/plancha)
 file(MAKE_DIRECTORY ${package}/bin ${package}/lib)

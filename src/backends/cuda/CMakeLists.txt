@@ -16,4 +16,4 @@ target_link_options(plancha_cuda_module PRIVATE LINKER:--version-script=${CMAKE_
                                                 LINKER:--no-undefined)
 add_dependencies(plancha_cuda plancha_cuda_module)
 set_target_properties(plancha_cuda_module PROPERTIES OUTPUT_NAME plancha-cuda-${PROJECT_VERSION}
-                      INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+                      INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR} UNITY_BUILD OFF)
