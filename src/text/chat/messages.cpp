@@ -67,8 +67,9 @@ Value normalise_message(const Value& given, const std::string& where, const Mess
   message.set("content", content_text(message.get("content"), where + ".content"));
   if (const Value* calls = message.find("tool_calls")) {
     List list;
-    for (const Value& call : require(*calls, Type::kList, where + ".tool_calls").array()) {
-      list.push_back(normalise_call(call, formatted("{}.tool_calls[{}]", where, list.size()), style));
+    const std::string field = where + ".tool_calls";
+    for (const Value& call : require(*calls, Type::kList, field).array()) {
+      list.push_back(normalise_call(call, formatted("{}[{}]", field, list.size()), style));
     }
     message.set("tool_calls", std::move(list));
   }
