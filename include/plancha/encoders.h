@@ -26,6 +26,8 @@ struct EncodeOptions {
 struct RerankOptions {
   bool truncate = true;
   std::string cache_salt;
+  std::string prompt_name;
+  std::optional<std::string> prompt;  // goes before the query, or is the instruction in the model's template
 };
 
 /// Equals sentence-transformers' SentenceTransformer.

@@ -6,15 +6,14 @@
 
 #include "api/batching.h"
 #include "api/loading.h"
+#include "api/sentence_input.h"
 #include "base/error.h"
 #include "text/entities.h"
-#include "text/tokenizer/unicode.h"
 
 namespace plancha {
 namespace {
 
 using engine::Job;
-using models::SentencePooling;
 
 // A model, and how its texts become inputs.
 struct Reader {
@@ -47,6 +46,13 @@ struct Reader {
   Job classifying_job(text::Encoding encoding) const {
     Job made = job(std::move(encoding));
     made.readout.pooled = engine::classified_token(engine().network(), made);
+    made.readout.first = made.readout.pooled->first_row;
+    return made;
+  }
+
+  Job pooling_job(text::Encoding encoding, models::SentencePooling pooling, int skipped) const {
+    Job made = job(std::move(encoding));
+    made.readout.pooled = models::pooled_rows(pooling, engine::prompt_tokens(made), skipped);
     made.readout.first = made.readout.pooled->first_row;
     return made;
   }
@@ -85,37 +91,25 @@ bool tags_tokens(const Checkpoint& checkpoint) {
   return models::saved_task(checkpoint) == Task::kTokenClassification;
 }
 
+models::SentenceModules embedder_modules(const Checkpoint& checkpoint) {
+  models::SentenceModules modules = models::read_sentence_modules(checkpoint);
+  if (modules.scores)
+    fail(ErrorKind::kInvalidArgument, "{} scores pairs of texts, so it cannot embed: rerank with it",
+         checkpoint.name);
+  return modules;
+}
+
 }  // namespace
 
 struct Embedder::State {
   State(const Checkpoint& checkpoint, const LoadOptions& options)
-      : modules(models::read_sentence_modules(checkpoint)),
-        reader(checkpoint, {.task = Task::kFeatureExtraction, .sentence = &modules}, options,
-               modules.max_length) {}
+      : modules(embedder_modules(checkpoint)),
+        reader(checkpoint, {.sentence = &modules}, options, modules.max_length),
+        input(checkpoint, modules, *reader.loaded.tokenizer) {}
 
   int width() const {
-    return modules.dense.empty() ? reader.loaded.model.info().hidden_size : modules.dense.back().outputs;
-  }
-
-  std::string prompt(const EncodeOptions& options) const {
-    const std::string& name = options.prompt_name.empty() ? modules.default_prompt : options.prompt_name;
-    if (options.prompt || name.empty()) return options.prompt.value_or("");
-    if (!modules.prompts.contains(name))
-      fail(ErrorKind::kInvalidArgument, "this model has no prompt named '{}'", name);
-    return modules.prompts.at(name);
-  }
-
-  text::Encoding tokenize(const std::string& text, const text::EncodeOptions& cut) const {
-    return reader.loaded.tokenizer->encode(
-        modules.lower_case && text::is_utf8(text) ? text::lowercase(text) : text, cut);
-  }
-
-  // The leading tokens that pooling leaves out.
-  int unpooled(const std::string& prompt) const {
-    if (modules.pool_prompt || prompt.empty()) return 0;
-    const Tokens tokens = tokenize(prompt, reader.cut).ids;
-    return int(tokens.size()) -
-           (!tokens.empty() && reader.loaded.tokenizer->is_special(tokens.back()) ? 1 : 0);
+    return modules.after_pooling.empty() ? reader.loaded.model.info().hidden_size
+                                         : modules.after_pooling.back().outputs;
   }
 
   Encoded encode(size_t count, const std::function<text::Encoding(size_t)>& text, int skipped,
@@ -124,13 +118,8 @@ struct Embedder::State {
       fail(ErrorKind::kInvalidArgument, "dimensions must be from 1 to {}, not {}", width(),
            options.dimensions);
     const auto make_job = [&](size_t index) {
-      Job job = reader.job(text(index));
-      const int length = engine::prompt_tokens(job);
-      const int first =
-          modules.pooling == SentencePooling::kLast ? length - 1 : std::min(skipped, length - 1);
+      Job job = reader.pooling_job(text(index), modules.pooling, skipped);
       job.cache_salt = options.cache_salt;
-      job.readout.first = first;
-      job.readout.pooled = {first, modules.pooling == SentencePooling::kFirst ? 1 : length - first};
       return job;
     };
     Encoded result = read_rows(reader.engine(), count, make_job, options.progress);
@@ -143,6 +132,7 @@ struct Embedder::State {
 
   models::SentenceModules modules;
   Reader reader;
+  SentenceInput input;
 };
 
 Embedder::Embedder(const std::string& model, const LoadOptions& options)
@@ -156,12 +146,14 @@ int Embedder::dimensions() const {
 }
 
 Encoded Embedder::encode(std::span<const std::string> texts, const EncodeOptions& options) const {
-  const std::string prompt = state_->prompt(options);
+  const SentenceInput& input = state_->input;
+  const std::string prompt = input.prompt(options.prompt, options.prompt_name);
   const auto tokenize = [&](size_t i) {
-    return state_->reader.fitted(options.truncate, i,
-                                 [&](const auto& cut) { return state_->tokenize(prompt + texts[i], cut); });
+    return state_->reader.fitted(options.truncate, i, [&](const auto& cut) {
+      return input.encode(prompt, std::array<std::string_view, 1>{texts[i]}, cut.max_length);
+    });
   };
-  return state_->encode(texts.size(), tokenize, state_->unpooled(prompt), options);
+  return state_->encode(texts.size(), tokenize, input.unpooled(prompt, state_->reader.cut.max_length), options);
 }
 
 Encoded Embedder::encode(std::span<const Tokens> texts, const EncodeOptions& options) const {
@@ -185,11 +177,17 @@ bool Embedder::recognizes(std::span<const int32_t> tokens) const {
 
 struct Reranker::State {
   State(const Checkpoint& checkpoint, const LoadOptions& options)
-      : reader(checkpoint, {Task::kSequenceClassification}, options,
-               models::read_sentence_modules(checkpoint).max_length),
-        squashed(models::scores_are_squashed(checkpoint, int(reader.loaded.model.info().labels.size()))) {}
+      : modules(reranker_modules(checkpoint)),
+        reader(checkpoint, {.task = Task::kSequenceClassification, .sentence = modules.scores ? &modules : nullptr},
+               options, modules.max_length),
+        input(checkpoint, modules, *reader.loaded.tokenizer),
+        squashed(models::scores_are_squashed(checkpoint, int(reader.loaded.model.info().labels.size()))) {
+    input.check_pairs(checkpoint.name);
+  }
 
+  models::SentenceModules modules;
   Reader reader;
+  SentenceInput input;
   bool squashed;
 };
 
@@ -206,10 +204,15 @@ const Model& Reranker::model() const { return state_->reader.loaded.model; }
 Encoded Reranker::predict(std::span<const TextPair> pairs, const ProgressCallback& progress,
                           const RerankOptions& options) const {
   const Reader& reader = state_->reader;
+  const SentenceInput& input = state_->input;
+  const std::string prompt = input.prompt(options.prompt, options.prompt_name);
+  const int skipped = input.unpooled(prompt, reader.cut.max_length);
   const auto make_job = [&](size_t i) {
-    Job job = reader.classifying_job(reader.fitted(options.truncate, i, [&](const auto& cut) {
-      return reader.loaded.tokenizer->encode_pair(pairs[i].first, pairs[i].second, cut);
-    }));
+    text::Encoding encoding = reader.fitted(options.truncate, i, [&](const auto& cut) {
+      return input.encode(prompt, std::array<std::string_view, 2>{pairs[i].first, pairs[i].second}, cut.max_length);
+    });
+    Job job = state_->modules.scores ? reader.pooling_job(std::move(encoding), state_->modules.pooling, skipped)
+                                     : reader.classifying_job(std::move(encoding));
     job.cache_salt = options.cache_salt;
     return job;
   };

@@ -73,6 +73,8 @@ Job reading_job(const Engine& engine, const Input& input) {
 }
 
 Output classified_token(const models::Network& network, const Job& job) {
+  if (const auto pooling = network.classifier_pooling)
+    return models::pooled_rows(*pooling, prompt_tokens(job), job.readout.first);
   int token = std::max(int(job.tokens.size()) - 1, 0);
   while (token > job.readout.first && job.tokens[token] == network.classifier_pad) --token;
   return {token};

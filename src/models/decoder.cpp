@@ -172,7 +172,7 @@ void Decoder::write(Value x, const std::function<Value(const Scope&, Value)>& la
     if (last_block) x = last_block(layer, x);
   }
   // The logits' factor goes into the final norm.
-  const float folded = network_.generates() ? logit_scale : 1;
+  const float folded = tokens_.head ? logit_scale : 1;
   network_.hidden_scale = residual_scale;
   network_.last_hidden_scale = 1 / folded;
   Tensor norm = model.tensor("norm.weight", {network_.hidden_size});

@@ -99,7 +99,8 @@ bool is_bidirectional(const Config& config) {
 Task saved_task(const Checkpoint& checkpoint) {
   const Config config = model_config(checkpoint.config);
   const Task usual = family_of(config).usual_task;
-  if (is_sentence_embedder(checkpoint)) return Task::kFeatureExtraction;
+  if (const SentenceHead head = sentence_head(checkpoint); head != SentenceHead::kNone)
+    return head == SentenceHead::kScores ? Task::kSequenceClassification : Task::kFeatureExtraction;
   const auto classes = config.get<std::vector<std::string>>("architectures", {});
   Task task = std::ranges::find_if(kTasks, [&](const TaskName& it) {
                 return (classes.empty() ? "" : classes.front()).ends_with(it.class_suffix);
@@ -118,16 +119,21 @@ Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
   Checkpoint text = text_model(checkpoint);
   const Config& config = text.config;
   const Family& family = family_of(config);
+  SentenceModules modules;
+  if (options.task == Task::kAuto && !options.sentence && sentence_head(checkpoint) == SentenceHead::kScores)
+    options.sentence = &(modules = read_sentence_modules(checkpoint));
+  if (options.sentence) options.task = Task::kFeatureExtraction;
   Blueprint blueprint{config, options, Builder(checkpoint.name, std::move(text.tensors), options.recipe)};
   blueprint.network.task = options.task == Task::kAuto ? saved_task(checkpoint) : options.task;
   blueprint.refuse_if(config.has("quantization_config"), "quantization_config");
   blueprint.refuse_if(config.get<bool>("add_cross_attention", false), "add_cross_attention");
   blueprint.refuse_if(!config.get<Config>("pruned_heads", {}).keys().empty(), "pruned_heads");
   // The heads of other tasks, and buffers that some versions of transformers saved.
-  blueprint.builder.allow_unused({"lm_head.", "score.", "classifier.", "qa_outputs.", "position_ids"});
+  blueprint.builder.allow_unused({"lm_head.", "score.", "classifier.", "qa_outputs.", "position_ids", kModuleTensors});
   if (options.logits_processor && !blueprint.network.generates())
     fail(ErrorKind::kInvalidArgument, "only a model that generates can have a logits processor");
   family.write(blueprint);
+  if (options.sentence && options.sentence->scores) label_scores(blueprint);
   blueprint.network.program = blueprint.builder.finish();
   return std::move(blueprint.network);
 }

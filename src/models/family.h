@@ -56,15 +56,17 @@ bool is_bidirectional(const Config& config);
 
 struct Vocabulary {
   Weight table;
-  std::optional<Weight> head;  // the table again, if they are tied
+  std::optional<Weight> head;  // the table again, if they are tied; one row, for a reranker's verdict
 };
 
 /// The token table, and for a language model the matrix of its head. Where a file holds both, they are one
-/// weight only if they are equal.
-Vocabulary vocabulary(Blueprint& blueprint, const Scope& table, const Scope& head, bool tied);
+/// weight only if they are equal. Their width is by default the hidden size.
+Vocabulary vocabulary(Blueprint& blueprint, const Scope& table, const Scope& head, bool tied, int width = 0);
 
 /// The head for feature extraction: sentence-transformers' modules, or pooling alone.
 void pooling_head(Blueprint& blueprint, Stack& stack);
+/// Makes a network whose modules end in scores a classifier.
+void label_scores(Blueprint& blueprint);
 /// A matrix with a row a label.
 Value label_head(Blueprint& blueprint, const Scope& scope, std::string_view name, Value in, bool bias);
 Value answer_head(Blueprint& blueprint, Value in);

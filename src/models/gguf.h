@@ -58,7 +58,8 @@ struct GgufExport {
 
 /// What sentence-transformers' files and a classifier's labels say.
 void read_gguf_head(GgufImport& file);
-void write_gguf_head(GgufExport& file);
+/// Returns the modules' tensors, under GGUF's names.
+Tensors write_gguf_head(GgufExport& file);
 
 /// Ours: all of generation_config.json, as text.
 constexpr std::string_view kGgufGenerationKey = "plancha.generation_config";

@@ -141,8 +141,8 @@ GgufFile to_gguf(const Checkpoint& checkpoint, const GgufOptions& options) {
                   without_tied_copies(text)};
   write_settings(file);
   if (file.form.write) file.form.write(file);
-  write_gguf_head(file);
-  Tensors tensors = write_tensors(file, options, family.usual_task != Task::kFeatureExtraction);
+  Tensors tensors = write_gguf_head(file);
+  tensors.merge(write_tensors(file, options, family.usual_task != Task::kFeatureExtraction));
   const Config generation = generation_config(checkpoint);
   write_sampling(file, generation);
   write_vocabulary(file, generation);

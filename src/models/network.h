@@ -31,6 +31,7 @@ struct Network {
   std::optional<int32_t> position_pad;    // RoBERTa: positions count on from this token's id, and skip it
   int token_types = 0;                    // rows of that table, if there is one
   std::optional<int32_t> classifier_pad;  // a decoder classifies at its last token that is not this one
+  std::optional<SentencePooling> classifier_pooling;  // in place of that token, or of an encoder's first
   float last_hidden_scale = 1;            // undoes a factor that was folded into the decoder's final norm
   float hidden_scale = 1;                 // likewise, for the states before the last
   std::vector<std::string> labels;
@@ -42,7 +43,7 @@ struct Network {
 struct BuildOptions {
   Task task = Task::kAuto;
   std::optional<Recipe> recipe;
-  const SentenceModules* sentence = nullptr;  // with kFeatureExtraction: the head is these modules
+  const SentenceModules* sentence = nullptr;  // the head is these modules, whatever the task
   std::optional<Custom> activation, logits_processor;
 };
 

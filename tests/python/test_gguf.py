@@ -306,7 +306,7 @@ def test_an_embedder_keeps_its_pooling(run, tiny, tmp_path):
     run("export", tmp_path / "folder", path)
     first = oracle(**tokenizer(["a text"], return_tensors="pt"))[0][:, 0]
     ours = plancha.Embedder(path, device="cpu", dtype="float32").encode(["a text"])
-    gates.assert_float32(ours, first / first.norm())
+    gates.assert_float32(ours, first)
 
 
 @pytest.mark.parametrize(

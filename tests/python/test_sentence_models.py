@@ -28,10 +28,16 @@ def save_embedder(source, folder, pooling="mean", after=(), include_prompt=True,
     return folder
 
 
-def assert_same_embeddings(folder, device="cpu", **options):
-    ours = plancha.Embedder(folder, device=device, dtype="float32").encode(TEXTS, **options)
+def assert_same_embeddings(folder, device="cpu", copy=None, **options):
+    """`copy` is the same model in other files."""
+    ours = plancha.Embedder(copy or folder, device=device, dtype="float32").encode(TEXTS, **options)
     assert ours.dtype == np.float32
     gates.assert_float32(ours, SentenceTransformer(str(folder), device="cpu").encode(TEXTS, **options))
+
+
+def assert_same_scores(folder, device="cpu", copy=None, **options):
+    ours = plancha.Reranker(copy or folder, device=device, dtype="float32").predict(PAIRS, **options)
+    gates.assert_float32(ours, CrossEncoder(str(folder), device="cpu").predict(PAIRS, **options))
 
 
 def without_template(source, folder):
@@ -67,9 +73,45 @@ def test_dense_and_normalize(tiny, tmp_path, family):
     assert_same_embeddings(save_embedder(folder, tmp_path / "model", after=after))
 
 
-def test_an_embedder_that_reads_through_its_chat_template_is_refused(tiny, tmp_path):
-    with pytest.raises(NotImplementedError, match="message"):
-        plancha.Embedder(save_embedder(tiny("qwen3", "").folder, tmp_path), device="cpu")
+STRUCTURED = "{% for m in messages %}<s>{{ m.role }}: {{ m.content[0].text }}</s>{% endfor %}{{ mood }} so"
+
+
+@pytest.mark.parametrize("template", [None, STRUCTURED], ids=["flat", "structured"])
+@pytest.mark.parametrize(
+    "arguments", [{}, {"add_generation_prompt": True, "mood": "calm"}, {"restore_suffix": False}], ids=str
+)
+def test_an_embedder_reads_through_its_chat_template(tiny, tmp_path, template, arguments):
+    source = shutil.copytree(tiny("qwen3", "").folder, tmp_path / "source")
+    if template:
+        (source / "chat_template.jinja").write_text(template)
+    folder = save_embedder(source, tmp_path / "model", include_prompt=False, length=70, prompts=PROMPTS)
+    edit(
+        folder / "sentence_bert_config.json",
+        lambda old: old | {"processing_kwargs": {"chat_template": arguments}},
+    )
+    assert "message" in (folder / "sentence_bert_config.json").read_text()
+    assert_same_embeddings(folder)
+    assert_same_embeddings(folder, prompt_name="query")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"processing_kwargs": {"text": {"add_special_tokens": False}}}, "add_special_tokens"),
+        ({"config_args": {"num_hidden_layers": 1}}, "num_hidden_layers"),
+        (
+            {"modality_config": {"text": {"method": "forward", "method_output_name": "pooler_output"}}},
+            "pooler",
+        ),
+        ({"transformer_task": "fill-mask"}, "fill-mask"),
+    ],
+    ids=str,
+)
+def test_other_ways_to_run_the_model_are_refused(tiny, tmp_path, settings, cause):
+    folder = save_embedder(tiny("bert").folder, tmp_path)
+    edit(folder / "sentence_bert_config.json", lambda old: old | settings)
+    with pytest.raises(NotImplementedError, match=cause):
+        plancha.Embedder(folder, device="cpu")
 
 
 @pytest.mark.slow_on_vulkan

@@ -70,7 +70,7 @@ class TinyModel(NamedTuple):
 
 def randomise(model, seed=0):
     """transformers' initial weights are too small for positions, biases and masks to matter."""
-    generator = torch.Generator(model.device).manual_seed(seed)
+    generator = torch.Generator(next(model.parameters()).device).manual_seed(seed)
     for module in model.modules():
         for name, weight in module.named_parameters(recurse=False):
             if name == "bias":

@@ -79,6 +79,8 @@ EncodeOptions read_encode_options(const char* json) {
 
 RerankOptions read_rerank_options(const char* json) {
   return read<RerankOptions>(json, [](Object& from, RerankOptions& options) {
+    from.take("prompt_name").read(options.prompt_name);
+    from.take("prompt").read(options.prompt);
     from.take("truncate").read(options.truncate);
     from.take("cache_salt").read(options.cache_salt);
   });
