@@ -83,12 +83,22 @@ class Reranker(_Encoder):
         if any(isinstance(pair, str) or len(pair) != 2 for pair in batch):
             raise ValueError("each pair must be two texts")
         texts = _arguments.texts(text for pair in batch for text in _arguments.listed(pair, "a pair"))
-        options = _arguments.to_json({"prompt_name": prompt_name, "prompt": prompt, "truncate": truncate, "cache_salt": cache_salt})
+        options = _arguments.to_json(
+            {"prompt_name": prompt_name, "prompt": prompt, "truncate": truncate, "cache_salt": cache_salt}
+        )
         scores = self._run("rerank_with", *texts, options, show_progress_bar=show_progress_bar).matrix()
         scores = scores[:, 0] if scores.shape[1] == 1 else scores
         return scores[0] if single else scores
 
-    def rank(self, query: str, documents: Sequence[str], top_k: int | None = None, *, prompt_name: str | None = None, prompt: str | None = None) -> list[dict[str, Any]]:
+    def rank(
+        self,
+        query: str,
+        documents: Sequence[str],
+        top_k: int | None = None,
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+    ) -> list[dict[str, Any]]:
         """Each document's `corpus_id` and `score`, best first."""
         if top_k is not None and top_k < 0:
             raise ValueError(f"top_k must be at least 0, not {top_k}")

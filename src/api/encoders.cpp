@@ -153,7 +153,8 @@ Encoded Embedder::encode(std::span<const std::string> texts, const EncodeOptions
       return input.encode(prompt, std::array<std::string_view, 1>{texts[i]}, cut.max_length);
     });
   };
-  return state_->encode(texts.size(), tokenize, input.unpooled(prompt, state_->reader.cut.max_length), options);
+  return state_->encode(texts.size(), tokenize, input.unpooled(prompt, state_->reader.cut.max_length),
+                        options);
 }
 
 Encoded Embedder::encode(std::span<const Tokens> texts, const EncodeOptions& options) const {
@@ -178,7 +179,8 @@ bool Embedder::recognizes(std::span<const int32_t> tokens) const {
 struct Reranker::State {
   State(const Checkpoint& checkpoint, const LoadOptions& options)
       : modules(reranker_modules(checkpoint)),
-        reader(checkpoint, {.task = Task::kSequenceClassification, .sentence = modules.scores ? &modules : nullptr},
+        reader(checkpoint,
+               {.task = Task::kSequenceClassification, .sentence = modules.scores ? &modules : nullptr},
                options, modules.max_length),
         input(checkpoint, modules, *reader.loaded.tokenizer),
         squashed(models::scores_are_squashed(checkpoint, int(reader.loaded.model.info().labels.size()))) {
@@ -209,10 +211,12 @@ Encoded Reranker::predict(std::span<const TextPair> pairs, const ProgressCallbac
   const int skipped = input.unpooled(prompt, reader.cut.max_length);
   const auto make_job = [&](size_t i) {
     text::Encoding encoding = reader.fitted(options.truncate, i, [&](const auto& cut) {
-      return input.encode(prompt, std::array<std::string_view, 2>{pairs[i].first, pairs[i].second}, cut.max_length);
+      return input.encode(prompt, std::array<std::string_view, 2>{pairs[i].first, pairs[i].second},
+                          cut.max_length);
     });
-    Job job = state_->modules.scores ? reader.pooling_job(std::move(encoding), state_->modules.pooling, skipped)
-                                     : reader.classifying_job(std::move(encoding));
+    Job job = state_->modules.scores
+                  ? reader.pooling_job(std::move(encoding), state_->modules.pooling, skipped)
+                  : reader.classifying_job(std::move(encoding));
     job.cache_salt = options.cache_salt;
     return job;
   };

@@ -16,7 +16,8 @@ using PairTexts = std::span<const std::string_view>;
 constexpr std::string_view kRerankInstruction =
     "Given a web search query, retrieve relevant passages that answer the query";
 constexpr std::string_view kQwen3RerankForm =
-    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
+    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the "
+    "Instruct "
     "provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n"
     "<|im_start|>user\n<Instruct>: {instruction}\n<Query>: {query}\n<Document>: {document}<|im_end|>\n"
     "<|im_start|>assistant\n<think>\n\n</think>\n\n";
@@ -34,7 +35,8 @@ SentenceInput::Render form_filler(std::string form) {
         {"{document}", texts.back()}};
     std::string filled;
     for (std::string_view rest = form; !rest.empty();) {
-      const auto* field = std::ranges::find_if(fields, [&](const auto& it) { return rest.starts_with(it.first); });
+      const auto* field =
+          std::ranges::find_if(fields, [&](const auto& it) { return rest.starts_with(it.first); });
       const bool found = field != std::end(fields);
       filled += found ? field->second : rest.substr(0, 1);
       rest.remove_prefix(found ? field->first.size() : 1);
@@ -59,7 +61,8 @@ SentenceInput::Render message_writer(const text::Tokenizer& tokenizer, const mod
     json messages;
     const auto add = [&](std::string_view role, std::string_view text) {
       messages.push_back(
-          {{"role", role}, {"content", parts ? json::array({{{"type", "text"}, {"text", text}}}) : json(text)}});
+          {{"role", role},
+           {"content", parts ? json::array({{{"type", "text"}, {"text", text}}}) : json(text)}});
     };
     if (!prompt.empty()) add("system", prompt);
     add(texts.size() == 1 ? "user" : "query", texts.front());
@@ -86,8 +89,10 @@ SentenceInput::Render choose_template(const Checkpoint& checkpoint, const models
     return form_filler(templates.at(models::kRerankTemplate));
   if (!modules.messages) return {};
   SentenceInput::Render render = message_writer(tokenizer, *modules.messages);
-  const bool qwen3 = checkpoint.config.get<std::string>("model_type") == "qwen3" && tokenizer.find("<|im_start|>");
-  return modules.verdict && qwen3 && !carries_pairs(render) ? form_filler(std::string(kQwen3RerankForm)) : render;
+  const bool qwen3 =
+      checkpoint.config.get<std::string>("model_type") == "qwen3" && tokenizer.find("<|im_start|>");
+  return modules.verdict && qwen3 && !carries_pairs(render) ? form_filler(std::string(kQwen3RerankForm))
+                                                            : render;
 }
 
 }  // namespace
@@ -98,7 +103,8 @@ SentenceInput::SentenceInput(const Checkpoint& checkpoint, const models::Sentenc
 
 void SentenceInput::check_pairs(std::string_view model) const {
   if (render_ && !carries_pairs(render_))
-    fail(ErrorKind::kUnsupported, "{} cannot rerank: it has no chat template for a query and a document", model);
+    fail(ErrorKind::kUnsupported, "{} cannot rerank: it has no chat template for a query and a document",
+         model);
 }
 
 std::string SentenceInput::prompt(const std::optional<std::string>& given, const std::string& name) const {
@@ -157,7 +163,8 @@ int SentenceInput::unpooled(const std::string& prompt, int max_length) const {
 
 models::SentenceModules reranker_modules(const Checkpoint& checkpoint) {
   models::SentenceModules modules = models::read_sentence_modules(checkpoint);
-  if (!models::is_causal_lm(checkpoint.config) || models::sentence_head(checkpoint) != models::SentenceHead::kNone)
+  if (!models::is_causal_lm(checkpoint.config) ||
+      models::sentence_head(checkpoint) != models::SentenceHead::kNone)
     return modules;
   const text::Tokenizer tokenizer(checkpoint);
   const auto yes = tokenizer.find("yes"), no = tokenizer.find("no");

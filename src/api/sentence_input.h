@@ -18,7 +18,8 @@ class SentenceInput {
   void check_pairs(std::string_view model) const;
   /// The prompt itself, else the one of that name, else the model's default.
   std::string prompt(const std::optional<std::string>& given, const std::string& name) const;
-  text::Encoding encode(const std::string& prompt, std::span<const std::string_view> texts, int max_length) const;
+  text::Encoding encode(const std::string& prompt, std::span<const std::string_view> texts,
+                        int max_length) const;
   /// The leading tokens that pooling leaves out.
   int unpooled(const std::string& prompt, int max_length) const;
 

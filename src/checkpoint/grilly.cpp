@@ -25,8 +25,8 @@ Family find_family(const std::string& type) {
     family.keys.insert({{"rope_theta", ""}, {"num_key_value_heads", ""}});
     return family;
   };
-  if (type == "bert" || type == "roberta" || type == "xlm-roberta") {
-    const std::string prefix = type == "bert" ? "bert" : "roberta";
+  if (type == "bert" || type == "roberta" || type == "xlm-roberta" || type == "electra" || type == "mpnet") {
+    const std::string prefix = type == "xlm-roberta" ? "roberta" : type;
     return without_rope({{{"norm_eps", "layer_norm_eps"}, {"activation", "hidden_act"}},
                          classic,
                          prefix + ".embeddings",
@@ -41,6 +41,29 @@ Family find_family(const std::string& type) {
                          classic,
                          "distilbert.embeddings",
                          "distilbert.transformer.layer."});
+  if (type == "modernbert")
+    return without_rope({{{"activation", "hidden_activation"}},
+                         {{"norm_type", "layernorm"}, {"activation", "gelu"}, {"tie_word_embeddings", true}},
+                         "model.embeddings",
+                         "model.layers.",
+                         "model.final_norm"});
+  if (type == "nomic_bert")
+    return Family{{{"hidden_size", "n_embd"},
+                   {"num_hidden_layers", "n_layer"},
+                   {"num_attention_heads", "n_head"},
+                   {"num_key_value_heads", ""},
+                   {"intermediate_size", "n_inner"},
+                   {"max_position_embeddings", "max_trained_positions"},
+                   {"norm_eps", "layer_norm_epsilon"},
+                   {"activation", ""},
+                   {"rope_theta", "rotary_emb_base"}},
+                  {{"norm_type", "layernorm"},
+                   {"norm_eps", 1e-12},
+                   {"max_position_embeddings", 2048},
+                   {"rope_theta", 1000.0},
+                   {"tie_word_embeddings", true}},
+                  "embeddings",
+                  "encoder.layers."};
   if (type == "gpt2")
     return without_rope({{{"hidden_size", "n_embd"},
                           {"num_hidden_layers", "n_layer"},

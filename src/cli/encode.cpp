@@ -232,7 +232,8 @@ void run_rerank(const Arguments& arguments) {
   const auto run = [&](const std::vector<std::string>& batch, const ProgressCallback& progress) {
     std::vector<TextPair> pairs;
     for (const std::string& text : batch) pairs.push_back({query, text});
-    return reranker.predict(pairs, progress, {.prompt_name = arguments.encode.prompt_name, .prompt = arguments.encode.prompt});
+    return reranker.predict(pairs, progress,
+                            {.prompt_name = arguments.encode.prompt_name, .prompt = arguments.encode.prompt});
   };
   const auto describe = [](const Matrix& values, int64_t index, Json& result) {
     const std::span<const float> row = values.row(index);

@@ -119,7 +119,8 @@ class CommandLine {
     add_text(rerank, "QUERY", arguments_.text, "What the texts should answer")->required();
     with_loading(with_texts(rerank));
     rerank.add_option("--prompt-name", arguments_.encode.prompt_name, "One of the model's prompts");
-    add_text(rerank, "--prompt", arguments_.encode.prompt, "An instruction, or a text to put before the query");
+    add_text(rerank, "--prompt", arguments_.encode.prompt,
+             "An instruction, or a text to put before the query");
     rerank.add_option("--top", arguments_.top, "Print only the best N, best first")->check(at_least(1));
   }
 

@@ -94,6 +94,8 @@ const Family& gguf_family(const Config& metadata) {
 Config model_config(const Config& config) {
   const Config text = has_towers(config) ? text_config(config) : config;
   nlohmann::json settings = nlohmann::json::parse(family_of(text).defaults);
+  for (const auto& [key, other] : family_of(text).other_keys)
+    if (text.has(other)) settings[key] = text.json()[other];
   settings.update(text.json());
   return {std::move(settings), config.file()};
 }

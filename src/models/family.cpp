@@ -129,7 +129,8 @@ Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
   blueprint.refuse_if(config.get<bool>("add_cross_attention", false), "add_cross_attention");
   blueprint.refuse_if(!config.get<Config>("pruned_heads", {}).keys().empty(), "pruned_heads");
   // The heads of other tasks, and buffers that some versions of transformers saved.
-  blueprint.builder.allow_unused({"lm_head.", "score.", "classifier.", "qa_outputs.", "position_ids", kModuleTensors});
+  blueprint.builder.allow_unused(
+      {"lm_head.", "score.", "classifier.", "qa_outputs.", "position_ids", kModuleTensors});
   if (options.logits_processor && !blueprint.network.generates())
     fail(ErrorKind::kInvalidArgument, "only a model that generates can have a logits processor");
   family.write(blueprint);

@@ -39,6 +39,8 @@ struct Family {
   GgufForm encoder_gguf;  // if a bidirectional one has another architecture
   /// The model_type that adds vision or audio towers, and has this family's settings under text_config.
   std::string_view wrapper;
+  /// transformers' keys, each with the one that a publisher's own code reads in its place.
+  std::vector<std::pair<std::string_view, std::string_view>> other_keys;
 };
 
 #define FAMILY(name) Family name();

@@ -48,6 +48,9 @@ struct GgufExport {
   Json metadata;
 
   Json& setting(std::string_view name);
+  /// Replaces the starts of tensors' names, by each pair in turn. Those that end up under "cls." are left
+  /// out.
+  void rename_tensors(std::initializer_list<std::pair<std::string_view, std::string_view>> starts);
   /// Refuses a key of the config, or of a part of it, that has none of these values.
   void require(std::string_view key, std::initializer_list<Json> values) const;
   static void require(const Config& place, std::string_view key, std::initializer_list<Json> values,

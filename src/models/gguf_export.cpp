@@ -110,6 +110,15 @@ Json& GgufExport::setting(std::string_view name) {
   return metadata[formatted("{}.{}", form.architecture, name)];
 }
 
+void GgufExport::rename_tensors(std::initializer_list<KeyPair> starts) {
+  for (const auto& [stored_name, tensor] : std::exchange(tensors, {})) {
+    std::string name = stored_name;
+    for (const auto& [from, to] : starts)
+      if (name.starts_with(from)) name.replace(0, from.size(), to);
+    tensors.emplace(name, tensor);
+  }
+}
+
 void GgufExport::require(std::string_view key, std::initializer_list<Json> values) const {
   require(config, key, values);
 }

@@ -19,8 +19,8 @@ constexpr std::string_view kSentenceFilesKey = "plancha.sentence_transformers",
                            kScoreSettingsKey = "plancha.classifier";
 constexpr std::array<std::string_view, 3> kSentenceFiles = {"modules.json", "sentence_bert_config.json",
                                                             "config_sentence_transformers.json"};
-constexpr std::array<std::string_view, 4> kScoreSettings = {"problem_type", "pad_token_id", "sentence_transformers",
-                                                            "sbert_ce_default_activation_function"};
+constexpr std::array<std::string_view, 4> kScoreSettings = {
+    "problem_type", "pad_token_id", "sentence_transformers", "sbert_ce_default_activation_function"};
 
 // Adds a module to such files. Its config may be null.
 void add_module(Json& files, std::string_view type, const Json& config) {
@@ -67,11 +67,14 @@ void read_module_tensors(GgufImport& file, size_t modules) {
     for (const auto& [stem, inner] : {KeyPair("dense", "linear."), {"module", ""}}) {
       const std::string prefix = formatted("{}_{}.", stem, index);
       for (auto found = file.tensors.lower_bound(prefix);
-           found != file.tensors.end() && found->first.starts_with(prefix); found = file.tensors.erase(found)) {
+           found != file.tensors.end() && found->first.starts_with(prefix);
+           found = file.tensors.erase(found)) {
         Tensor tensor = found->second;
-        tensor.name = formatted("{}{}.{}{}", kModuleTensors, index, inner, found->first.substr(prefix.size()));
+        tensor.name =
+            formatted("{}{}.{}{}", kModuleTensors, index, inner, found->first.substr(prefix.size()));
         file.checkpoint.tensors.emplace(tensor.name, tensor);
-        file.ignore({formatted("dense_{}_feat_", index), "embedding_length_out"});  // the tensors have the shapes
+        file.ignore(
+            {formatted("dense_{}_feat_", index), "embedding_length_out"});  // the tensors have the shapes
       }
     }
 }
@@ -138,7 +141,8 @@ void read_gguf_head(GgufImport& file) {
     if (settings.contains(key)) file.config[key] = settings[key];
   for (const auto& [name, content] : files.items()) {
     // An export to a folder writes them.
-    if (!stays_inside(name) || !(std::ranges::contains(kSentenceFiles, name) || name.ends_with("/config.json")) ||
+    if (!stays_inside(name) ||
+        !(std::ranges::contains(kSentenceFiles, name) || name.ends_with("/config.json")) ||
         name.starts_with('.'))
       file.metadata.refuse(kSentenceFilesKey, formatted("cannot hold a file named '{:.60}'", name));
     file.checkpoint.implied_files[name] = content.dump(2);
@@ -163,7 +167,8 @@ Tensors write_gguf_head(GgufExport& file) {
     if (modules.pooling != kMax) file.setting("pooling_type") = pooling;
   } else if (task != Task::kSequenceClassification) {
     // The pooling follows from the model's class, which the file does not record.
-    if (file.form.model_class.ends_with("ForCausalLM")) files.update(pooling_files(kGgufPoolings[pooling - 1]));
+    if (file.form.model_class.ends_with("ForCausalLM"))
+      files.update(pooling_files(kGgufPoolings[pooling - 1]));
   } else {
     if (head == SentenceHead::kNone || file.tensors.contains("score.weight"))
       write_classifier(file, modules.verdict.has_value());

@@ -8,7 +8,7 @@
 namespace plancha::models {
 namespace {
 
-using Column = std::string_view GgufTensorName::*;
+using Column = std::string GgufTensorName::*;
 
 std::optional<RenamedTensor> rename(const GgufForm& form, std::string_view name, Column from, Column to) {
   const size_t dot = name.rfind('.');

@@ -18,7 +18,7 @@ struct GgufTensorName {
     kBare,         // Hugging Face's name has no ".weight"
     kTransposed,   // Hugging Face stores [inputs, outputs]
   };
-  std::string_view gguf, hugging_face;  // without ".weight" or ".bias"; # is the layer
+  std::string gguf, hugging_face;  // without ".weight" or ".bias"; # is the layer
   WeightRole::Kind role = WeightRole::kOther;
   Layout layout = kPlain;
 };

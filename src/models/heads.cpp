@@ -53,7 +53,8 @@ void pooling_head(Blueprint& blueprint, Stack& stack) {
   stack.selected = x;
   if (sentence == nullptr) return;
   for (const VectorModule& dense : sentence->after_pooling) {
-    const Scope module = blueprint.builder.adopt(formatted("{}{}", kModuleTensors, dense.index), dense.tensors);
+    const Scope module =
+        blueprint.builder.adopt(formatted("{}{}", kModuleTensors, dense.index), dense.tensors);
     if (dense.is_norm) {
       module.tensor("norm.weight", {dense.outputs});
       x = module.layer_norm("norm", x, 1e-5F);
@@ -72,7 +73,8 @@ void label_scores(Blueprint& blueprint) {
   const SentenceModules& modules = *blueprint.options.sentence;
   Network& network = blueprint.network;
   if (modules.verdict && network.encoder)
-    blueprint.config.refuse("", "is an encoder's, which has no next token to score by", ErrorKind::kUnsupported);
+    blueprint.config.refuse("", "is an encoder's, which has no next token to score by",
+                            ErrorKind::kUnsupported);
   network.task = Task::kSequenceClassification;
   network.classifier_pooling = modules.pooling;
   for (int label = 0; label < (modules.verdict ? 1 : modules.after_pooling.back().outputs); ++label)

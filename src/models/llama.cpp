@@ -46,6 +46,17 @@ Family llama() {
           .gguf = llama_gguf()};
 }
 
+// NVIDIA's embedders, whose own code takes the mask away.
+Family bidirectional_llama() {
+  GgufForm form = decoder_gguf("llama-embed", "LlamaBidirectionalModel", kInterleaved);
+  form.name_tensors({{"rope_freqs", "rope_freqs"}});
+  return {.model_types = {"llama_bidirec"},
+          .write = write_llama,
+          .usual_task = Task::kFeatureExtraction,
+          .defaults = R"({"max_position_embeddings": 2048, "is_causal": false})",
+          .gguf = form};
+}
+
 Family mistral() {
   return {.model_types = {"mistral", "ministral"},
           .write = write_mistral,

@@ -32,8 +32,8 @@ struct Network {
   int token_types = 0;                    // rows of that table, if there is one
   std::optional<int32_t> classifier_pad;  // a decoder classifies at its last token that is not this one
   std::optional<SentencePooling> classifier_pooling;  // in place of that token, or of an encoder's first
-  float last_hidden_scale = 1;            // undoes a factor that was folded into the decoder's final norm
-  float hidden_scale = 1;                 // likewise, for the states before the last
+  float last_hidden_scale = 1;  // undoes a factor that was folded into the decoder's final norm
+  float hidden_scale = 1;       // likewise, for the states before the last
   std::vector<std::string> labels;
 
   const Stack& last_stack() const { return decoder ? *decoder : *encoder; }

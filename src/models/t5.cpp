@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "models/gguf.h"
+#include "models/relative_bias.h"
 
 namespace plancha::models {
 namespace {
@@ -17,14 +18,6 @@ struct Shape {
   bool gated;
 };
 
-// Near distances have a bucket each, and the rest share buckets that widen geometrically.
-int bucket_of(int distance, int buckets, int reach) {
-  const int exact = buckets / 2;
-  if (distance < exact) return distance;
-  const float depth = std::log(float(distance) / float(exact)) / float(std::log(double(reach) / exact));
-  return std::min(exact + int(depth * float(buckets - exact)), buckets - 1);
-}
-
 // The first layer's table of buckets, spread over the offsets from -reach to reach.
 Weight relative_bias(const Blueprint& blueprint, const Scope& stack, Mask mask) {
   const int heads = blueprint.network.heads;
@@ -37,17 +30,7 @@ Weight relative_bias(const Blueprint& blueprint, const Scope& stack, Mask mask) 
                           : "relative_attention_num_buckets");
   const Tensor table =
       stack.tensor("block.0.layer.0.SelfAttention.relative_attention_bias.weight", {buckets, heads});
-  const std::vector<float> by_bucket = table.to_floats();
-  std::vector<float> by_offset;
-  for (int head = 0; head < heads; ++head) {
-    for (int offset = -reach; offset <= reach; ++offset) {
-      const int bucket = mask == Mask::kCausal ? bucket_of(std::max(-offset, 0), buckets, reach)
-                                               : bucket_of(std::abs(offset), buckets / 2, reach) +
-                                                     (offset > 0 ? buckets / 2 : 0);
-      by_offset.push_back(by_bucket[size_t(bucket) * heads + head]);
-    }
-  }
-  return stack.add(make_tensor(table.name, {heads, 2 * reach + 1}, by_offset));
+  return stack.add(bias_by_offset(table, buckets, reach, mask));
 }
 
 Value self_attention(const Scope& block, Value x, const Shape& shape, const AttentionOptions& options) {

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import gates
 from optimum import grilly
-from tiny_models import random_ids
+from tiny_models import WITH_TOKEN_TYPES, random_ids
 
 
 def load(folder, oracle, **options):
@@ -35,7 +35,7 @@ def sample_inputs(oracle, length=37):
     inputs = {"input_ids": random_ids(2, length)}
     if oracle.config.is_encoder_decoder:
         inputs["decoder_input_ids"] = random_ids(2, length - 4, seed=1)
-    if oracle.config.model_type in ("bert", "distilbert"):
+    if oracle.config.model_type in (*WITH_TOKEN_TYPES, "distilbert"):
         inputs["token_type_ids"] = random_ids(2, length, seed=2) % 2
     return inputs
 

@@ -18,6 +18,7 @@ HEADS = [
         (family, head)
         for family in (*ENCODERS, "gpt2", "qwen3")
         for head in ("TokenClassification", "QuestionAnswering")
+        if (family, head) != ("nomic_bert", "QuestionAnswering")  # transformers has none
     ),
     *((family, "MaskedLM") for family in ENCODERS),
     ("t5", "Seq2SeqLM"),

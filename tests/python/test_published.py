@@ -35,6 +35,7 @@ def published(name, head):
         slow("ibm-granite/granite-4.0-350m", "CausalLM"),
         slow("google-bert/bert-base-uncased", "MaskedLM"),
         slow("FacebookAI/roberta-base", "MaskedLM"),
+        slow("answerdotai/ModernBERT-base", "MaskedLM"),
         slow("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "SequenceClassification"),
         slow("dslim/bert-base-NER", "TokenClassification"),
         slow("distilbert/distilbert-base-cased-distilled-squad", "QuestionAnswering"),

@@ -49,6 +49,11 @@ SHAPES = {
     "roberta": _BERT | {"type_vocab_size": 1},
     "xlm-roberta": _BERT | {"type_vocab_size": 1},
     "distilbert": {"dim": 54, "n_layers": 2, "n_heads": 3, "hidden_dim": 77, "max_position_embeddings": 130},
+    "electra": _BERT | {"embedding_size": 22},
+    "mpnet": _BERT | {"max_position_embeddings": 210},
+    "nomic_bert": _BERT | {"head_dim": 14},
+    "modernbert": _BERT
+    | {"num_hidden_layers": 4, "local_attention": 11, "cls_token_id": 0, "sep_token_id": 2},
     "t5": {
         "d_model": 50,
         "d_kv": 14,
@@ -59,7 +64,8 @@ SHAPES = {
     },
 }
 DECODERS = ("llama", "mistral", "qwen2", "qwen3", "gpt2")
-ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta")
+ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "electra", "mpnet", "nomic_bert", "modernbert")
+WITH_TOKEN_TYPES = ("bert", "electra", "nomic_bert")
 
 
 class TinyModel(NamedTuple):
@@ -133,7 +139,7 @@ def build(family, head=None, **config):
 
 def make(folder, family, head=None, **config):
     model = build(family, head, **config)
-    tokenizer = wordpiece_tokenizer(family == "bert") if family in ENCODERS else byte_tokenizer()
+    tokenizer = wordpiece_tokenizer(family in WITH_TOKEN_TYPES) if family in ENCODERS else byte_tokenizer()
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return TinyModel(Path(folder), model, tokenizer)
