@@ -65,7 +65,7 @@ CLI::Validator byte_size() { return CLI::AsSizeValue(true).description("SIZE"); 
 
 CLI::Option* add_words(CLI::App& command, const std::string& name, const std::string& help,
                        std::function<void(std::string)> take) {
-  return command.add_option(name, CLI::callback_t(), help)->type_name("TEXT")->each(std::move(take));
+  return command.add_option(name, CLI::callback_t(), help)->type_name("TEXT")->each(take);
 }
 
 CLI::Option* add_flag(CLI::App& command, const Option& option) {

@@ -26,6 +26,7 @@ class Connection final : public httplib::Stream {
   bool reusable = false;
 
   // Nothing is marked as overriding, since versions of the library differ in which of these they have.
+  // NOLINTBEGIN(modernize-use-override)
   ssize_t read(char* data, size_t size);
   ssize_t write(const char* data, size_t size);
   bool is_readable() const { return !unread_.empty(); }
@@ -36,6 +37,7 @@ class Connection final : public httplib::Stream {
   void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
   socket_t socket() const { return socket_; }
   time_t duration() const { return 0; }
+  // NOLINTEND(modernize-use-override)
 
  private:
   bool fill(std::chrono::seconds patience);
