@@ -74,6 +74,21 @@ TEST_P(RowOps, NormsAddResidualsAndTakeParts) {
   for (const int rows : {1, 37}) check(sketch.batch({{.length = rows}}, wanted), kFloatNoise);
 }
 
+// Back ends may do both norms as part of the product that follows.
+TEST_P(RowOps, ANormWithAResidualBeforeAProduct) {
+  std::vector<Value> wanted;
+  for (const auto& [width, normed_again] : {std::pair(5120, true), {64, false}}) {
+    const Value x = sketch.norm({.in = sketch.input(width),
+                                 .weight = sketch.vector(width, 0.3F, 1),
+                                 .epsilon = 1e-5F,
+                                 .residual = sketch.input(width),
+                                 .scale = 0.7F});
+    wanted.insert(wanted.end(), {x, sketch.linear(normed_again ? sketch.norm(x) : x, Format::kQ8_0, 24)});
+  }
+  load();
+  check(sketch.batch({{.length = 1}}, wanted), noise(Format::kQ8_0));
+}
+
 TEST_P(RowOps, Maps) {
   const Value in = sketch.input(77);
   const std::vector<Value> wanted = {

@@ -127,6 +127,13 @@ struct NormKernel {
   float scale = 1;
 };
 
+/// scale * (RMS norm(source) + residual), which ends a block of layers such as Gemma's.
+struct PostNorm {
+  const float *weight, *residual;  // null for none
+  float* result;
+  float epsilon, scale;
+};
+
 /// Norm, product and epilogue for one row or a few.
 struct MatvecKernel {
   Matrices matrices;
@@ -136,6 +143,7 @@ struct MatvecKernel {
   int tokens, stride;
   Activation activation;
   bool gated, bytes;  // `bytes`: the input may be quantised
+  PostNorm before;    // makes the input from `source`; then `norm`, if any, is an RMS norm
   // Set by fit().
   int warps, blocks, ring_bytes, input_bytes, shared_bytes;
 };

@@ -14,6 +14,8 @@ constexpr int kMostMatmulRows = 128, kMostTeamRows = 512;
 constexpr int64_t kMostUnpackedBytes = 128 << 20;
 constexpr int64_t kMostActivatedBytes = 16 << 20;  // that kernel counts on finding the weights in the cache
 
+bool is_rms(const Norm* norm) { return !norm || (!norm->centred && !norm->bias); }
+
 }  // namespace
 
 Matrix Lowering::matrix_of(const gpu::Product& product) {
@@ -73,7 +75,9 @@ void Lowering::finish(Value value, bool as_halves) {
 
 void Lowering::lower(const Norm& op) {
   values_[op.out].norm = &op;
-  if (!op.is_plain()) plain(op.out);
+  const bool suits_matvec =
+      rows(op.out) == 1 && op.residual && op.parts == 1 && is_rms(&op) && width(op.out) % 4 == 0;
+  if (!op.is_plain() && !suits_matvec) plain(op.out);
 }
 
 // Runs the value's norm if that is still to do, adding the residual of the product before it on the way.
@@ -109,9 +113,7 @@ void Lowering::normalise(Value value, bool as_halves) {
 
 bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
   const bool bytes = target_.precision == Precision::kAuto;
-  const Norm* norm = values_[op.in].buffer ? nullptr : values_[op.in].norm;
   MatvecKernel kernel{.matrices = matrices,
-                      .norm = arguments_of(norm),
                       .tokens = rows(op.in),
                       .stride = stride(op.out),
                       .activation = op.activation,
@@ -120,7 +122,20 @@ bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
   if (kernel.tokens > (bytes ? 1 : kMostFloatMatvecRows) || (op.gated && matrices.count > 1) ||
       !fit(target_.card, kernel))
     return false;
-  const int input = plain(norm ? norm->in : op.in), residual = op.residual ? plain(*op.residual) : kAbsent;
+  const int residual = op.residual ? plain(*op.residual) : kAbsent;
+  // It can take up to two norms that are still to do: one that adds a residual, and a plain one after that.
+  const auto pending = [&](Value value) { return values_[value].buffer ? nullptr : values_[value].norm; };
+  const Norm* norm = pending(op.in) && pending(op.in)->is_plain() ? pending(op.in) : nullptr;
+  const Value from = norm ? norm->in : op.in;
+  const Norm* before = pending(from) && !pending(from)->is_plain() && is_rms(norm) ? pending(from) : nullptr;
+  const int input = plain(before ? before->in : from);
+  kernel.norm = arguments_of(norm);
+  if (before) {
+    const int addend = plain(*before->residual);
+    const int kept = values_[from].buffer.emplace(scratch(int64_t(4) * stride(from)));
+    kernel.before = {arguments_of(before).weight, reads(addend), writes(kept), before->epsilon,
+                     before->scale};
+  }
   kernel.result = writes(plain(op.out));
   kernel.source = reads(input);
   kernel.residual = reads(residual);

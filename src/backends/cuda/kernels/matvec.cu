@@ -142,6 +142,33 @@ INLINE float stage_input(const MatvecKernel& in, Codec codec, int padded_width, 
     UNROLLED (i, 2) at(input, column / 4 + i) = x[i];
   };
   const int step = 8 * blockDim.x;
+  if (const PostNorm& before = in.before; before.weight) {
+    // Every block makes the whole row, and one that is sure to have work keeps it.
+    const bool keeps = blockIdx.x + 1 == in.matrices.each[0].blocks;
+    float4 x[2], gains[2], addends[2];
+    const auto fetch = [&](int column) {
+      UNROLLED (i, 2) {
+        x[i] = read(source, column + 4 * i);
+        gains[i] = read(before.weight, column + 4 * i), addends[i] = read(before.residual, column + 4 * i);
+      }
+    };
+    fetch(8 * threadIdx.x);
+    float spread = dot(x[0], x[0], dot(x[1], x[1]));
+    for (int column = step + 4 * threadIdx.x; column < width; column += step / 2)
+      spread = dot(at(source + column), at(source + column), spread);
+    factor = rsqrtf(over_block<Sum>(spread) / width + before.epsilon);
+    for (int column = 8 * threadIdx.x; column < padded_width; column += step) {
+      if (column >= step) fetch(column);
+      UNROLLED (i, 2) {
+        x[i] = (x[i] * factor * gains[i] + addends[i]) * before.scale;
+        if (keeps && column + 4 * i < width) at(before.result + column, i) = x[i];
+        squares = dot(x[i], x[i], squares);
+        if (in.norm.weight) x[i] = x[i] * read(in.norm.weight, column + 4 * i);
+      }
+      put(x, column);
+    }
+    return squares;
+  }
   if (in.norm.weight || width % 4 != 0) {
     for (int column = 8 * threadIdx.x; column < padded_width; column += step) {
       float4 x[2], gains[2], biases[2];
@@ -197,6 +224,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
   for (int i = threadIdx.x * 8; in.norm.weight && i < in.matrices.width; i += blockDim.x * 8) {
     prefetch(in.norm.weight + i);
     if (in.norm.bias) prefetch(in.norm.bias + i);
+    if (in.before.weight) prefetch(in.before.weight + i);
   }
 #pragma unroll 1
   for (int stage = 0; stage < stages(any_codec); ++stage) {
