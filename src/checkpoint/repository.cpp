@@ -70,6 +70,9 @@ std::optional<FileNames> read_listing(const fs::path& path) {
 
 bool CacheRecord::rules_out(std::string_view file) const {
   if (listing) return !listing->contains(file);
+  // transformers always leaves a record. Plancha 0.1.0 left none, and took every file; but a guess about the
+  // pooling would go unnoticed.
+  if (absent.empty()) return file != "modules.json";
   // transformers lists these, and takes all that there are, whenever it asks for the default template.
   if (file.starts_with("additional_chat_templates/"))
     return cached.contains("chat_template.jinja") || absent.contains("chat_template.jinja");

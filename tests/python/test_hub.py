@@ -309,6 +309,14 @@ def test_a_side_file_lost_from_the_cache_is_missed(run, refusal, hub, embedder, 
     assert run(*embedder).stdout == right
 
 
+def test_a_cache_with_no_record_still_serves_offline(hub, run, tiny, tmp_path):
+    serve(hub, tiny("llama").folder)
+    command = ["chat", hub.id, "Hi", "--max-new-tokens", 4, "--device", "cpu"]
+    right = run(*command).stdout
+    next(tmp_path.rglob("listings/*.json")).unlink()
+    assert run(*command, env={"HF_HUB_OFFLINE": 1}).stdout == right
+
+
 def test_what_transformers_cached_of_a_chat_model_is_enough(hub, run, refusal, tiny, tmp_path):
     serve(hub, tiny("llama").folder)
     fill_cache(hub, "AutoModelForCausalLM", "AutoTokenizer")
