@@ -130,7 +130,8 @@ def test_wheel_keeps_its_cpp_library_to_itself(wheel, tmp_path):
         assert "libgcc_s" in needed
         assert not re.findall(r"GCC_1[3-9]", needed)
         exported = subprocess.check_output(["nm", "--dynamic", "--defined-only", binary], text=True)
-        assert not re.findall(r"__cxa_\w+|__gxx_\w+|_ZN?K?St\w+", exported)
+        standard = re.findall(r"__cxa_\w+|__gxx_\w+|_ZN?K?St\w+", exported)
+        assert not [name for name in standard if "plancha" not in name]  # templates of our types cannot clash
 
 
 @pytest.mark.parametrize(
