@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.31...4.4)
 include(cmake/conda.cmake)
 include(cmake/compiler.cmake)
-project(plancha VERSION 0.1.0 LANGUAGES C CXX
+project(plancha VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Hugging Face and GGUF models on any GPU through Vulkan, or on the CPU")
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS oldest_gcc)

@@ -142,7 +142,8 @@ void expect_within_limits(const Card& card, glsl::Target target, std::set<gpu::K
       const gpu::StepShape step = step_of(sequences, tokens, depth);
       const gpu::StepLayout layout(target.program, step);
       const gpu::Schedule schedule = glsl::Lowering(target, step, layout, 0.02).take();
-      ASSERT_LE(schedule.arena_bytes, target.device.largest_allocation);
+      ASSERT_LE(schedule.arena_bytes,
+                static_cast<const vulkan::Capabilities&>(target.device).largest_allocation);
       for (const gpu::Dispatch& it : schedule.dispatches) {
         for (const uint32_t count : it.workgroups)
           ASSERT_TRUE(count >= 1 && count <= card.workgroups) << it.label;
