@@ -76,6 +76,8 @@ TEST_P(Attentions, HeadShapes) {
 }
 
 TEST_P(Attentions, WideHeads) {
+  if (device().description().kind == DeviceKind::kSoftwareGpu && !large())
+    GTEST_SKIP() << "a software driver takes minutes to compile these: set PLANCHA_TEST_LARGE=1";
   for (const auto& [head_dim, eight_bit] : {std::pair(256, false), {512, false}, {320, true}}) {
     if (eight_bit && GetParam().precision == Precision::kFloat32) continue;
     SCOPED_TRACE("head_dim " + std::to_string(head_dim));

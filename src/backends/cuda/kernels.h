@@ -143,7 +143,7 @@ struct MatvecKernel {
   int tokens, stride;
   Activation activation;
   bool gated, bytes;  // `bytes`: the input may be quantised
-  PostNorm before;    // makes the input from `source`; then `norm`, if any, is an RMS norm
+  PostNorm before;    // with `bytes`, makes the input from `source`; then `norm`, if any, is an RMS norm
   // Set by fit().
   int warps, blocks, ring_bytes, input_bytes, shared_bytes;
 };

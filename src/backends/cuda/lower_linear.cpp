@@ -75,8 +75,8 @@ void Lowering::finish(Value value, bool as_halves) {
 
 void Lowering::lower(const Norm& op) {
   values_[op.out].norm = &op;
-  const bool suits_matvec =
-      rows(op.out) == 1 && op.residual && op.parts == 1 && is_rms(&op) && width(op.out) % 4 == 0;
+  const bool suits_matvec = target_.precision == Precision::kAuto && rows(op.out) == 1 && op.residual &&
+                            op.parts == 1 && is_rms(&op) && width(op.out) % 4 == 0;
   if (!op.is_plain() && !suits_matvec) plain(op.out);
 }
 

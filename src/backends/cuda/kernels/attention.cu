@@ -45,37 +45,38 @@ INLINE uint4 load_operands(const uint4* row) {
   return x;
 }
 
-// Starts copying the keys from `first` on, or their values. Those not in the cache become zeros.
-template <bool kValues, int kPieces>
+// Starts copying the keys from `first` on and their values, or only those from `kFirstSide` to `kLastSide`,
+// which counts keys as 0. Those not in the cache become zeros.
+template <int kFirstSide, int kLastSide, int kPieces>
 INLINE void copy_rows(const Work& work, const char* const (&heads)[2], int first, Rows<kPieces> rows) {
-  constexpr int kPassKeys = kAttentionThreads / kPieces;
+  constexpr int kPassKeys = kAttentionThreads / kPieces, kSides = kLastSide - kFirstSide + 1;
   const Cache& cache = work.in.heads.cache;
   const int piece = threadIdx.x % kPieces, own = threadIdx.x / kPieces;
-  const int d = piece * 8 + (kValues ? work.first_dim : 0);
+  const int d = piece * 8 + (kFirstSide == 1 ? work.first_dim : 0);
   const int end = d >= cache.head_dim ? 0
                   : work.in.stores    ? min(work.end_key, work.tile.first_index)
                                       : work.end_key;
   const auto for_pass = [&](int i, const auto& copy) {
-    const int key = i * kPassKeys + own, page = i * kPassKeys / kPageTokens;
-    copy(rows(key, piece), page ? heads[1] : heads[0], key - page * kPageTokens,
-         first + key >= work.lowest_key && first + key < end);
+    const int key = i / kSides * kPassKeys + own, page = i / kSides * kPassKeys / kPageTokens;
+    copy(rows(i % kSides * kStepKeys + key, piece), page ? heads[1] : heads[0], key - page * kPageTokens,
+         kFirstSide + i % kSides, first + key >= work.lowest_key && first + key < end);
   };
   if (cache.number_bytes == 2) {
     const int pitch = work.in.direct ? 2 * work.in.heads.source.stride : cache.row_bytes;
     const int to_values = work.in.direct ? cache.kv_heads * cache.row_bytes : kPageTokens * cache.row_bytes;
-    UNROLLED (i, kPieces / 2)
-      for_pass(i, [&](uint4* target, const char* head, int key, bool exists) {
-        start_copy(target, head + uint32_t(key * pitch + 2 * d + kValues * to_values), exists);
+    UNROLLED (i, kSides * kPieces / 2)
+      for_pass(i, [&](uint4* target, const char* head, int key, int side, bool exists) {
+        start_copy(target, head + uint32_t(key * pitch + 2 * d + side * to_values), exists);
       });
   } else {
 #pragma unroll 2
-    for (int i = 0; i < kPieces / 2; ++i)
-      for_pass(i, [&](uint4* target, const char* head, int key, bool exists) {
+    for (int i = 0; i < kSides * kPieces / 2; ++i)
+      for_pass(i, [&](uint4* target, const char* head, int key, int side, bool exists) {
         Cache bytes = cache;
         bytes.number_bytes = 1;
         UNROLLED (j, 2)
           at<uint2>(target, j) =
-              exists ? to_halves(load_cached(bytes, head, kValues * kPageTokens + key, d + j * 4)) : uint2{};
+              exists ? to_halves(load_cached(bytes, head, side * kPageTokens + key, d + j * 4)) : uint2{};
       });
   }
 }
@@ -88,8 +89,9 @@ struct Stage {
   INLINE void fill(const Work& work, int first) const {
     if (first < work.end_key) {
       const char* const heads[] = {work.cached_head(first), work.cached_head(first + kPageTokens)};
-      copy_rows<false>(work, heads, first, keys);
-      copy_rows<true>(work, heads, first, values);
+      constexpr bool kSliced = value_dim(kDim) != kDim;
+      copy_rows<0, kSliced ? 0 : 1>(work, heads, first, keys);
+      if constexpr (kSliced) copy_rows<1, 1>(work, heads, first, values);
     }
     end_copy_group();
   }
@@ -158,7 +160,7 @@ INLINE void stage_heads(const Work& work, Rows<kPieces> own) {
   }
 }
 
-template <int kDim, bool kWide>
+template <int kDim, bool kWide, bool kPlain>
 __global__ void __launch_bounds__(kAttentionThreads, kDim >= 128  ? 2
                                                      : !kWide     ? 4
                                                      : kDim == 64 ? 5
@@ -170,7 +172,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kDim >= 128  ? 2
   extern __shared__ uint4 shared[];
 
   admit_next();
-  const Work work(in, kWide, gpu::kWideTileTokens);
+  const Work work(in, kWide, kPlain, gpu::kWideTileTokens);
   // A token's earlier keys are older than this step, so their copies start before the wait.
   if (!in.stores || work.is_idle()) await_inputs();
   if (work.is_idle()) return;
@@ -220,7 +222,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kDim >= 128  ? 2
           multiply_add(queries[k], {keys.x, keys.y}, scores[2 * n]);
           multiply_add(queries[k], {keys.z, keys.w}, scores[2 * n + 1]);
         }
-      if (in.soft_cap != 0)
+      if (!kPlain && in.soft_cap != 0)
         UNROLLED (n, kKeys / 8)
           UNROLLED (i, 2 * kSides) scores[n][i] = work.capped(scores[n][i], false);
       if (in.relative_bias)
@@ -305,13 +307,20 @@ __global__ void __launch_bounds__(kAttentionThreads, kDim >= 128  ? 2
   if (!kWide) __syncthreads(), work.merge(all, kWarps, kBlockHeads, kVectors, false);
 }
 
-template <bool kWide>
-auto kernel_for(int dim) {
-  return dim == 32    ? attend<32, kWide>
-         : dim == 64  ? attend<64, kWide>
-         : dim == 128 ? attend<128, kWide>
-         : dim == 256 ? attend<256, kWide>
-                      : attend<512, kWide>;
+template <int kDim>
+auto variant_for(const AttentionKernel& in) {
+  constexpr bool kHasPlain = kDim <= 256;
+  if (is_plain(in)) return in.wide ? attend<kDim, true, kHasPlain> : attend<kDim, false, kHasPlain>;
+  return in.wide ? attend<kDim, true, false> : attend<kDim, false, false>;
+}
+
+auto kernel_for(const AttentionKernel& in) {
+  const int dim = tile_dim(in.heads.cache);
+  return dim == 32    ? variant_for<32>(in)
+         : dim == 64  ? variant_for<64>(in)
+         : dim == 128 ? variant_for<128>(in)
+         : dim == 256 ? variant_for<256>(in)
+                      : variant_for<512>(in);
 }
 
 }  // namespace
@@ -351,8 +360,7 @@ void fit(const Card& card, AttentionKernel& kernel) {
 void launch(Stream& stream, const AttentionKernel& kernel) {
   const Cache& cache = kernel.heads.cache;
   if (!attends_on_tensor_cores(stream.card, cache)) return launch_floats(stream, kernel);
-  run(stream, kernel.wide ? kernel_for<true>(tile_dim(cache)) : kernel_for<false>(tile_dim(cache)),
-      kernel.blocks, kAttentionThreads, kernel.shared_bytes, kernel);
+  run(stream, kernel_for(kernel), kernel.blocks, kAttentionThreads, kernel.shared_bytes, kernel);
 }
 
 }  // namespace plancha::cuda

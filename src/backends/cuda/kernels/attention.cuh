@@ -17,15 +17,23 @@ constexpr float kLowest = -1e30F;  // of scores, which are in bits
 
 constexpr int padded_dim(const Cache& cache) { return round_up(cache.head_dim, 8); }
 
+/// Most models need none of these, and in a kernel of a few microseconds even code that is skipped costs
+/// time.
+inline bool is_plain(const AttentionKernel& in) {
+  return in.slices == 1 && !in.sinks && !in.gate && in.soft_cap == 0 && in.radius == 0 && !in.sees_blocks;
+}
+
 struct Work {
-  INLINE Work(const AttentionKernel& in, bool wide, int block_tokens)
+  /// `plain` is is_plain(in), as a constant.
+  INLINE Work(const AttentionKernel& in, bool wide, bool plain, int block_tokens)
       : in(in),
         wide(wide),
+        plain(plain),
         block(blockIdx.x / in.splits),
         split(blockIdx.x % in.splits),
         tile(in.tiles[min(block / in.tile_blocks, in.tile_count - 1)]) {
-    const int own = block % in.tile_blocks / in.slices, group = in.group;
-    first_dim = block % in.slices * kSliceDim;
+    const int slices = plain ? 1 : in.slices, own = block % in.tile_blocks / slices, group = in.group;
+    first_dim = block % slices * kSliceDim;
     if (wide) {
       const int pieces = gpu::kWideTileTokens / block_tokens, first = own % pieces * block_tokens;
       tile.first_row += first, tile.first_index += first;
@@ -85,8 +93,8 @@ struct Work {
 
   /// Of the keys that the query with this cache index sees.
   INLINE int end_seen(int own) const {
-    if (in.mask == Mask::kCausal) return max(own + 1, in.sees_blocks ? tile.block_end : 0);
-    return in.radius != 0 ? own + in.radius + 1 : INT_MAX;
+    if (in.mask == Mask::kCausal) return !plain && in.sees_blocks ? max(own + 1, tile.block_end) : own + 1;
+    return !plain && in.radius != 0 ? own + in.radius + 1 : INT_MAX;
   }
 
   /// The first key that a query sees, and the end.
@@ -97,11 +105,12 @@ struct Work {
 
   /// What turns a query's sums into its result. They and their total are relative to the score `peak`.
   INLINE float share(int query, float peak, float total) const {
-    return reciprocal(in.sinks ? total + power_of_two(in.sinks[head(query)] * kLog2E - peak) : total);
+    return reciprocal(!plain && in.sinks ? total + power_of_two(in.sinks[head(query)] * kLog2E - peak)
+                                         : total);
   }
 
   INLINE void store_result(Place place, bool ragged, float4 x) const {
-    if (in.gate) {
+    if (!plain && in.gate) {
       float4 gate[1];
       load({in.gate, round_up(in.heads.count * in.heads.cache.head_dim, 4)}, {place}, ragged, gate);
       x = x * float4{sigmoid(gate[0].x), sigmoid(gate[0].y), sigmoid(gate[0].z), sigmoid(gate[0].w)};
@@ -162,7 +171,7 @@ struct Work {
   }
 
   const AttentionKernel& in;
-  const bool wide;
+  const bool wide, plain;
   const int block, split;
   gpu::TileEntry tile;
   const gpu::Address* pages;

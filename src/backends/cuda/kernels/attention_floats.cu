@@ -39,7 +39,7 @@ template <int kHeld>
 __global__ void __launch_bounds__(kAttentionThreads) attend(const __grid_constant__ AttentionKernel in) {
   extern __shared__ float4 shared[];
   admit_next();
-  const Work work(in, in.wide, kFloatQueries);
+  const Work work(in, in.wide, false, kFloatQueries);
   await_inputs();
   if (work.is_idle()) return;
   const Cache& cache = in.heads.cache;

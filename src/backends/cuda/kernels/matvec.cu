@@ -116,6 +116,7 @@ INLINE void stage_bytes(const float4 (&x)[2], int eight, bool in_place, char* in
 
 // Writes the input to shared memory. Returns this thread's share of its squares, if the RMS is left to the
 // end.
+template <bool kBefore>
 INLINE float stage_input(const MatvecKernel& in, Codec codec, int padded_width, bool bytes, char* input) {
   const int width = in.matrices.width;
   const float* source = in.source + size_t(blockIdx.y) * round_up(width, 4);
@@ -142,7 +143,8 @@ INLINE float stage_input(const MatvecKernel& in, Codec codec, int padded_width, 
     UNROLLED (i, 2) at(input, column / 4 + i) = x[i];
   };
   const int step = 8 * blockDim.x;
-  if (const PostNorm& before = in.before; before.weight) {
+  if constexpr (kBefore) {
+    const PostNorm& before = in.before;
     // Every block makes the whole row, and one that is sure to have work keeps it.
     const bool keeps = blockIdx.x + 1 == in.matrices.each[0].blocks;
     float4 x[2], gains[2], addends[2];
@@ -195,7 +197,7 @@ INLINE float stage_input(const MatvecKernel& in, Codec codec, int padded_width, 
   return 0;
 }
 
-template <bool kBytes>
+template <bool kBytes, bool kBefore>
 __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_constant__ MatvecKernel in) {
   extern __shared__ uint4 shared[];
   __shared__ float squares[kMostWarps];
@@ -224,7 +226,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
   for (int i = threadIdx.x * 8; in.norm.weight && i < in.matrices.width; i += blockDim.x * 8) {
     prefetch(in.norm.weight + i);
     if (in.norm.bias) prefetch(in.norm.bias + i);
-    if (in.before.weight) prefetch(in.before.weight + i);
+    if (kBefore) prefetch(in.before.weight + i);
   }
 #pragma unroll 1
   for (int stage = 0; stage < stages(any_codec); ++stage) {
@@ -251,8 +253,8 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
     keep(last_indices[j] = item_index(matrix.row_items - (chunks - 1) * 8, row, j * 4 + across));
 
   await_inputs();
-  const float own_squares = over_team<Sum>(stage_input(in, any_codec, chunks * 8 * any_codec.item_weights(),
-                                                       kBytes && any_codec.quantised(), input));
+  const float own_squares = over_team<Sum>(stage_input<kBefore>(
+      in, any_codec, chunks * 8 * any_codec.item_weights(), kBytes && any_codec.quantised(), input));
   if (lane == 0) squares[warp] = own_squares;
   float3 addends = int(threadIdx.x) < outputs ? load_addends(threadIdx.x) : float3{};
   __syncthreads();
@@ -368,8 +370,12 @@ bool fit(const Card& card, MatvecKernel& kernel) {
 }
 
 void launch(Stream& stream, const MatvecKernel& kernel) {
-  run(stream, kernel.bytes ? matvec<true> : matvec<false>, dim3(kernel.blocks, kernel.tokens),
-      32 * kernel.warps, in_halves(stream.card, kernel.shared_bytes), kernel);
+  run(stream,
+      !kernel.bytes          ? matvec<false, false>
+      : kernel.before.weight ? matvec<true, true>
+                             : matvec<true, false>,
+      dim3(kernel.blocks, kernel.tokens), 32 * kernel.warps, in_halves(stream.card, kernel.shared_bytes),
+      kernel);
 }
 
 }  // namespace plancha::cuda

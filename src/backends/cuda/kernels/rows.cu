@@ -162,7 +162,7 @@ __global__ void finish(FinishKernel in) {
 
 // The last rows come first here too. The threads along x share a row, and hold kHeld vectors each. Unless
 // `kUsual`, a longer row is read again for each pass, and rows may be ragged or scaled.
-template <int kHeld, bool kUsual>
+template <int kHeld, bool kUsual, bool kAdds>
 __global__ void __launch_bounds__(1024) norm(NormKernel in) {
   admit_next();
   const int row = max(in.rows - 1 - int(blockIdx.x * blockDim.y + threadIdx.y), 0),
@@ -193,6 +193,7 @@ __global__ void __launch_bounds__(1024) norm(NormKernel in) {
     if (!in.norm.weight || it.count <= 0) return value;
     value = (value + -mean) * factor * at(in.norm.weight + it.column);
     if (in.norm.bias) value = value + at(in.norm.bias + it.column);  // both are padded with zeros
+    if (!kAdds) return value;
     if (in.addend) value = value + first(at(in.addend + size_t(row) * stride + it.column), it.count);
     return value * in.scale;
   };
@@ -339,10 +340,11 @@ void launch(Stream& stream, const NormKernel& kernel) {
   const bool few = !usual || (kernel.rows <= stream.card.cores && vectors <= 1024);
   const int threads = std::min(round_up(ceil_div(vectors, few ? 1 : 3), 32), 1024),
             rows = threads == 32 ? 4 : 1;
+  const bool adds = kernel.addend || kernel.scale != 1;
   run(stream,
-      !usual ? norm<1, false>
-      : few  ? norm<1, true>
-             : norm<3, true>,
+      !usual ? norm<1, false, true>
+      : few  ? (adds ? norm<1, true, true> : norm<1, true, false>)
+             : (adds ? norm<3, true, true> : norm<3, true, false>),
       ceil_div(kernel.rows, rows), dim3(threads, rows), 0, kernel);
 }
 
