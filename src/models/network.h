@@ -19,11 +19,24 @@ struct Stack {
   std::optional<Value> head;      // logits, a pooler's output or a sentence's embedding
 };
 
+/// A decoder's own layer for guessing further tokens. Row i of its plan takes token i + 1 and, as the plan's
+/// one input, the hidden state at token i; it samples a guess at token i + 2. It has the decoder's rotary
+/// tables, and no state layer.
+struct Prediction {
+  int plan = 0;
+  int cache_layer = 0;  // its own
+  Value source = 0;     // in the decoder's plan: the input's rows, one a token, after the final norm
+  Value hidden = 0;     // a row an output: the input that goes with the guess, to guess again
+  Value logits = 0;     // a row an output
+  int vocab_size = 0;   // it guesses among the tokens below this, which are the commonest
+};
+
 /// A model as the engine sees it. It has an encoder, a decoder or both.
 struct Network {
   Program program;
   Task task = Task::kAuto;
   std::optional<Stack> encoder, decoder;
+  std::optional<Prediction> prediction;
   int layers = 0, hidden_size = 0, heads = 0, vocab_size = 0;
   int context = 0;
   std::vector<Rope> ropes;                // one for each table of Batch::rotations
@@ -45,6 +58,7 @@ struct BuildOptions {
   std::optional<Recipe> recipe;
   const SentenceModules* sentence = nullptr;  // the head is these modules, whatever the task
   std::optional<Custom> activation, logits_processor;
+  bool prediction = true;  // whether to build Network::prediction, where the checkpoint has one
 };
 
 /// The head that a checkpoint was saved with.
