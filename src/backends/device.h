@@ -47,6 +47,8 @@ class Runner {
 
   virtual ~Runner() = default;
   virtual int64_t page_bytes() const = 0;
+  /// The pages that one copy of a sequence's state takes; 0 for a program with no state layers.
+  virtual int state_pages() const { return 0; }
   /// Makes pages [0, pages) usable, keeping what they hold; steps may be in flight. Throws kOutOfMemory,
   /// with the runner still usable, if they do not fit. A new page's contents are undefined.
   virtual void grow_cache(int pages) = 0;

@@ -49,7 +49,8 @@ std::vector<int> cut_points(const Program& program) {
 SplitProgram split_program(const Program& program, std::span<const int> layers) {
   const std::vector<int> owners = owners_of(program, layers);
   SplitProgram split{std::vector<Program>(layers.size())};
-  std::vector<std::map<int, int>> weights(layers.size()), cache_layers(layers.size());
+  std::vector<std::map<int, int>> weights(layers.size()), cache_layers(layers.size()),
+      state_layers(layers.size());
   for (const Plan& plan : program.plans) {
     std::vector<Stage>& stages = split.stages.emplace_back();
     for (size_t index = 0; index < plan.ops.size(); ++index) {
@@ -67,6 +68,8 @@ SplitProgram split_program(const Program& program, std::span<const int> layers) 
       edit_operands(op, [&](Operand kind, int& operand) {
         if (kind == Operand::kCache)
           return renumber(operand, program.cache_layers, part.cache_layers, cache_layers[owner]);
+        if (kind == Operand::kState)
+          return renumber(operand, program.state_layers, part.state_layers, state_layers[owner]);
         if (is_weight(kind)) return renumber(operand, program.weights, part.weights, weights[owner]);
         const bool is_input = kind == Operand::kRead && !stage.values.contains(operand);
         if (is_input) stage.inputs.push_back(operand);

@@ -28,6 +28,12 @@ class SplitRunner : public Runner {
     return bytes;
   }
 
+  int state_pages() const override {
+    int pages = 0;
+    for (const auto& [part, runner] : runners_) pages = std::max(pages, runner->state_pages());
+    return pages;
+  }
+
   void grow_cache(int pages) override {
     for (const auto& [part, runner] : runners_) runner->grow_cache(pages);
   }

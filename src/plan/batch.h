@@ -24,6 +24,14 @@ struct Span {
   };
   std::vector<Block> blocks;
 
+  /// For a program with state layers: Runner::state_pages() pages each, and never the same ones, so that a
+  /// step can run again. With none to read, the sequence starts here; with none to write, nothing is kept.
+  std::vector<int> read_state, write_state;
+  /// The last rows, at most kMaxStateGuesses and not all, which the written state holds undecided.
+  int guesses = 0;
+  /// How many of the read state's undecided rows, from the first on, turned out to precede this span.
+  int accepted = 0;
+
   /// The end of the block that an index lies in, or 0.
   int block_end(int index) const {
     for (const auto [first, end] : blocks)

@@ -29,6 +29,19 @@ int Builder::add_cache_layer(CacheLayer layer) {
   return int(program_.cache_layers.size()) - 1;
 }
 
+int Builder::add_state_layer(StateLayer layer) {
+  if (layer.taps < 1 || layer.taps > kMaxTaps)
+    fail(ErrorKind::kUnsupported, "{}: a convolution has {} taps, and at most {} are supported", model_,
+         layer.taps, kMaxTaps);
+  if (std::max(layer.key_dim, layer.value_dim) > kMaxStateDim)
+    fail(ErrorKind::kUnsupported, "{}: recurrent heads are {} wide, and at most {} is supported", model_,
+         std::max(layer.key_dim, layer.value_dim), kMaxStateDim);
+  if (layer.value_heads != 0)
+    layer.channels = 2 * layer.key_heads * layer.key_dim + layer.value_heads * layer.value_dim;
+  program_.state_layers.push_back(layer);
+  return int(program_.state_layers.size()) - 1;
+}
+
 Scope Builder::adopt(std::string_view prefix, const Tensors& tensors) {
   const Scope scope = root() / prefix;
   for (const auto& [name, tensor] : tensors) tensors_.emplace(scope.path_ + name, tensor);
@@ -213,6 +226,12 @@ Value Scope::attention(Value in, const AttentionOptions& options) const {
                  options.scale.value_or(1 / std::sqrt(float(head_dim))), options.relative_bias,
                  options.radius, options.soft_cap, options.sinks, options.gate, options.sees_blocks});
   return out;
+}
+
+Value Scope::scan(Scan op) const {
+  op.out = like(op.in, builder_->program_.state_layers[op.state_layer].output_width());
+  emit(op);
+  return op.out;
 }
 
 Value Scope::select(Value in, Pooling pooling) const {

@@ -25,6 +25,8 @@ class Builder {
   /// Ops go to a new plan from here on. Returns its index.
   int begin_plan();
   int add_cache_layer(CacheLayer layer);
+  /// With heads, its `channels` are worked out here.
+  int add_state_layer(StateLayer layer);
   /// Tensors that are not the checkpoint's own, such as those of a sentence-transformers module.
   Scope adopt(std::string_view prefix, const Tensors& tensors);
   /// Tensors whose names hold any of these may stay unused.
@@ -112,6 +114,7 @@ class Scope {
   void store(Value in, int cache_layer) const;
   /// `in` holds queries, keys and values; only queries, if nothing is to be stored or for cross-attention.
   Value attention(Value in, const AttentionOptions& options) const;
+  Value scan(Scan op) const;  // fills in its `out`
   Value select(Value in, Pooling pooling = Pooling::kMean) const;
   void sample(Value logits) const;
   Value custom(Custom op, Value in) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "base/arithmetic.h"
 
@@ -10,6 +11,7 @@ namespace plancha {
 namespace {
 
 constexpr int kMostGroups = 16;  // roughly; each costs a page table a sequence
+constexpr int kMostStatePages = 256;
 
 int64_t size_of(const CacheLayer& layer) { return int64_t(layer.kv_heads) * layer.head_dim; }
 int tokens_kept(int window) { return window == 0 ? std::numeric_limits<int>::max() : window; }
@@ -51,12 +53,23 @@ std::vector<CacheGroup> cache_groups(std::span<const CacheLayer> layers) {
 }
 
 PageLayout::PageLayout(std::span<const CacheLayer> layers,
-                       const std::function<int64_t(const CacheLayer&)>& head_bytes) {
+                       const std::function<int64_t(const CacheLayer&)>& head_bytes,
+                       std::span<const StateLayer> states) {
   std::map<int, int64_t> ends;  // by group
   for (const CacheLayer& layer : layers) {
     offsets.push_back(ends[layer.group]);
     bytes = std::max(bytes, ends[layer.group] += layer.kv_heads * head_bytes(layer));
   }
+  if (states.empty()) return;
+  int slots = 0;
+  for (const StateLayer& layer : states) {
+    first_slots.push_back(std::exchange(slots, slots + layer.pieces()));
+    const int floats = layer.matrix_floats() + (layer.taps - 1 + kMaxStateGuesses) * layer.history_floats();
+    slot_bytes = std::max<int64_t>(slot_bytes, round_up(4 * floats, 128));
+  }
+  bytes = std::max(bytes, ceil_div(slots, kMostStatePages) * slot_bytes);
+  page_slots = int(bytes / slot_bytes);
+  state_pages = ceil_div(slots, page_slots);
 }
 
 }  // namespace plancha

@@ -20,7 +20,8 @@ std::optional<EarlySelect> select_early(const Plan& plan) {
   if (select == plan.ops.end() || std::any_of(select + 1, plan.ops.end(), reads_tokens)) return {};
   auto first = select;
   while (first != plan.ops.begin() && reads_tokens(first[-1]) &&
-         operands(first[-1], Operand::kCache).empty() && !std::holds_alternative<Custom>(first[-1]))
+         operands(first[-1], Operand::kCache).empty() && operands(first[-1], Operand::kState).empty() &&
+         !std::holds_alternative<Custom>(first[-1]))
     --first;
   if (first == select || writes(select[-1]) != std::get<Select>(*select).in) return {};
 

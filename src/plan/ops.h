@@ -25,6 +25,7 @@ enum class Operand {
   kTable,   // a Weight to look rows up in
   kVector,  // a Weight that is read as floats
   kCache,   // an index into Program::cache_layers
+  kState,   // an index into Program::state_layers
 };
 constexpr bool is_weight(Operand kind) { return kind >= Operand::kMatrix && kind <= Operand::kVector; }
 
@@ -173,6 +174,34 @@ struct Attention {
   }
 };
 
+/// A short causal convolution of each channel, with what the sequence's state holds of the rows before.
+///
+/// In a layer with no heads, `in` is b, c and x side by side, and out = c * convolution(b * x).
+///
+/// In one with heads, `in` is queries, keys, values, gates as wide as the values, and then b and a, with a
+/// column for each value head. The first three are convolved and go through SiLU. Queries and keys are
+/// divided by sqrt(their squares' sum + 1e-6), and queries by sqrt(key_dim) too. Each value head then follows
+/// the gated delta rule, with a matrix S of [key_dim, value_dim]:
+///     S *= exp(decay_rate * softplus(a + decay_bias));  S += key * sigmoid(b) * (value - key^T S)^T
+///     out = RMS norm(query^T S) * norm * SiLU(gate)
+struct Scan {
+  Value in, out;
+  int state_layer;
+  Weight convolution;                            // [channels, taps]; the last tap meets the row itself
+  std::optional<Weight> decay_rate, decay_bias;  // [value_heads]; the rate is negative
+  std::optional<Weight> norm;                    // [value_dim]
+  float epsilon = 0;
+  bool tiled = false;  // value head h has key head h % key_heads, not h / (value_heads / key_heads)
+
+  static constexpr std::string_view name = "scan";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, in);
+    visit(Operand::kWrite, out);
+    visit(Operand::kVector, convolution, decay_rate, decay_bias, norm);
+    visit(Operand::kState, state_layer);
+  }
+};
+
 enum class Pooling { kMean, kMax };
 
 /// From a row a token to a row an output, pooled over the output's rows.
@@ -215,7 +244,7 @@ struct Custom {
 };
 constexpr float kBannedLogit = -1e30F;
 
-using Op = std::variant<Embed, Norm, Map, Linear, RopeStore, Attention, Select, Sample, Custom>;
+using Op = std::variant<Embed, Norm, Map, Linear, RopeStore, Attention, Scan, Select, Sample, Custom>;
 
 using OperandVisitor = std::function<void(Operand kind, int& index)>;
 /// Calls `visit` with each operand that the op has, which it may renumber.

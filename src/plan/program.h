@@ -30,6 +30,7 @@ struct Program {
   std::vector<Tensor> weights;
   std::vector<CacheLayer> cache_layers;
   std::vector<Plan> plans;
+  std::vector<StateLayer> state_layers;
 };
 
 }  // namespace plancha

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <deque>
 #include <limits>
+#include <map>
 #include <numbers>
 #include <numeric>
 
@@ -59,12 +60,8 @@ class Reference : public Runner {
     for (const Tensor& tensor : program.weights) weights_.push_back(tensor.to_floats());
   }
 
-  int64_t page_bytes() const override {
-    const auto head_bytes = [](const CacheLayer& layer) {
-      return int64_t(2 * sizeof(double)) * kPageTokens * layer.head_dim;
-    };
-    return PageLayout(program_.cache_layers, head_bytes).bytes;
-  }
+  int64_t page_bytes() const override { return layout().bytes; }
+  int state_pages() const override { return layout().state_pages; }
   void grow_cache(int pages) override {
     cache_.resize(std::max<size_t>(pages, cache_.size()), Page(program_.cache_layers.size()));
   }
@@ -111,6 +108,18 @@ class Reference : public Runner {
     const Span* span;
     int index;
   };
+
+  /// A state layer of one sequence: each head's matrix, and the rows of `in` that a later span may need.
+  struct State {
+    Matrix matrices, tail, undecided;
+  };
+
+  PageLayout layout() const {
+    const auto head_bytes = [](const CacheLayer& layer) {
+      return int64_t(2 * sizeof(double)) * kPageTokens * layer.head_dim;
+    };
+    return {program_.cache_layers, head_bytes, program_.state_layers};
+  }
 
   Row& entry(const std::vector<int>& pages, int layer, int index) {
     return cache_.at(pages.at(index / kPageTokens))[layer][index % kPageTokens];
@@ -244,6 +253,76 @@ class Reference : public Runner {
     });
   }
 
+  /// The result for the last of the rows in `state.tail`.
+  Row scan_row(const Scan& op, const StateLayer& layer, State& state) {
+    const Row& in = state.tail.back();
+    Row mixed(layer.channels);
+    for (int i = 0; i < layer.channels; ++i) {
+      for (int tap = 0; tap < layer.taps; ++tap) {
+        const Row& row = state.tail[tap];
+        mixed[i] += weights_[op.convolution][i * layer.taps + tap] * row[i] *
+                    (layer.value_heads ? 1 : row[2 * layer.channels + i]);
+      }
+      mixed[i] =
+          layer.value_heads ? activate(Activation::kSilu, mixed[i]) : mixed[i] * in[layer.channels + i];
+    }
+    if (layer.value_heads == 0) return mixed;
+
+    const int keys = layer.key_dim, values = layer.value_dim;
+    const auto unit = [&](int head) {
+      Row x(mixed.begin() + head * keys, mixed.begin() + (head + 1) * keys);
+      const double length = std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 1e-6));
+      for (double& element : x) element /= length;
+      return x;
+    };
+    Row out(layer.output_width());
+    for (int head = 0; head < layer.value_heads; ++head) {
+      const int key_head = op.tiled ? head % layer.key_heads : head / (layer.value_heads / layer.key_heads);
+      const Row query = unit(key_head), key = unit(layer.key_heads + key_head);
+      const double* b = &in[layer.channels + out.size() + head];
+      const double a = b[layer.value_heads] + weights_[*op.decay_bias][head];
+      Row& matrix = state.matrices[head];
+      for (double& element : matrix)
+        element *= std::exp(weights_[*op.decay_rate][head] * std::log1p(std::exp(a)));
+      const std::span<double> result = std::span(out).subspan(size_t(head) * values, values);
+      for (int v = 0; v < values; ++v) {
+        double change = mixed[2 * layer.key_heads * keys + head * values + v];
+        for (int k = 0; k < keys; ++k) change -= key[k] * matrix[k * values + v];
+        for (int k = 0; k < keys; ++k) {
+          matrix[k * values + v] += key[k] * change * activate(Activation::kSigmoid, *b);
+          result[v] += query[k] / std::sqrt(keys) * matrix[k * values + v];
+        }
+      }
+      normalise(result, weights_[*op.norm], op.epsilon, false);
+      for (int v = 0; v < values; ++v)
+        result[v] *= activate(Activation::kSilu, in[layer.channels + head * values + v]);
+    }
+    return out;
+  }
+
+  void run(const Scan& op) {
+    const StateLayer& layer = program_.state_layers[op.state_layer];
+    size_t r = 0;
+    for (const Span& span : batch_.spans) {
+      State state{Matrix(layer.value_heads, Row(size_t(layer.key_dim) * layer.value_dim)),
+                  Matrix(layer.taps, Row(layer.input_width()))};
+      if (!span.read_state.empty()) state = states_.at({span.read_state, op.state_layer});
+      const auto take = [&](const Row& in) {
+        state.tail.erase(state.tail.begin());
+        state.tail.push_back(in);
+        return scan_row(op, layer, state);
+      };
+      for (int i = 0; i < span.accepted; ++i) take(state.undecided.at(i));
+      for (int i = 0; i < span.length; ++i, ++r) {
+        values_[op.out][r] = take(values_[op.in][r]);
+        if (i + 1 != span.length - span.guesses || span.write_state.empty()) continue;
+        const auto next = values_[op.in].begin() + ptrdiff_t(r) + 1;
+        state.undecided.assign(next, next + span.guesses);
+        states_[{span.write_state, op.state_layer}] = state;
+      }
+    }
+  }
+
   void run(const Custom& op) {
     for_rows(op.out, [&](Row& out, int64_t r) {
       const auto floats = [&](int i) {
@@ -283,6 +362,7 @@ class Reference : public Runner {
   Program program_;
   std::vector<std::vector<float>> weights_;
   std::vector<Page> cache_;
+  std::map<std::pair<std::vector<int>, int>, State> states_;  // by their pages and layer
   std::deque<StepResult> results_;
   // Of the latest step:
   Batch batch_;

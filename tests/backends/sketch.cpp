@@ -129,6 +129,27 @@ Value Sketch::attention(Attention op) {
   return op.out;
 }
 
+Value Sketch::scan(StateLayer layer, bool tiled) {
+  if (layer.value_heads)
+    layer.channels = 2 * layer.key_heads * layer.key_dim + layer.value_heads * layer.value_dim;
+  Scan op{.in = input(layer.input_width()),
+          .out = value(layer.output_width()),
+          .state_layer = int(program.state_layers.size()),
+          .convolution = matrix(Format::kF32, layer.channels, layer.taps),
+          .epsilon = 1e-6F,
+          .tiled = tiled};
+  if (layer.value_heads) {
+    std::vector<float> rates = normal(layer.value_heads, 2, -2);
+    for (float& rate : rates) rate = -std::exp(rate);
+    op.decay_rate = add(make_tensor("", {layer.value_heads}, rates));
+    op.decay_bias = vector(layer.value_heads);
+    op.norm = vector(layer.value_dim, 0.3F, 1);
+  }
+  program.state_layers.push_back(layer);
+  plan().ops.emplace_back(op);
+  return op.out;
+}
+
 Value Sketch::select(Value in, Pooling pooling) {
   const Select op{in, value(width(in), Rows::kOutputs), pooling};
   plan().ops.emplace_back(op);

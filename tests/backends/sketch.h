@@ -32,6 +32,8 @@ class Sketch {
   /// Returns the queries; -1 if there are none.
   Value rope_store(RopeStore op);
   Value attention(Attention op);
+  /// A new state layer and its op, with random weights and an input of its own.
+  Value scan(StateLayer layer, bool tiled = false);
   Value select(Value in, Pooling pooling = Pooling::kMean);
 
   /// A step of `plan` with random inputs and rotations, tokens of 0, and an output for each span's last row.

@@ -35,10 +35,11 @@ void merge(std::span<const AttentionTask> parts) {
 
 }  // namespace
 
-Cache::Cache(std::vector<CacheLayer> layers, Precision precision)
-    : layers_(std::move(layers)),
+Cache::Cache(const Program& program, Precision precision)
+    : layers_(program.cache_layers),
+      states_(program.state_layers),
       half_(precision == Precision::kAuto),
-      layout_(layers_, [this](const CacheLayer& layer) { return head_bytes(layer); }) {}
+      layout_(layers_, [this](const CacheLayer& layer) { return head_bytes(layer); }, states_) {}
 
 int64_t Cache::head_bytes(const CacheLayer& layer) const {
   const int scale_bytes = half_ ? sizeof(float) : 0;
@@ -48,6 +49,13 @@ int64_t Cache::head_bytes(const CacheLayer& layer) const {
 CachedHead Cache::head(int layer, int head) const {
   return {layout_.offsets[layer] + head * head_bytes(layers_[layer]), layers_[layer].head_dim,
           element_bytes(layers_[layer])};
+}
+
+float* Cache::piece(const std::vector<int>& state, int layer, int piece) const {
+  if (state.empty()) return nullptr;
+  const int slot = layout_.first_slots[layer] + piece;
+  return reinterpret_cast<float*>(pages_[state[slot / layout_.page_slots]] +
+                                  slot % layout_.page_slots * layout_.slot_bytes);
 }
 
 void Cache::grow(int pages) {

@@ -32,12 +32,13 @@ class CpuRunner : public Runner {
       : kernels_(kernels),
         plans_(program.plans),
         weights_(program, precision, kernels),
-        cache_(program.cache_layers, precision),
+        cache_(program, precision),
         pool_(threads) {
     for (const Plan& plan : plans_) shortcuts_.push_back(select_early(plan));
   }
 
   int64_t page_bytes() const override { return cache_.page_bytes(); }
+  int state_pages() const override { return cache_.state_pages(); }
   void grow_cache(int pages) override { cache_.grow(pages); }
   void submit(Batch batch) override { queued_.push_back(std::move(batch)); }
 

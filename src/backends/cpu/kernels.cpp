@@ -35,6 +35,7 @@ HWY_BEFORE_NAMESPACE();
 #include "backends/cpu/kernels/quantised.h"
 #include "backends/cpu/kernels/linear.h"
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/scan.h"
 // clang-format on
 HWY_AFTER_NAMESPACE();
 
@@ -42,10 +43,10 @@ namespace plancha::cpu::HWY_NAMESPACE {
 
 template <bool kDotInstructions>
 Kernels kernels(std::string_view tier) {
-  return {tier,       kStrip,     widen,   encode,       linear<kDotInstructions>,
-          unpack_row, norm,       map,     rotate,       store,
-          attend,     all_finite, softmax, exponentiate, find_at_least,
-          stream};
+  return {tier,         kStrip,        widen,      encode,     linear<kDotInstructions>,
+          unpack_row,   norm,          map,        rotate,     store,
+          attend,       convolve,      delta_rule, all_finite, softmax,
+          exponentiate, find_at_least, stream};
 }
 
 }  // namespace plancha::cpu::HWY_NAMESPACE

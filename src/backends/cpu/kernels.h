@@ -76,6 +76,16 @@ struct MapTask {
   const float *vector, *factor, *addend;
 };
 
+/// Tokens of one value head under the gated delta rule.
+struct DeltaTask {
+  float* matrix;  // [value_dim / strip, key_dim, strip]
+  int key_dim, value_dim, tokens;
+  /// A row a token. Queries and keys are already normed; each value is replaced by the token's result.
+  const float (*queries)[kMaxStateDim], (*keys)[kMaxStateDim];
+  float (*values)[kMaxStateDim];
+  const float *decays, *rates;
+};
+
 /// The largest logit, and the sum of exp(logit - largest).
 struct Softmax {
   float largest, total;
@@ -98,6 +108,10 @@ struct Kernels {
   void (*rotate)(const float* in, const float* rotations, int head_dim, float* out);
   void (*store)(const float* key, const float* value, const CachedHead& head, std::byte* page, int token);
   void (*attend)(const AttentionTask& task);
+  /// out[i] = the sum over t of rows[t][i] * weights[t * stride + i]
+  void (*convolve)(std::span<const float* const> rows, const float* weights, int stride, int count,
+                   float* out);
+  void (*delta_rule)(const DeltaTask& task);
 
   // These four read and write exactly their spans.
   bool (*all_finite)(std::span<const float> values);

@@ -25,19 +25,24 @@ class Scratch {
 /// The pages of keys and values. Each holds every head of a group's layers.
 class Cache {
  public:
-  Cache(std::vector<CacheLayer> layers, Precision precision);
+  Cache(const Program& program, Precision precision);
 
   int64_t page_bytes() const { return layout_.bytes; }
+  int state_pages() const { return layout_.state_pages; }
   void grow(int pages);
   const CacheLayer& layer(int index) const { return layers_[index]; }
   CachedHead head(int layer, int head) const;
   std::byte* const* pages() const { return pages_.data(); }
+  const StateLayer& state_layer(int index) const { return states_[index]; }
+  /// A piece of the state that lies in these pages; null if there are none.
+  float* piece(const std::vector<int>& state, int layer, int piece) const;
 
  private:
   int element_bytes(const CacheLayer& layer) const { return !half_ ? 4 : layer.eight_bit ? 1 : 2; }
   int64_t head_bytes(const CacheLayer& layer) const;
 
   std::vector<CacheLayer> layers_;
+  std::vector<StateLayer> states_;
   bool half_;
   PageLayout layout_;
   std::vector<HostMemory> slabs_;
@@ -77,6 +82,7 @@ struct Step {
   void operator()(const Linear& op) const;
   void operator()(const RopeStore& op) const;
   void operator()(const Attention& op) const;
+  void operator()(const Scan& op) const;
   void operator()(const Select& op) const;
   void operator()(const Sample& op);
   void operator()(const Custom& op) const;

@@ -232,6 +232,21 @@ struct AttentionKernel {
 bool attends_on_tensor_cores(const Card& card, const Cache& cache);
 void fit(const Card& card, AttentionKernel& kernel);
 
+struct ScanKernel {
+  const Control* control;
+  StateLayer layer;
+  const float* source;
+  float* result;
+  const gpu::ScanEntry* spans;
+  const gpu::Address* tables;
+  const float *convolution, *decay_rate, *decay_bias, *norm;
+  int span_count, tokens, source_stride, stride;
+  int matrix_floats, history_floats;
+  int first_slot, page_slots, slot_bytes;
+  float epsilon;
+  bool tiled;
+};
+
 struct SampleKernel {
   Control* control;
   const float* source;
@@ -273,6 +288,7 @@ void launch(Stream& stream, const ActivatedKernel& kernel);
 void launch(Stream& stream, const UnpackKernel& kernel);
 void launch(Stream& stream, const RopeStoreKernel& kernel);
 void launch(Stream& stream, const AttentionKernel& kernel);
+void launch(Stream& stream, const ScanKernel& kernel);
 void launch(Stream& stream, const SampleKernel& kernel);
 void launch(Stream& stream, const MapKernel& kernel);
 void launch(Stream& stream, const StreamKernel& kernel);

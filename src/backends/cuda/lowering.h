@@ -15,7 +15,7 @@ struct Target {
   const gpu::Weights& weights;
   Control* control;
   std::vector<Cache> caches;
-  int64_t page_bytes = 0;
+  const PageLayout& page;
   bool narrow = true;  // activations may be written as f16 unscaled; a fault says when that overflows
 };
 
@@ -59,6 +59,7 @@ class Lowering : gpu::Planner {
   void lower(const Linear& op);
   void lower(const RopeStore& op);
   void lower(const Attention& op);
+  void lower(const Scan& op);
   void lower(const Select& op);
   void lower(const Sample& op);
   void lower(const Custom& op);

@@ -22,9 +22,10 @@ Cache cache_of(const CacheLayer& layer, Precision precision, int64_t offset = 0)
 CudaRunner::CudaRunner(const Card& card, const Program& program, Precision precision)
     : GpuRunner(std::make_shared<CardMemory>(card), program, precision,
                 {program.cache_layers,
-                 [&](const CacheLayer& layer) { return cache_of(layer, precision).head_bytes; }},
+                 [&](const CacheLayer& layer) { return cache_of(layer, precision).head_bytes; },
+                 program.state_layers},
                 sizeof(Control)),
-      target_{card, precision, program_, weights_, pointer<Control>(control_->address()), {}, page_.bytes} {
+      target_{card, precision, program_, weights_, pointer<Control>(control_->address()), {}, page_} {
   for (const CustomKernel* kernel : kernels_of(program)) function_of(card, *kernel);
   for (size_t i = 0; i < page_.offsets.size(); ++i)
     target_.caches.push_back(cache_of(program.cache_layers[i], precision, page_.offsets[i]));

@@ -6,7 +6,8 @@
 
 namespace plancha::gpu {
 
-QueuedRunner::QueuedRunner(const Program& program) : program_{{}, program.cache_layers, program.plans} {
+QueuedRunner::QueuedRunner(const Program& program)
+    : program_{{}, program.cache_layers, program.plans, program.state_layers} {
   for (const Plan& plan : program.plans) {
     shortcuts_.push_back(select_early(plan));
     program_.plans.push_back(shortcuts_.back() ? shortcuts_.back()->plan : Plan());
@@ -15,6 +16,7 @@ QueuedRunner::QueuedRunner(const Program& program) : program_{{}, program.cache_
 
 StepShape QueuedRunner::shape_for(const Batch& batch) const {
   StepShape shape = shape_of(batch);
+  if (!program_.state_layers.empty()) shape.scans = int(batch.spans.size());
   if (const auto& shortcut = shortcuts_[batch.plan]; shortcut && shortcut->suits(batch))
     shape.plan += plans();
   return shape;

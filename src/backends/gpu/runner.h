@@ -15,6 +15,7 @@ struct Workspace {
 class GpuRunner : public QueuedRunner {
  public:
   int64_t page_bytes() const final { return page_.bytes; }
+  int state_pages() const final { return page_.state_pages; }
   void grow_cache(int pages) final;
 
  protected:

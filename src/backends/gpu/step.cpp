@@ -61,14 +61,20 @@ const std::vector<int>& pages_of(const Span& span, size_t group) {
   return group < span.pages.size() ? span.pages[group] : none;
 }
 
+// Returns where they start, counted in addresses.
+int32_t append_addresses(std::span<const int> ids, std::span<const Address> pages, Cursor& cursor,
+                         std::byte* tables) {
+  const int64_t offset = cursor.take(int64_t(ids.size() * sizeof(Address)));
+  for (size_t i = 0; i < ids.size(); ++i) put(tables, offset, i, pages[ids[i]]);
+  return int32_t(offset / int64_t(sizeof(Address)));
+}
+
 void write_spans(const StepLayout& layout, size_t group, const Batch& batch, std::span<const Address> pages,
                  Cursor& cursor, std::byte* tables) {
   // Returns where the table would start if it were whole.
   const auto append_pages = [&](const std::vector<int>& all) {
     const std::span<const int> ids = held(all);
-    const int64_t offset = cursor.take(int64_t(ids.size() * sizeof(Address)));
-    for (size_t i = 0; i < ids.size(); ++i) put(tables, offset, i, pages[ids[i]]);
-    return int32_t(offset / int64_t(sizeof(Address))) - int32_t(all.size() - ids.size());
+    return append_addresses(ids, pages, cursor, tables) - int32_t(all.size() - ids.size());
   };
   const auto [rows, narrow_tiles, wide_tiles] = layout.groups[group];
   int row = 0, narrow = 0, wide = 0;
@@ -91,6 +97,22 @@ void write_spans(const StepLayout& layout, size_t group, const Batch& batch, std
       put(tables, rows, row,
           RowEntry{page, batch.tokens[row], of_row(batch.positions), of_row(batch.token_types), index});
     }
+  }
+}
+
+bool has_scans(const StepLayout& layout) { return layout.scans != layout.outputs; }
+
+void write_scans(const StepLayout& layout, const Batch& batch, std::span<const Address> pages, Cursor& cursor,
+                 std::byte* tables) {
+  const auto append_state = [&](const std::vector<int>& state) {
+    return state.empty() ? 0 : append_addresses(state, pages, cursor, tables);
+  };
+  int row = 0, index = 0;
+  for (const Span& span : batch.spans) {
+    put(tables, layout.scans, index++,
+        ScanEntry{row, span.length, span.accepted, span.guesses, append_state(span.read_state),
+                  append_state(span.write_state)});
+    row += span.length;
   }
 }
 
@@ -136,6 +158,7 @@ StepLayout::StepLayout(const Program& program, const StepShape& shape) {
             tables.take(int64_t(4) * shape.tokens * program.cache_layers[rope->cache_layer].head_dim);
     }
   }
+  scans = tables.take(shape.scans * int64_t(sizeof(ScanEntry)));
   outputs = tables.take(shape.outputs * int64_t(sizeof(Output)));
   samplings = tables.take(shape.outputs * int64_t(sizeof(SamplingEntry)));
   page_copies = tables.take(shape.page_copies * int64_t(2 * sizeof(Address)));
@@ -150,6 +173,8 @@ StepLayout::StepLayout(const Program& program, const StepShape& shape) {
 int64_t table_bytes(const StepLayout& layout, const Batch& batch) {
   Cursor cursor{layout.fixed_bytes};
   for (const Span& span : batch.spans) {
+    for (const std::vector<int>* state : {&span.read_state, &span.write_state})
+      if (has_scans(layout)) cursor.take(int64_t(state->size() * sizeof(Address)));
     for (size_t group = 0; group < layout.groups.size(); ++group) {
       cursor.take(int64_t(held(pages_of(span, group)).size() * sizeof(Address)));
       cursor.take(int64_t(span.source_pages.size() * sizeof(Address)));
@@ -167,6 +192,7 @@ void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch
   Cursor cursor{layout.fixed_bytes};
   for (size_t group = 0; group < layout.groups.size(); ++group)
     write_spans(layout, group, batch, pages, cursor, tables);
+  if (has_scans(layout)) write_scans(layout, batch, pages, cursor, tables);
   for (size_t i = 0; i < std::min(layout.rotations.size(), batch.rotations.size()); ++i)
     if (layout.rotations[i] != 0)
       std::ranges::copy(batch.rotations[i], reinterpret_cast<float*>(tables + layout.rotations[i]));

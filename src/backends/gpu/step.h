@@ -14,6 +14,7 @@ constexpr int kWideTileTokens = 64;
 struct StepShape {
   int plan = 0, tokens = 0, outputs = 0, page_copies = 0;
   int narrow_tiles = 0, wide_tiles = 0;
+  int scans = 0;                  // the spans, if the program has state layers
   int keys = 0, source_keys = 0;  // bounds on any span's, in powers of two
   bool samples = false, single_tokens = false;
   std::vector<Value> wanted;
@@ -27,7 +28,7 @@ StepShape shape_of(const Batch& batch);
 /// Floats from one row of a value to the next, so that rows start on 16 bytes.
 int stride_of(const ValueShape& value);
 
-// The kernels have copies of these four.
+// The kernels have copies of these five.
 struct RowEntry {
   Address page;
   int32_t token, position, token_type, index;
@@ -36,6 +37,10 @@ struct TileEntry {
   int32_t first_row, tokens, first_index;
   int32_t keys, pages, source_keys, source_pages;
   int32_t block_end;  // of the block that all its rows are in, or 0
+};
+struct ScanEntry {
+  int32_t first_row, length, accepted, guesses;
+  int32_t read_state, write_state, unused[2];  // where the tables have its pages' addresses; 0 for none
 };
 struct SamplingEntry {
   float temperature;
@@ -64,7 +69,7 @@ struct StepLayout {
   };
   std::vector<Group> groups;
   std::vector<int64_t> rotations;  // by table; 0 for one that the plan does not use
-  int64_t outputs, samplings, page_copies;
+  int64_t scans, outputs, samplings, page_copies;
   std::vector<int64_t> inputs;
   int64_t fixed_bytes;  // page tables, adjustments and masks follow
   int64_t choices;

@@ -1,4 +1,4 @@
-foreach(kernel begin copy embed select prepare matvec matmul_tiled rope_store attention sample map stream)
+foreach(kernel begin copy embed select prepare matvec matmul_tiled rope_store attention scan sample map stream)
   plancha_kernel(${kernel} ${kernel})
 endforeach()
 plancha_kernel(matvec_int8 matvec -DINT8_DOT)

@@ -40,9 +40,11 @@ int most_lanes(const Limits& device, int dim) { return std::min((dim / 8) & -(di
 using gpu::Dispatch;
 
 PageLayout page_layout(const Program& program, Precision precision) {
-  return {program.cache_layers, [&](const CacheLayer& it) {
+  return {program.cache_layers,
+          [&](const CacheLayer& it) {
             return 2 * kPageTokens * (padded_dim(it) * number_bytes(it, precision) + (it.eight_bit ? 4 : 0));
-          }};
+          },
+          program.state_layers};
 }
 
 // The next op, if all that it does with the linear's output is to copy keys and values to a 16-bit cache.

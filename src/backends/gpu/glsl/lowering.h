@@ -51,6 +51,7 @@ class Lowering : gpu::Planner {
   void lower(const Linear& op);
   void lower(const RopeStore& op);
   void lower(const Attention& op);
+  void lower(const Scan& op);
   void lower(const Select& op);
   void lower(const Sample& op);
   void lower(const Custom& op);
