@@ -27,26 +27,32 @@ std::shared_ptr<const Grammar> compile_regex(std::string_view pattern);
 /// One of these texts.
 std::shared_ptr<const Grammar> compile_choices(const std::vector<std::string>& texts);
 
-/// One sequence's place in a grammar.
+/// One sequence's place in a grammar. A copy is cheap and goes its own way, so guessed tokens are tried on
+/// one. Copies share their masks, and so belong to one thread at a time.
 class GrammarMatcher {
  public:
   /// `end_tokens` are allowed exactly where the text may end.
   GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
                  std::vector<int32_t> end_tokens);
-  GrammarMatcher(GrammarMatcher&&) noexcept;
-  GrammarMatcher& operator=(GrammarMatcher&&) noexcept;
-  ~GrammarMatcher();
 
-  /// As Sampling::allowed, valid until the next call. Throws if the vocabulary cannot go on.
+  /// As Sampling::allowed, so empty if every token is. Valid until the next call on this or on a copy.
+  /// Throws if the vocabulary cannot go on.
   const std::vector<uint32_t>& allowed();
+  bool allows(int32_t token);
   /// Throws for a token that is not allowed.
   void accept(int32_t token);
   /// The text is whole and nothing can follow it, so generation may stop without an end token.
   bool finished() const;
+  /// The next two tokens may be any, so the second can be sampled before the first is known.
+  bool idle() const;
 
  private:
   class Machine;
-  std::unique_ptr<Machine> machine_;
+  void start_afresh();
+
+  std::shared_ptr<Machine> machine_;
+  int32_t state_;
+  bool was_idle_ = false;  // before the last token
 };
 
 }  // namespace plancha::text

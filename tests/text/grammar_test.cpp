@@ -23,14 +23,10 @@ GrammarMatcher matcher_of(std::string_view schema) {
   return {compile_schema(schema), index, {kEnd}};
 }
 
-bool allows(GrammarMatcher& matcher, int32_t token) {
-  return (matcher.allowed()[token / 32] >> token % 32 & 1) != 0;
-}
-
 /// Goes byte by byte, as far as the masks allow.
 bool follow(GrammarMatcher& matcher, std::string_view text) {
   for (const uint8_t byte : text) {
-    if (!allows(matcher, byte)) return false;
+    if (!matcher.allows(byte)) return false;
     matcher.accept(byte);
   }
   return true;
@@ -38,7 +34,7 @@ bool follow(GrammarMatcher& matcher, std::string_view text) {
 
 bool takes(std::string_view schema, std::string_view text) {
   GrammarMatcher matcher = matcher_of(schema);
-  return follow(matcher, text) && allows(matcher, kEnd);
+  return follow(matcher, text) && matcher.allows(kEnd);
 }
 
 void expect(std::string_view schema, const Texts& taken, const Texts& refused) {
@@ -80,7 +76,7 @@ TEST(Grammar, FollowsLongRepetitionsThatMayBeginAnywhere) {
 TEST(Grammar, TakesPlainTextsWhole) {
   const auto takes_text = [](std::shared_ptr<const Grammar> grammar, std::string_view text) {
     GrammarMatcher matcher(std::move(grammar), index_tokens(tokenizer(), kLogits), {kEnd});
-    return follow(matcher, text) && allows(matcher, kEnd);
+    return follow(matcher, text) && matcher.allows(kEnd);
   };
   const auto regex = compile_regex(R"("\d+"\n|[é-中])"), choices = compile_choices({"a", "a\"b"});
   for (const char* text : {"\"12\"\n", "中"}) EXPECT_TRUE(takes_text(regex, text)) << text;
@@ -152,12 +148,12 @@ TEST(Grammar, AllowsATokenExactlyIfItAllowsItsBytes) {
   for (size_t size = 0; size <= text.size(); ++size) {
     GrammarMatcher matcher = matcher_of(schema);
     ASSERT_TRUE(follow(matcher, text.substr(0, size)));
-    EXPECT_FALSE(allows(matcher, kStart));
-    EXPECT_EQ(allows(matcher, kEnd), size == text.size());
+    EXPECT_FALSE(matcher.allows(kStart));
+    EXPECT_EQ(matcher.allows(kEnd), size == text.size());
     for (int32_t token = kEnd + 1; token <= tokenizer().size(); ++token) {
       GrammarMatcher by_bytes = matcher_of(schema);
       const std::string bytes = tokenizer().token_bytes(token);
-      EXPECT_EQ(allows(matcher, token), !bytes.empty() && follow(by_bytes, text.substr(0, size) + bytes))
+      EXPECT_EQ(matcher.allows(token), !bytes.empty() && follow(by_bytes, text.substr(0, size) + bytes))
           << size << " " << bytes;
     }
   }
@@ -167,6 +163,16 @@ TEST(Grammar, KeepsItsPlaceWhenItsCacheIsEmptied) {
   const std::string full = '"' + std::string(2000, 'a');
   expect(R"({"items": {"type": "string", "maxLength": 2000}, "maxItems": 2})", {"[" + full + R"(", ""])"},
          {"[" + full + "a\"]", "[" + full + R"(", "", ""])"});
+}
+
+TEST(Grammar, ACopyGoesItsOwnWay) {
+  GrammarMatcher matcher = matcher_of(R"({"type": "string", "maxLength": 500})");
+  ASSERT_TRUE(follow(matcher, "\"a"));
+  GrammarMatcher copy = matcher;
+  EXPECT_TRUE(follow(copy, std::string(499, 'a')));  // far enough to empty their cache
+  EXPECT_FALSE(copy.allows('a'));
+  EXPECT_TRUE(follow(matcher, "b\"") && matcher.finished());
+  EXPECT_FALSE(copy.finished());
 }
 
 TEST(Grammar, StopsWhenItsReadingsMultiply) {

@@ -32,8 +32,17 @@ struct Grammar {
     int32_t argument = 0;
   };
 
+  /// A reply that may have calls is free text until one begins.
+  enum class Role : uint8_t {
+    kPlain,
+    kFree,     // any text may follow
+    kWatched,  // a call is about to begin, so free text beside this needs masks too
+    kCommits,  // a byte that leads here ends every reading that does not
+  };
+
   struct Place {
     std::vector<Edge> edges;
+    Role role = Role::kPlain;
     /// If positive, any string characters may come here and after, until the counter would pass this.
     int32_t text_limit = 0;
     /// Within a repetition that is written out, as in a{1,500}: the same place in its first turn.
@@ -42,6 +51,7 @@ struct Grammar {
 
   std::vector<Place> places{1};
   Node start = kReturn;
+  Node resume = kReturn;                    // where free text goes on, after what only looked like a call
   std::string_view source = "JSON schema";  // what errors call it
 
   Node add();

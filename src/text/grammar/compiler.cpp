@@ -295,7 +295,7 @@ std::shared_ptr<const Grammar> compile_text(std::string_view source, Add add_rul
   grammar->source = source;
   grammar->start = add_rule(*grammar);
   grammar->prune();
-  if (States states(*grammar); !states.can_go_on(states.start()))
+  if (States states(*grammar); !states.can_go_on(states.start(grammar->start)))
     grammar->refuse("it leaves nothing to write");
   return grammar;
 }

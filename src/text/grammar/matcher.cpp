@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "text/grammar.h"
@@ -54,91 +55,102 @@ std::shared_ptr<const TokenIndex> index_tokens(const Tokenizer& tokenizer, int l
   return index;
 }
 
+/// What a matcher and its copies have found out so far.
 class GrammarMatcher::Machine {
  public:
-  Machine(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
-          std::vector<int32_t> end_tokens)
-      : grammar_(std::move(grammar)),
-        index_(std::move(index)),
-        end_tokens_(std::move(end_tokens)),
-        states_(*grammar_),
-        state_(states_.start()) {
-    std::erase_if(end_tokens_,
-                  [&](int32_t token) { return token < 0 || token >= std::ssize(index_->bytes); });
+  Machine(std::shared_ptr<const Grammar> rules, std::shared_ptr<const TokenIndex> tokens,
+          std::vector<int32_t> ends)
+      : grammar(std::move(rules)), index(std::move(tokens)), end_tokens(std::move(ends)), states(*grammar) {
+    std::erase_if(end_tokens, [&](int32_t token) { return !is_known(token); });
   }
 
-  const Mask& allowed() {
-    if (const auto known = masks_.find(state_); known != masks_.end()) return known->second;
-    if (states_.is_full() || masks_.size() >= kMaxMasks) forget();
-    Mask mask = continuations();
-    for (const int32_t token : end_tokens_) {
+  std::string_view bytes_of(int32_t token) const {
+    return is_known(token) ? std::string_view(index->bytes[token]) : "";
+  }
+
+  Mask make_mask(States::Id state) {
+    states.start_token();
+    const auto [room, outside_text] = states.split_text(state);
+    Mask mask = index->plain_up_to[std::min<size_t>(room, kLongestPlain)];
+    if (size_t(room) < kLongestPlain) walk(index->plain, Trie::kRoot, outside_text, mask);
+    walk(index->others, Trie::kRoot, state, mask);
+    for (const int32_t token : end_tokens) {
       allow(mask, token);
-      if (!states_.can_end(state_)) mask[token / 32] ^= 1U << token % 32;
+      if (!states.can_end(state)) mask[token / 32] ^= 1U << token % 32;
     }
-    if (std::ranges::all_of(mask, std::logical_not()) && !finished()) {
-      grammar_->refuse("the model's vocabulary has no token that can continue the text");
-    }
-    return masks_[state_] = std::move(mask);
+    return mask;
   }
 
-  void accept(int32_t token) {
-    if (states_.can_end(state_) && std::ranges::count(end_tokens_, token) > 0) return;
-    const std::string_view bytes =
-        token >= 0 && token < std::ssize(index_->bytes) ? std::string_view(index_->bytes[token]) : "";
-    states_.start_token();
-    States::Id state = bytes.empty() ? States::kDead : state_;
-    for (const char byte : bytes) state = states_.next(state, byte);
-    if (state == States::kDead) grammar_->refuse(formatted("token {} is not allowed here", token));
-    state_ = state;
-  }
-
-  bool finished() const { return !states_.can_go_on(state_); }
+  std::shared_ptr<const Grammar> grammar;
+  std::shared_ptr<const TokenIndex> index;
+  std::vector<int32_t> end_tokens;
+  States states;
+  std::unordered_map<States::Id, Mask> masks;
 
  private:
-  void forget() {
-    masks_.clear();
-    state_ = states_.keep_only(state_);
-  }
-
-  Mask continuations() try {
-    states_.start_token();
-    const auto [room, outside_text] = states_.split_text(state_);
-    Mask mask = index_->plain_up_to[std::min<size_t>(room, kLongestPlain)];
-    if (size_t(room) < kLongestPlain) walk(index_->plain, Trie::kRoot, outside_text, mask);
-    walk(index_->others, Trie::kRoot, state_, mask);
-    return mask;
-  } catch (const Error&) {  // too much work for one token
-    if (!states_.follow_fewer_turns()) throw;
-    forget();
-    return continuations();
-  }
+  bool is_known(int32_t token) const { return token >= 0 && token < std::ssize(index->bytes); }
 
   void walk(const Trie& trie, Trie::Node node, States::Id state, Mask& mask) {
     for (Trie::Node child = trie.first_child(node), end = trie.end_child(node); child < end; ++child) {
-      const States::Id next = states_.next(state, trie.label(child));
+      const States::Id next = states.next(state, trie.label(child));
       if (next == States::kDead) continue;
       for (const int32_t token : trie.values(child)) allow(mask, token);
       walk(trie, child, next, mask);
     }
   }
-
-  std::shared_ptr<const Grammar> grammar_;
-  std::shared_ptr<const TokenIndex> index_;
-  std::vector<int32_t> end_tokens_;
-  States states_;
-  States::Id state_;
-  std::unordered_map<States::Id, Mask> masks_;
 };
 
 GrammarMatcher::GrammarMatcher(std::shared_ptr<const Grammar> grammar,
                                std::shared_ptr<const TokenIndex> index, std::vector<int32_t> end_tokens)
-    : machine_(std::make_unique<Machine>(std::move(grammar), std::move(index), std::move(end_tokens))) {}
-GrammarMatcher::GrammarMatcher(GrammarMatcher&&) noexcept = default;
-GrammarMatcher& GrammarMatcher::operator=(GrammarMatcher&&) noexcept = default;
-GrammarMatcher::~GrammarMatcher() = default;
+    : machine_(std::make_shared<Machine>(std::move(grammar), std::move(index), std::move(end_tokens))),
+      state_(machine_->states.start(machine_->grammar->start)) {}
 
-const std::vector<uint32_t>& GrammarMatcher::allowed() { return machine_->allowed(); }
-void GrammarMatcher::accept(int32_t token) { machine_->accept(token); }
-bool GrammarMatcher::finished() const { return machine_->finished(); }
+// Copies keep the old machine, in which their states have a meaning.
+void GrammarMatcher::start_afresh() {
+  auto fresh = std::make_shared<Machine>(machine_->grammar, machine_->index, machine_->end_tokens);
+  state_ = fresh->states.adopt(machine_->states, state_);
+  machine_ = std::move(fresh);
+}
+
+const std::vector<uint32_t>& GrammarMatcher::allowed() {
+  static const Mask all;
+  if (was_idle_ || idle()) return all;
+  if (const auto known = machine_->masks.find(state_); known != machine_->masks.end()) return known->second;
+  if (machine_->states.is_full() || machine_->masks.size() >= kMaxMasks) start_afresh();
+  Mask mask;
+  try {
+    mask = machine_->make_mask(state_);
+  } catch (const Error&) {  // too much work for one token
+    if (!machine_->states.follow_fewer_turns()) throw;
+    start_afresh();
+    return allowed();
+  }
+  if (std::ranges::all_of(mask, std::logical_not()) && !finished())
+    machine_->grammar->refuse("the model's vocabulary has no token that can continue the text");
+  return machine_->masks[state_] = std::move(mask);
+}
+
+bool GrammarMatcher::allows(int32_t token) {
+  const Mask& mask = allowed();
+  return mask.empty() || (size_t(token) / 32 < mask.size() && (mask[token / 32] >> token % 32 & 1) != 0);
+}
+
+void GrammarMatcher::accept(int32_t token) {
+  States& states = machine_->states;
+  const Grammar& grammar = *machine_->grammar;
+  const bool unmasked = std::exchange(was_idle_, idle()) || idle();
+  const std::string_view bytes = machine_->bytes_of(token);
+  if (states.can_end(state_) && std::ranges::count(machine_->end_tokens, token) > 0) return;
+  states.start_token();
+  States::Id state = bytes.empty() && !unmasked ? States::kDead : states.next(state_, bytes);
+  // A call's marker was followed by something else, as in "<tool_call> is a tag".
+  if (state == States::kDead && unmasked) state = states.next(states.start(grammar.resume), bytes);
+  if (state == States::kDead && unmasked) state = states.start(grammar.resume);
+  if (state == States::kDead) grammar.refuse(formatted("token {} is not allowed here", token));
+  state_ = state;
+}
+
+bool GrammarMatcher::finished() const { return !machine_->states.can_go_on(state_); }
+bool GrammarMatcher::idle() const { return machine_->states.is_idle(state_); }
 
 }  // namespace plancha::text

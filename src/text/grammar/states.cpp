@@ -1,6 +1,7 @@
 #include "text/grammar/states.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace plancha::text {
@@ -16,7 +17,23 @@ constexpr size_t kMaxWork = 1 << 21, kWorkOfState = 64;
 
 States::States(const Grammar& grammar) : grammar_(grammar) { id_of({}); }
 
-States::Id States::start() { return follow_free_edges({{grammar_.start}}); }
+States::Id States::start(Grammar::Node rule) { return follow_free_edges({{rule}}); }
+
+States::Id States::next(Id state, std::string_view bytes) {
+  for (size_t at = 0; at < bytes.size() && state != kDead; ++at) state = next(state, uint8_t(bytes[at]));
+  return state;
+}
+
+States::Traits States::traits_of(const Stacks& stacks) const {
+  Traits traits;
+  for (const int32_t index : stacks) {
+    const Grammar::Place& place = grammar_.places[frames_[index].node];
+    (frames_[index].node == Grammar::kReturn ? traits.can_end : traits.can_go_on) = true;
+    traits.is_free |= place.role == Grammar::Role::kFree;
+    traits.is_watched |= place.role == Grammar::Role::kWatched;
+  }
+  return traits;
+}
 
 void States::spend(size_t work) {
   work_ += work;
@@ -37,6 +54,7 @@ States::Id States::id_of(Stacks stacks) {
   if (is_new) {
     work_ += kWorkOfState;
     stacks_.push_back(&known->first);
+    traits_.push_back(traits_of(known->first));
     next_.emplace_back().fill(-1);
   }
   return known->second;
@@ -105,17 +123,14 @@ States::Id States::find_next(Id state, uint8_t byte) {
       if (edge.high >= byte) high = std::min(high, taken ? edge.high : edge.low - 1);
     }
   }
+  const auto commits = [&](Frame frame) {
+    return grammar_.places[frame.node].role == Grammar::Role::kCommits;
+  };
+  if (std::ranges::any_of(after, commits)) std::erase_if(after, std::not_fn(commits));
   const Id found = after.empty() ? kDead : follow_free_edges(std::move(after));
   std::fill(next_[state].begin() + low, next_[state].begin() + high + 1, found);
   return found;
 }
-
-bool States::can_end(Id state) const {
-  return std::ranges::any_of(*stacks_[state],
-                             [&](int32_t index) { return frames_[index].node == Grammar::kReturn; });
-}
-
-bool States::can_go_on(Id state) const { return stacks_[state]->size() > (can_end(state) ? 1 : 0); }
 
 std::pair<int32_t, States::Id> States::split_text(Id state) {
   int32_t room = 0;
@@ -137,13 +152,12 @@ bool States::follow_fewer_turns() {
 
 bool States::is_full() const { return next_.size() > kMaxStates || frames_.size() > kMaxFrames; }
 
-States::Id States::keep_only(Id state) {
-  Stacks kept = *stacks_[state];
-  drop_middle_turns(kept);
+States::Id States::adopt(const States& other, Id state) {
+  turns_ = other.turns_;
+  Stacks kept = *other.stacks_[state];
+  other.drop_middle_turns(kept);
   std::ranges::sort(kept);
-  const std::vector<Frame> old = std::exchange(frames_, {});
-  frame_indices_.clear();
-  visits_.clear();
+  const std::vector<Frame>& old = other.frames_;
   // A frame comes after its caller, so one pass back finds those in use, and one forward copies them.
   std::vector<bool> used(old.size());
   std::vector<int32_t> moved(old.size());
@@ -156,10 +170,6 @@ States::Id States::keep_only(Id state) {
     if (used[index]) moved[index] = index_of({node, counter, caller < 0 ? caller : moved[caller]});
   }
   for (int32_t& index : kept) index = moved[index];
-  ids_.clear();
-  stacks_.clear();
-  next_.clear();
-  id_of({});
   return id_of(std::move(kept));
 }
 

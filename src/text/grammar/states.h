@@ -16,24 +16,27 @@ class States {
 
   explicit States(const Grammar& grammar);
 
-  Id start();
+  Id start(Grammar::Node rule);
   Id next(Id state, uint8_t byte) {
     const Id known = next_[state][byte];
     return known >= 0 ? known : find_next(state, byte);
   }
-  bool can_end(Id state) const;
-  bool can_go_on(Id state) const;
+  Id next(Id state, std::string_view bytes);
+  bool can_end(Id state) const { return traits_[state].can_end; }
+  bool can_go_on(Id state) const { return traits_[state].can_go_on; }
+  /// In free text, with no call in sight.
+  bool is_idle(Id state) const { return traits_[state].is_free && !traits_[state].is_watched; }
 
   /// How many characters of any kind a state takes within a string, and its stacks that are not in one.
   std::pair<int32_t, Id> split_text(Id state);
 
   /// The work between two calls of this is limited, so that no schema can stall the engine.
   void start_token() { work_ = 0; }
-  /// Makes states cheaper, once keep_only has been called. False if they are as cheap as they get.
+  /// Makes states cheaper, once they have been adopted. False if they are as cheap as they get.
   bool follow_fewer_turns();
   bool is_full() const;
-  /// Forgets all else, and returns the state's new id.
-  Id keep_only(Id state);
+  /// Takes over one state from another automaton, and returns its id here.
+  Id adopt(const States& other, Id state);
 
  private:
   /// The top of a stack. Frames are shared, so equal stacks have equal indices.
@@ -49,7 +52,11 @@ class States {
     }
   };
   using Stacks = std::vector<int32_t>;  // rising; each top takes a byte next, or ends the text
+  struct Traits {
+    bool can_end = false, can_go_on = false, is_free = false, is_watched = false;
+  };
 
+  Traits traits_of(const Stacks& stacks) const;
   void spend(size_t work);
   int32_t index_of(Frame frame);
   Id id_of(Stacks stacks);
@@ -66,6 +73,7 @@ class States {
   size_t turns_ = 16;  // of a repetition that are followed at once, at each end
   std::map<Stacks, Id> ids_;
   std::vector<const Stacks*> stacks_;
+  std::vector<Traits> traits_;
   std::vector<std::array<Id, 256>> next_;  // -1 until needed
 };
 
