@@ -39,6 +39,7 @@ struct GenerateOptions {
   std::optional<int> logprobs;  // report each token's log-probability, and this many alternatives
   Tokens stop_token_ids;        // end tokens beside the model's, or beside eos_token_ids
   std::string cache_salt;       // calls with different salts never reuse each other's prefixes
+  int repetition_window = -1;   // how many of the last tokens repetition_penalty looks at; -1 for all
 
   // These need a tokenizer, so LLM takes them and Model does not.
   std::vector<std::string> stop;
@@ -71,8 +72,9 @@ struct Completion : Reply {
   std::vector<TokenScores> logprobs;  // a token each, if asked for
   std::optional<FinishReason> finish_reason;
   int prompt_tokens = 0;
-  int cached_tokens = 0;  // those of the prompt that were not computed again
-  float score = 0;        // of a beam
+  int cached_tokens = 0;    // those of the prompt that were not computed again
+  float score = 0;          // of a beam
+  std::string stop_string;  // the one that ended it, if any did
 
   void append(const Completion& piece);
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -34,9 +35,14 @@ class Tokenizer {
   /// What a token adds to a text. It may be part of a character.
   std::string token_bytes(int32_t token) const;
   int size() const;
+  /// "eos_token" and the like, with their text.
+  const std::map<std::string, std::string>& special_tokens() const;
+  /// Its Jinja source; empty if the model has none.
+  std::string chat_template() const;
 
   /// For the library's own use.
   explicit Tokenizer(std::shared_ptr<const text::Tokenizer> pipeline) : pipeline_(std::move(pipeline)) {}
+  const text::Tokenizer& pipeline() const { return *pipeline_; }
 
  private:
   friend class Detokenizer;

@@ -59,6 +59,8 @@ class GenerateOptions(TypedDict, total=False):
     min_p: float | None
     # Divides the scores of tokens seen; 1 is none
     repetition_penalty: float | None
+    # How many of the last tokens count as seen; -1 for all
+    repetition_window: int | None
     # Taken once from the score of a generated token
     presence_penalty: float | None
     # Taken from it for each time it was generated

@@ -57,6 +57,7 @@ class TextSource : public Stream::Source {
       piece->tokens.resize(used);
       piece->logprobs.resize(std::min(used, piece->logprobs.size()));
       piece->finish_reason = FinishReason::kStop;
+      piece->stop_string = writer.stops.found();
     } else if (piece->finish_reason) {
       text += writer.stops.finish();
     }
@@ -202,6 +203,15 @@ Stream LLM::stream(const Conversation& conversation, const GenerateOptions& opti
 
 std::string LLM::prompt(const Conversation& conversation) const {
   return state_->prepare(conversation, {}).text;
+}
+
+Tokens LLM::encode(std::string_view prompt) const { return state_->encode(prompt, {}); }
+
+Tokens LLM::encode(const Conversation& conversation) const {
+  const text::Quote quote = [&](std::string_view text) { return state_->pipeline->quote(text); };
+  return state_->encode(
+      state_->prepare(conversation, {.quote = quote, .trust_system = state_->trust_system}).text,
+      {.add_special_tokens = false, .quoted = true});
 }
 
 }  // namespace plancha

@@ -154,6 +154,7 @@ void Completion::append(const Completion& piece) {
   prompt_tokens = piece.prompt_tokens;
   cached_tokens = piece.cached_tokens;
   score = piece.score;
+  stop_string = piece.stop_string;
 }
 
 Stream::Stream(std::unique_ptr<Source> source) : source_(std::move(source)) {}

@@ -37,6 +37,15 @@ std::string Tokenizer::token_bytes(int32_t token) const { return pipeline_->toke
 
 int Tokenizer::size() const { return pipeline_->size(); }
 
+const std::map<std::string, std::string>& Tokenizer::special_tokens() const {
+  return pipeline_->special_tokens();
+}
+
+std::string Tokenizer::chat_template() const {
+  const auto& templates = pipeline_->chat_templates();
+  return templates.contains("default") ? templates.at("default") : "";
+}
+
 Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens)
     : pipeline_(tokenizer.pipeline_),
       decoder_(std::make_unique<text::StreamDecoder>(*pipeline_)),

@@ -118,22 +118,24 @@ void for_each_distinct(std::span<const int32_t> tokens, int vocab_size, Visit vi
 Rules make_rules(const GenerateOptions& given, const Config& defaults, int vocab_size) {
   refuse_unsupported(defaults);
   const GenerateOptions options = with_defaults(given, defaults);
-  Rules rules{.filters = read_filters(options),
-              .repetition_penalty = options.repetition_penalty.value_or(1),
-              .presence_penalty = options.presence_penalty,
-              .frequency_penalty = options.frequency_penalty,
-              .no_repeat_ngram_size = options.no_repeat_ngram_size.value_or(0),
-              .vocab_size = vocab_size,
-              .max_new_tokens = options.max_new_tokens,
-              .min_new_tokens = options.min_new_tokens.value_or(0),
-              .max_length = defaults.get<int>("max_length", 0),
-              .min_length = given.min_new_tokens ? 0 : defaults.get<int>("min_length", 0),
-              .seed = options.seed ? *options.seed : mix(std::random_device()(), std::random_device()()),
-              .n = options.n,
-              .logprobs = options.logprobs.has_value(),
-              .beams = options.num_beams.value_or(1),
-              .length_penalty = options.length_penalty.value_or(1),
-              .early_stopping = options.early_stopping.value_or(EarlyStopping::kFalse)};
+  Rules rules{
+      .filters = read_filters(options),
+      .repetition_penalty = options.repetition_penalty.value_or(1),
+      .presence_penalty = options.presence_penalty,
+      .frequency_penalty = options.frequency_penalty,
+      .repetition_window = options.repetition_window < 0 ? SIZE_MAX : size_t(options.repetition_window),
+      .no_repeat_ngram_size = options.no_repeat_ngram_size.value_or(0),
+      .vocab_size = vocab_size,
+      .max_new_tokens = options.max_new_tokens,
+      .min_new_tokens = options.min_new_tokens.value_or(0),
+      .max_length = defaults.get<int>("max_length", 0),
+      .min_length = given.min_new_tokens ? 0 : defaults.get<int>("min_length", 0),
+      .seed = options.seed ? *options.seed : mix(std::random_device()(), std::random_device()()),
+      .n = options.n,
+      .logprobs = options.logprobs.has_value(),
+      .beams = options.num_beams.value_or(1),
+      .length_penalty = options.length_penalty.value_or(1),
+      .early_stopping = options.early_stopping.value_or(EarlyStopping::kFalse)};
   read_tokens(rules, options, defaults);
   rules.filters.alternatives = checked("logprobs", options.logprobs.value_or(0), 0, kMaxAlternatives);
   if (rules.beams > 1 && rules.n > rules.beams)
@@ -163,7 +165,7 @@ Sampling Rules::sampling(std::span<const int32_t> history, int prompt_length, in
   result.key = mix(mix(mix(0, seed), stream), generated);
   std::vector<Adjustment>& changes = result.adjustments;
   if (repetition_penalty != 1)
-    for_each_distinct(history, vocab_size,
+    for_each_distinct(history.last(std::min(history.size(), repetition_window)), vocab_size,
                       [&](int32_t token) { changes.push_back({token, repetition_penalty}); });
   const auto sorted = std::ssize(changes);
 

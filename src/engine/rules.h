@@ -16,6 +16,7 @@ constexpr float kBanned = -std::numeric_limits<float>::infinity();
 struct Rules {
   Sampling filters;  // temperature, top-k, top-p, min-p and alternatives
   float repetition_penalty = 1, presence_penalty = 0, frequency_penalty = 0;
+  size_t repetition_window = SIZE_MAX;
   int no_repeat_ngram_size = 0;
   std::map<int32_t, float> bias;
   Tokens end_tokens;

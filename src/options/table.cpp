@@ -49,6 +49,8 @@ OptionTable table_of(GenerateOptions& it) {
     {"min_p", &it.min_p, "Drop tokens below this share of the likeliest", {0, 1}, kTransformers},
     {"repetition_penalty", &it.repetition_penalty, "Divides the scores of tokens seen; 1 is none", {1e-6, 1e6},
      kTransformers, {}, {"repeat_penalty"}},
+    {"repetition_window", &it.repetition_window, "How many of the last tokens count as seen; -1 for all", {-1}, {}, {},
+     {"repeat_last_n"}},
     {"presence_penalty", &it.presence_penalty, "Taken once from the score of a generated token", {-1e6, 1e6}},
     {"frequency_penalty", &it.frequency_penalty, "Taken from it for each time it was generated", {-1e6, 1e6}},
     {"logit_bias", &it.logit_bias, "What to add to tokens' scores, by id"},

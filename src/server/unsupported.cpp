@@ -28,7 +28,7 @@ constexpr Unsupported kInGeneration[] = {
   {"num_beams num_return_sequences n_cmpl typical_p tfs_z guidance_scale encoder_repetition_penalty", "1"},
   {"mirostat dynatemp_range xtc_probability dry_multiplier top_a epsilon_cutoff eta_cutoff penalty_alpha n_probs "
    "n_indent t_max_predict_ms", "0"},
-  {"n_predict num_predict repeat_last_n", "-1"},
+  {"n_predict num_predict", "-1"},
   {"truncate_prompt_tokens", ""},
   {"top_n_sigma", "0 -1"},
 };

@@ -30,20 +30,18 @@ StopFilter::StopFilter(const std::vector<std::string>& texts) : matched_(texts.s
 std::string StopFilter::push(std::string_view text) {
   size_t pending = held_.size();
   for (const char byte : text) {
-    if (stopped_) break;
+    if (stopped()) break;
     held_ += byte;
     pending = 0;
-    size_t found = 0;
     for (size_t i = 0; i < matched_.size(); ++i) {
       const Stop& stop = (*stops_)[i];
       const size_t matched = matched_[i] = stop.advance(matched_[i], byte);
       pending = std::max(pending, matched);
-      if (matched == stop.text.size()) found = std::max(found, matched);
+      if (matched == stop.text.size() && matched > found_.size()) found_ = stop.text;
     }
-    stopped_ = found > 0;
-    held_.resize(held_.size() - found);
+    held_.resize(held_.size() - found_.size());
   }
-  if (stopped_) return finish();
+  if (stopped()) return finish();
   std::string ready = held_.substr(0, held_.size() - pending);
   held_.erase(0, ready.size());
   return ready;

@@ -19,7 +19,9 @@ class StopFilter {
   std::string push(std::string_view text);
   /// What was held back.
   std::string finish();
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !found_.empty(); }
+  /// The stop string, once there is one.
+  const std::string& found() const { return found_; }
 
  private:
   struct Stop {
@@ -31,8 +33,7 @@ class StopFilter {
 
   std::shared_ptr<const std::vector<Stop>> stops_;
   std::vector<uint32_t> matched_;  // bytes of each
-  std::string held_;
-  bool stopped_ = false;
+  std::string held_, found_;
 };
 
 }  // namespace plancha::text
