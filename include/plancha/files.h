@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "plancha/types.h"
+#include "plancha/load.h"
 
 // A model's files, with no device involved.
 namespace plancha {
@@ -17,6 +17,27 @@ struct PullOptions {
 /// Downloads what the cache lacks of a model, and returns the path of its folder or GGUF file.
 /// A model that cannot run is refused before its weights are downloaded.
 std::string pull(const std::string& model, const PullOptions& options = {});
+
+struct CachedModel {
+  std::string name;      // as any function here takes it
+  std::string path;      // of its folder or GGUF file
+  int64_t bytes = 0;     // of its files
+  int64_t modified = 0;  // when the last of them arrived, in seconds since 1970
+  ModelInfo info;
+};
+
+/// The models in the Hub's cache that Plancha can run, newest first. It makes no request.
+std::vector<CachedModel> cached_models();
+
+struct Removal {
+  std::string folder;              // the repository's, in the cache
+  std::vector<std::string> files;  // as COMMIT/NAME
+  int64_t bytes = 0;               // that are freed
+};
+
+/// Deletes a model from the Hub's cache, at every revision unless it names one, or with `dry_run` only says
+/// what would go. Other quantisations stay, and so do files that another model shares.
+Removal remove_model(const std::string& model, bool dry_run = false);
 
 struct ExportOptions {
   std::string dtype;     // "float32", "float16" or "bfloat16"; empty keeps what is stored

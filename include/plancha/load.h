@@ -49,6 +49,8 @@ struct LoadOptions {
   bool whole_pages = false;
   /// Read special tokens, such as <|im_end|>, in system and developer messages. Elsewhere they are text.
   bool trust_system_messages = false;
+  /// Take a Hub model from the cache alone, and make no request.
+  bool local_files_only = false;
 };
 
 struct ModelInfo {

@@ -2,9 +2,12 @@
 
 #include "api/arrays.h"
 #include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/cache.h"
 #include "checkpoint/export.h"
 #include "checkpoint/grilly.h"
 #include "checkpoint/hub.h"
+#include "checkpoint/removal.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/views.h"
 #include "models/files.h"
@@ -52,6 +55,22 @@ std::string pull(const std::string& model, const PullOptions& options) {
                      .check = options.pytorch ? nullptr : models::check_stored})  // PyTorch's are for export
       .path.string();
 }
+
+std::vector<CachedModel> cached_models() {
+  std::vector<CachedModel> models;
+  for (const CacheEntry& entry : cache_entries()) {
+    try {
+      ModelInfo info = inspect(entry.address(), {.local_files_only = true});
+      info.name = entry.name;
+      models.push_back({entry.name, entry.path.string(), entry.bytes, entry.modified, std::move(info)});
+    } catch (const Error& error) {
+      log_debug("{} cannot run: {}", entry.name, error.what());
+    }
+  }
+  return models;
+}
+
+Removal remove_model(const std::string& model, bool dry_run) { return remove_from_cache(model, dry_run); }
 
 void export_model(const std::string& model, const std::string& output, const ExportOptions& options) {
   const bool gguf = output.ends_with(".gguf");

@@ -123,8 +123,9 @@ OpenedDevice place(const Program& program, Precision precision, const LoadOption
 
 Checkpoint open_model(const std::string& model, const LoadOptions& options) {
   check_options(options);
-  return models::read_model(model,
-                            {.progress = file_progress(options.progress), .check = models::check_stored});
+  return models::read_model(model, {.offline = options.local_files_only,
+                                    .progress = file_progress(options.progress),
+                                    .check = models::check_stored});
 }
 
 LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOptions& how,

@@ -41,6 +41,7 @@ struct OpenOptions {
   bool weights = true;    // false: `tensors` may be empty, and safetensors files are not downloaded
   bool pickles = false;   // for locate_model: with no safetensors, download pytorch_model.bin
   bool whole = false;     // every side file must be at hand, and not only those that come to be read
+  bool offline = false;   // use the cache alone, as with HF_HUB_OFFLINE
   FileProgress progress;  // of downloads
   /// Sees the config, and a GGUF file's tensors' shapes, before any weights are downloaded, and throws to
   /// refuse the model.
@@ -52,8 +53,7 @@ std::optional<Config> read_model_config(const Checkpoint& folder);
 /// Throws if the config says that the weights are stored in a way that we cannot read.
 void check_weights_readable(const Config& config);
 
-/// `model` is a folder, a .gguf file, a Hub id, or "id:QUANT" for a GGUF file on the Hub.
-/// An id may end in "@REVISION": a branch, a tag or a commit.
+/// `model` is a folder, a .gguf file, or a name on the Hub as parse_hub_name takes it.
 Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options = {});
 
 }  // namespace plancha

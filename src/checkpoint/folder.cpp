@@ -46,6 +46,13 @@ FileNames list_files(const std::filesystem::path& folder, int depth) {
   return files;
 }
 
+std::vector<std::filesystem::path> children_of(const std::filesystem::path& folder) {
+  std::error_code unreadable;
+  std::vector<std::filesystem::path> children(std::filesystem::directory_iterator(folder, unreadable), {});
+  std::ranges::sort(children);
+  return children;
+}
+
 std::vector<std::string> tokenizer_files(const FileNames& files) {
   std::vector<std::string> found;
   for (const std::string& name : files)

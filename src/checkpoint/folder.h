@@ -23,7 +23,12 @@ bool stays_inside(std::string_view name);
 
 /// The files in a folder and its subfolders, `depth` levels down at most.
 FileNames list_files(const std::filesystem::path& folder, int depth);
+/// What a folder itself holds, in order. Empty if it cannot be read.
+std::vector<std::filesystem::path> children_of(const std::filesystem::path& folder);
 
+inline bool has_safetensors(const FileNames& files) {
+  return files.contains(kWeightsFile) || files.contains(kIndexFile);
+}
 /// Of `files`, those of the tokenizer and the chat templates.
 std::vector<std::string> tokenizer_files(const FileNames& files);
 /// Of `files`, the generation and sentence-transformers files, with the weights of modules such as Dense.

@@ -13,7 +13,9 @@ constexpr long kConnectSeconds = 10, kStallSeconds = 30, kMaxRedirects = 10;
 // Exceptions must not pass through libcurl, so callbacks park them here.
 struct Transfer {
   const HttpRequest& request;
+  CURL* curl;
   std::exception_ptr thrown;
+  bool range_ignored = false;
 
   bool succeeds(const std::function<void()>& call) {
     try {
@@ -27,6 +29,10 @@ struct Transfer {
 
 size_t receive(char* data, size_t /*one*/, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
+  long status = 0;
+  curl_easy_getinfo(transfer.curl, CURLINFO_RESPONSE_CODE, &status);
+  transfer.range_ignored = transfer.request.to && status == 200;
+  if (transfer.range_ignored) return 0;
   return transfer.succeeds([&] { transfer.request.on_data({data, size}); }) ? size : 0;
 }
 
@@ -96,10 +102,12 @@ std::optional<std::chrono::seconds> retry_after(CURL* curl) {
 HttpReply HttpClient::get(const HttpRequest& request) {
   if (!handle_) handle_ = open_handle(token_);
   CURL* curl = handle_.get();
-  Transfer transfer{request};
+  Transfer transfer{request, curl};
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, request.url.starts_with("https:") ? "https" : "http,https");
-  curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, curl_off_t(request.from));
+  curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, curl_off_t(request.to ? 0 : request.from));
+  curl_easy_setopt(curl, CURLOPT_RANGE,
+                   request.to ? formatted("{}-{}", request.from, *request.to - 1).c_str() : nullptr);
   curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, long(request.time_limit.count()));
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
@@ -108,7 +116,8 @@ HttpReply HttpClient::get(const HttpRequest& request) {
 
   long status = 0;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-  HttpReply reply{.status = int(status), .cannot_resume = code == CURLE_RANGE_ERROR};
+  HttpReply reply{.status = int(status),
+                  .cannot_resume = code == CURLE_RANGE_ERROR || transfer.range_ignored};
   if (status >= 400 || (code == CURLE_OK && status >= 300)) {
     reply.failure = formatted("HTTP status {}", status);
   } else if (code != CURLE_OK) {
@@ -124,6 +133,14 @@ std::string url_escape(std::string_view part) {
       curl_easy_escape(nullptr, std::string(part).c_str(), 0), curl_free);
   if (!escaped) throw std::bad_alloc();
   return escaped.get();
+}
+
+std::string url_unescape(std::string_view part) {
+  int size = 0;
+  const std::unique_ptr<char, void (*)(void*)> plain(
+      curl_easy_unescape(nullptr, std::string(part).c_str(), 0, &size), curl_free);
+  if (!plain) throw std::bad_alloc();
+  return {plain.get(), size_t(size)};
 }
 
 }  // namespace plancha

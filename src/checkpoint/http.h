@@ -12,6 +12,7 @@ namespace plancha {
 struct HttpRequest {
   std::string url;
   int64_t from = 0;                               // the first byte wanted
+  std::optional<int64_t> to;                      // the first that is not
   std::chrono::milliseconds time_limit{};         // for the whole; 0 for none. A stalled transfer always ends
   std::function<void(std::string_view)> on_data;  // the body of a successful reply. It may throw
   std::function<void()> on_wait;                  // called every so often. It may throw
@@ -20,7 +21,7 @@ struct HttpRequest {
 struct HttpReply {
   int status = 0;              // 0 if none came
   std::string failure;         // in words, the status's or the connection's; empty on success
-  bool cannot_resume = false;  // the server would not start at `from`
+  bool cannot_resume = false;  // the server would not send just a part
   std::string link;            // the header
   std::optional<std::chrono::seconds> retry_after;  // if the server said when to ask again
 };
@@ -38,5 +39,6 @@ class HttpClient {
 
 /// Percent-encodes a part of a URL's path.
 std::string url_escape(std::string_view part);
+std::string url_unescape(std::string_view part);
 
 }  // namespace plancha

@@ -4,8 +4,11 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/nearest.h"
 #include "base/strings.h"
+#include "checkpoint/cache.h"
 #include "checkpoint/gguf.h"
+#include "checkpoint/hub_name.h"
 #include "checkpoint/hub_settings.h"
 #include "checkpoint/repository.h"
 
@@ -18,35 +21,6 @@ using namespace std::chrono_literals;
 
 // The less of a model the cache has, the longer the Hub is waited for.
 constexpr Patience kIfCached{1, 1500ms}, kIfPartlyCached{3, 5s};
-
-// NAME or OWNER/NAME, by the Hub's rules.
-bool is_hub_id(std::string_view id) {
-  const std::string parts = formatted("/{}/", lower_case(id));
-  const auto holds = [&](const char* text) { return parts.find(text) != parts.npos; };
-  return parts.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.-/") == parts.npos &&
-         std::ranges::count(id, '/') <= 1 &&
-         std::ranges::none_of(std::array{"//", "--", "..", "/.", "/-", "./", "-/", ".gguf/"}, holds);
-}
-
-// Whether `word` stands by itself in a file's name: Q6_K is not in Q6_K_L, nor F16 in BF16.
-bool names(const std::string& file, const std::string& word) {
-  const std::string name = "/" + lower_case(file) + "/";
-  for (size_t at = 0; (at = name.find(lower_case(word), at + 1)) != name.npos;)
-    if (std::string_view("/-._").find(name[at - 1]) != name.npos &&
-        std::string_view("/-.").find(name[at + word.size()]) != name.npos)
-      return true;
-  return false;
-}
-
-// The first part of each language model among the files.
-std::vector<std::string> gguf_models(const FileNames& files) {
-  std::vector<std::string> models;
-  for (const std::string& file : files)
-    if (file.ends_with(".gguf") && file != kVocabularyFile && !names(file, "mmproj") &&
-        !names(file, "imatrix") && gguf_parts(file)[0] == file)
-      models.push_back(file);
-  return models;
-}
 
 // False until the header has arrived. Only what is unsupported is refused: what else is wrong may be due to
 // the weights and parts that are still to come.
@@ -64,23 +38,31 @@ bool check_gguf(const fs::path& partial, int64_t size, const std::string& name, 
   }
 }
 
-fs::path fetch_gguf(Repository& repository, const std::string& quant, const OpenOptions& options) {
-  const std::vector<std::string> all = gguf_models(repository.files());
+std::string choose_gguf(const Repository& repository, const std::string& quant) {
+  const std::string& id = repository.id();
+  const std::vector<std::string> all = gguf_models(repository.files()), matches = matching_ggufs(all, quant);
   if (all.empty())
-    fail(ErrorKind::kNotFound, "{} has no GGUF file: --quantize makes a quantised model of a float one",
-         repository.id());
-  std::vector<std::string> matches = all;
-  std::erase_if(matches, [&](const std::string& file) { return quant.empty() || !names(file, quant); });
-  if (repository.files().contains(quant)) matches = {quant};
-  if (matches.size() != 1)
-    fail(ErrorKind::kNotFound, "name one GGUF file as {}:QUANT or {}:FILE; there are {}", repository.id(),
-         repository.id(), join(matches.empty() ? all : matches, ", "));
-  for (const std::string& part : gguf_parts(matches[0]))
+    fail(ErrorKind::kNotFound,
+         "{} has no GGUF file for ':{}': leave that out, and --quantize makes a quantised model of the float "
+         "one",
+         id, quant);
+  if (matches.size() == 1) return matches[0];
+  std::vector<std::string> labels;
+  for (const std::string& file : matches.empty() ? all : matches) labels.push_back(gguf_label(all, file));
+  if (!matches.empty())
+    fail(ErrorKind::kNotFound, "name one GGUF file as {}:FILE; there are {}", id, join(labels, ", "));
+  const std::string closest = nearest(quant, labels).value_or(gguf_label(all, matching_ggufs(all, "")[0]));
+  fail(ErrorKind::kNotFound, "{} has no {}: try {}:{}. It has {}", id, quant, id, closest,
+       join(labels, ", "));
+}
+
+fs::path fetch_gguf(Repository& repository, const std::string& quant, const OpenOptions& options) {
+  const std::string file = choose_gguf(repository, quant);
+  for (const std::string& part : gguf_parts(file))
     repository.fetch(part, [&](const fs::path& partial, int64_t size) {
-      return !options.check ||
-             check_gguf(partial, size, repository.id() + "/" + part, part == matches[0], options);
+      return !options.check || check_gguf(partial, size, repository.id() + "/" + part, part == file, options);
     });
-  return repository.snapshot() / matches[0];
+  return repository.snapshot() / file;
 }
 
 fs::path fetch_folder(Repository& repository, const OpenOptions& options) {
@@ -125,8 +107,7 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
   Repository repository(id, revision, options.progress);
   const auto fetch_all = [&] {
     const FileNames& files = repository.files();
-    const bool only_gguf =
-        !files.contains(kWeightsFile) && !files.contains(kIndexFile) && !gguf_models(files).empty();
+    const bool only_gguf = !has_safetensors(files) && !gguf_models(files).empty();
     try {
       fs::path path = !quant.empty() || only_gguf ? fetch_gguf(repository, quant, options)
                                                   : fetch_folder(repository, options);
@@ -139,7 +120,7 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
 
   std::optional<fs::path> cached;
   std::optional<CacheRecord> doubts;
-  const std::optional<std::string_view> offline = offline_variable();
+  const std::optional<std::string_view> offline = options.offline ? "local_files_only" : offline_variable();
   try {
     const fs::path path = fetch_all();
     doubts = doubts_about(repository, path);
@@ -147,7 +128,8 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
   } catch (const Error& error) {
     if (offline && error.kind() != ErrorKind::kNotFound) throw;
     if (offline)
-      fail(ErrorKind::kNotFound, "{} is set, and the cache lacks {}: {}", *offline, id, error.what());
+      fail(ErrorKind::kNotFound, "{} is set, and the cache lacks {}: {}{}", *offline, id, error.what(),
+           repository.files().empty() ? cached_suggestion(id) : "");
   }
   const auto use_cache = [&](ErrorKind kind, const std::string& reason) -> Location {
     if (!doubts) return {*cached};
@@ -183,19 +165,8 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
 
 Location locate_model(const std::string& model, const OpenOptions& options) {
   if (std::error_code unreadable; fs::exists(model, unreadable)) return {model};
-  std::string id = model;
-  const auto cut_after = [&](char mark, const char* otherwise) {
-    const size_t at = id.find(mark);
-    std::string rest = at == id.npos ? otherwise : id.substr(at + 1);
-    id = id.substr(0, at);
-    return rest;
-  };
-  const std::string quant = cut_after(':', ""), revision = cut_after('@', "main");
-  if (!is_hub_id(id))
-    fail(ErrorKind::kNotFound, "model '{}' was not found: it is no file, folder or Hub id", model);
-  if (revision.empty() || !stays_inside(revision))
-    fail(ErrorKind::kInvalidArgument, "'{}' is not a revision", revision);
-  return locate_on_hub(id, revision, quant, options);
+  const HubName name = parse_hub_name(model);
+  return locate_on_hub(name.id, name.revision.value_or("main"), name.quant, options);
 }
 
 }  // namespace plancha

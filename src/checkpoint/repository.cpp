@@ -9,7 +9,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "checkpoint/cache.h"
 #include "checkpoint/hub_settings.h"
+#include "checkpoint/pieces.h"
 
 namespace plancha {
 namespace {
@@ -18,7 +20,7 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr size_t kSha1Digits = 40, kSha256Digits = 64;
-constexpr int kMaxPages = 100, kSnapshotDepth = 8;
+constexpr int kMaxPages = 100;
 constexpr auto kLongestWait = 310s;  // the Hub counts requests over five minutes
 
 bool is_hash(std::string_view text, size_t digits) {
@@ -83,11 +85,9 @@ Repository::Repository(std::string id, std::string revision, FileProgress progre
     : id_(std::move(id)),
       revision_(std::move(revision)),
       endpoint_(hub_endpoint()),
+      root_(repository_folder(id_)),
       progress_(progress ? std::move(progress) : [](std::string_view, int64_t, int64_t) {}),
       http_(hub_token()) {
-  std::string folder = "models--" + id_;
-  if (const size_t slash = folder.find('/'); slash != folder.npos) folder.replace(slash, 1, "--");
-  root_ = hub_cache_folder() / folder;
   commit_ = is_hash(revision_, kSha1Digits) ? revision_ : first_word(root_ / "refs" / revision_);
   if (is_hash(commit_, kSha1Digits)) files_ = list_files(snapshot(), kSnapshotDepth);
 }
@@ -195,8 +195,8 @@ void Repository::refuse(const HttpReply& reply, std::string_view what) const {
   if (reply.status == 401 || reply.status == 403 || reply.status == 404)
     fail(ErrorKind::kNotFound,
          "{} was not found here or on the Hub ({}): check the name, and set HF_TOKEN if it is private or "
-         "gated",
-         what, reply.failure);
+         "gated{}",
+         what, reply.failure, what == id_ ? cached_suggestion(id_) : "");
   fail(ErrorKind::kIo, "cannot download {} from {}: {}", what, endpoint_, reply.failure);
 }
 
@@ -231,7 +231,9 @@ void Repository::download(const std::string& name, const Blob& blob, const fs::p
   std::string escaped;
   for (const fs::path& part : fs::path(name)) escaped += "/" + url_escape(part.string());
   HttpRequest request{formatted("{}/{}/resolve/{}{}", endpoint_, id_, commit_, escaped)};
-  request.on_wait = [&] { progress_(name, done, blob.size); };
+  PieceDownloader pieces(hub_token(), blob.size);
+  bool takes_ranges = true;
+  request.on_wait = [&] { progress_(name, done + pieces.ahead(), blob.size); };
   int64_t next_preview = preview ? 1 << 16 : INT64_MAX;
   request.on_data = [&](std::string_view data) {
     if (std::ssize(data) > blob.size - done) fail(ErrorKind::kIo, "{} is longer than the Hub said", what);
@@ -242,8 +244,11 @@ void Repository::download(const std::string& name, const Blob& blob, const fs::p
   int failures = 0;  // since the last try that got further
   for (int64_t furthest = done; done < blob.size;) {
     request.from = done;
-    HttpReply reply = http_.get(request);
-    if (reply.cannot_resume) fs::resize_file(partial, done = 0);
+    HttpReply reply = takes_ranges && pieces.suits(done) ? pieces.get(request) : http_.get(request);
+    if (reply.cannot_resume) {
+      fs::resize_file(partial, done = 0);
+      takes_ranges = false;
+    }
     if (reply.failure.empty()) reply.failure = "the connection was cut";
     failures = done > furthest ? 0 : failures + 1;
     furthest = std::max(furthest, done);

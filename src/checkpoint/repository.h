@@ -5,6 +5,8 @@
 
 namespace plancha {
 
+constexpr int kSnapshotDepth = 8;  // of folders
+
 /// How long the Hub is waited for.
 struct Patience {
   int tries = 5;

@@ -7,7 +7,7 @@ namespace plancha::cli {
 namespace {
 
 constexpr int kFailed = 1, kMisused = 2, kInterrupted = 130;
-constexpr const char* kModelHelp = "A Hub id, a folder, a .gguf file or repo:QUANT";
+constexpr const char* kModelHelp = "A Hub id or URL, a folder, a .gguf file or repo:QUANT";
 constexpr int kServerQueue = 256;
 constexpr int kRawCompletionTokens = 256;  // a base model may never stop by itself
 
@@ -190,7 +190,17 @@ class CommandLine {
       serve(server_);
     });
     command.remove_option(command.get_option("--json"));
-    command.add_option("MODEL", server_.models, kModelHelp)->required();
+    command.add_option("MODEL", server_.models,
+                       formatted("{}; with none, cached models load on demand", kModelHelp));
+    command.add_option("--max-loaded", server_.max_loaded, "With no MODEL: the most that are loaded at once")
+        ->check(at_least(1))
+        ->excludes("MODEL")
+        ->capture_default_str();
+    command
+        .add_option("--idle-seconds", server_.idle_seconds,
+                    "With no MODEL: unload one after this long, or if negative never")
+        ->excludes("MODEL")
+        ->capture_default_str();
     command.add_option("--name", server_.names, "What requests call a model; one for each, in order")
         ->allow_extra_args(false);
     command.add_option("--host", server_.host, "The address to listen on")->capture_default_str();

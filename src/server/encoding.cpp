@@ -30,8 +30,9 @@ Json usage(const Encoded& encoded) {
 Response embeddings(const Call& call) {
   const Body body(call.request);
   refuse_unsupported_in_encoding(body);
-  const ServedModel& served = call.models.choose(body["model"].optional_text(), "embedding");
-  const auto& embedder = std::get<Embedder>(served.handle);
+  const Lease served =
+      call.models.choose(body["model"].optional_text(), "embedding", call.request.check_wanted);
+  const auto& embedder = std::get<Embedder>(served->handle);
   const Inputs inputs(body["input"]);
   if (!std::ranges::all_of(inputs.tokens, [&](const Tokens& ids) { return embedder.recognizes(ids); })) {
     body["input"].refuse(
@@ -59,7 +60,7 @@ Response embeddings(const Call& call) {
   }
   return {.body = dump({{"object", "list"},
                         {"data", std::move(data)},
-                        {"model", served.name},
+                        {"model", served->name},
                         {"usage", usage(encoded)}})};
 }
 
@@ -67,7 +68,8 @@ Response rerank(const Call& call) {
   constexpr size_t kMaxQuery = 32 << 10;  // it is read again with each document
   const Body body(call.request);
   refuse_unsupported_in_encoding(body);
-  const ServedModel& served = call.models.choose(body["model"].optional_text(), "reranking");
+  const Lease served =
+      call.models.choose(body["model"].optional_text(), "reranking", call.request.check_wanted);
   const std::string query = body["query"].text();
   if (query.size() > kMaxQuery) body["query"].refuse(formatted("must be at most {} bytes long", kMaxQuery));
   std::vector<TextPair> pairs;
@@ -78,7 +80,7 @@ Response rerank(const Call& call) {
   const size_t wanted = std::min<size_t>(body["top_n"].integer(1).value_or(kMaxInputs), pairs.size());
   const bool with_documents = body["return_documents"].flag(body["return_text"].flag());
 
-  const Encoded encoded = std::get<Reranker>(served.handle)
+  const Encoded encoded = std::get<Reranker>(served->handle)
                               .predict(pairs, while_wanted(call.request),
                                        {body["truncate"].flag(true), cache_salt(body, call.key)});
   const auto score = [&](size_t index) { return encoded.values.values[index]; };
@@ -91,7 +93,7 @@ Response rerank(const Call& call) {
     if (with_documents) result["document"]["text"] = pairs[index].second;
   }
   return {.body = dump({{"id", new_id("rerank")},
-                        {"model", served.name},
+                        {"model", served->name},
                         {"results", std::move(results)},
                         {"usage", usage(encoded)}})};
 }

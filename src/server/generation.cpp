@@ -20,8 +20,8 @@ class Answer {
   Answer(const Call& call, const Body& body, Shape shape)
       : request_(call.request),
         statistics_(call.statistics),
-        served_(call.models.choose(body["model"].optional_text(), "generation")),
-        llm_(std::get<LLM>(served_.handle)),
+        served_(call.models.choose(body["model"].optional_text(), "generation", call.request.check_wanted)),
+        llm_(std::get<LLM>(served_->handle)),
         shape_(shape),
         options_(read_options(call, body, shape)),
         streamed_(body["stream"].flag()),
@@ -108,7 +108,7 @@ class Answer {
                      : streamed_     ? "chat.completion.chunk"
                                      : "chat.completion";
     json["created"] = created_;
-    json["model"] = served_.name;
+    json["model"] = served_->name;
     json["choices"] = std::move(choices);
     if (!streamed_ || streams_usage_) json["usage"] = std::move(usage);
     return dump(json);
@@ -198,7 +198,7 @@ class Answer {
 
   Request request_;
   Statistics& statistics_;
-  const ServedModel& served_;
+  Lease served_;
   const LLM& llm_;
   Shape shape_;
   GenerateOptions options_;

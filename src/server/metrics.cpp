@@ -71,7 +71,7 @@ void Statistics::count_first_token(Clock::duration time) {
 
 std::string Statistics::report(const Models& models) const {
   std::map<std::string, Metrics> engines;
-  for (const ServedModel& served : models.all()) engines[label_text(served.name)] = served.model().metrics();
+  for (const ResidentModel& served : models.loaded()) engines[label_text(served.name)] = served.metrics;
   std::string text = heading("healthy", "gauge", "1 unless the model's device has failed.");
   for (const auto& [name, metrics] : engines)
     text += formatted("plancha_healthy{{model=\"{}\"}} {:d}\n", name, metrics.healthy);

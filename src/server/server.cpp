@@ -17,25 +17,24 @@ namespace {
 
 constexpr std::string_view kModelRoute = "/v1/models/";
 
-Json describe(const ServedModel& served) {
-  return {{"id", served.name},           {"object", "model"},
-          {"created", served.created},   {"owned_by", "plancha"},
-          {"purpose", served.purpose()}, {"max_model_len", served.model().info().context}};
+Json describe(const ListedModel& served) {
+  return {{"id", served.name},     {"object", "model"},         {"created", served.modified},
+          {"owned_by", "plancha"}, {"purpose", served.purpose}, {"max_model_len", served.info.context}};
 }
 
 Response list_models(const Call& call) {
   Json data = Json::array();
-  for (const ServedModel& served : call.models.all()) data.push_back(describe(served));
+  for (const ListedModel& served : call.models.available()) data.push_back(describe(served));
   return {.body = dump({{"object", "list"}, {"data", std::move(data)}})};
 }
 
 Response one_model(const Call& call) {
-  return {.body = dump(describe(call.models.named(call.request.path.substr(kModelRoute.size()))))};
+  return {.body = dump(describe(call.models.describe(call.request.path.substr(kModelRoute.size()))))};
 }
 
 Response health(const Call& call) {
-  for (const ServedModel& served : call.models.all()) {
-    if (const Metrics metrics = served.model().metrics(); !metrics.healthy) {
+  for (const ResidentModel& served : call.models.loaded()) {
+    if (const Metrics& metrics = served.metrics; !metrics.healthy) {
       return {.status = 503, .body = dump({{"status", "unhealthy"}, {"cause", metrics.failure}})};
     }
   }

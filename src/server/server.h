@@ -8,9 +8,11 @@
 namespace plancha {
 
 struct ServerOptions {
-  std::vector<std::string> models;
-  std::vector<std::string> names;  // what requests call the first models; by default as they were given
+  std::vector<std::string> models;  // with none, those in the Hub's cache are loaded on demand
+  std::vector<std::string> names;   // what requests call the first models; by default as they were given
   LoadOptions load;
+  int max_loaded = 3;      // of the models that are loaded on demand
+  int idle_seconds = 300;  // after which one of those is unloaded; negative for never
   std::string host = "127.0.0.1";
   int port = 8000;  // 0 for any that is free
   std::vector<std::string>

@@ -70,13 +70,15 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(302, Location=hub.storage.url + self.path)
         data = hub.files[name]
         headers = {"ETag": f'"{blob_id(name, data)}"', "X_Repo_Commit": hub.commit}
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
-        if start:
-            headers["Content_Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
+        partial = hub.ranges and "Range" in self.headers
+        first, last = self.headers["Range"][6:].split("-") if partial else (0, "")
+        start, end = int(first), int(last) + 1 if last else len(data)
+        if partial:
+            headers["Content_Range"] = f"bytes {start}-{end - 1}/{len(data)}"
         if self.command == "GET":
             hub.downloads.append((name, start))
-        body = hub.spoil(data[start:], start) if is_large(name) else data[start:]
-        return self.reply(206 if start else 200, body, len(data) - start, **headers)
+        body = hub.spoil(data[start:end], start) if is_large(name) else data[start:end]
+        return self.reply(206 if partial else 200, body, end - start, **headers)
 
 
 class MockHub(ThreadingHTTPServer):
@@ -100,3 +102,17 @@ class MockHub(ThreadingHTTPServer):
         self.answering.set()
         self.shutdown()
         self.server_close()
+
+
+def cache_model(cache, id, folder, commit="1" * 40, revision="main"):
+    """Puts a folder's files in a cache as a download of all of them would, and returns the snapshot."""
+    root = cache / f"models--{id.replace('/', '--')}"
+    snapshot = root / "snapshots" / commit
+    for made in snapshot, root / "blobs", root / "refs":
+        made.mkdir(parents=True, exist_ok=True)
+    files = {file.name: file.read_bytes() for file in folder.glob("*.*")}
+    for name, data in (files | {".gitattributes": b""}).items():
+        (root / "blobs" / blob_id(name, data)).write_bytes(data)
+        (snapshot / name).symlink_to(f"../../blobs/{blob_id(name, data)}")
+    (root / "refs" / revision).write_text(commit)
+    return snapshot

@@ -6,6 +6,7 @@ import random
 import resource
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -127,8 +128,61 @@ def test_a_quantisation_picks_its_file_and_all_its_parts(hub, pull, refusal):
     ]:
         assert pull(f"{hub.id}:{quant}").read_text() == name
     assert (parts[1], 0) in hub.downloads
-    assert "m.Q6_K_L.gguf" in refusal("pull", f"{hub.id}:Q2_K")
-    assert ":QUANT" in refusal("pull", hub.id)
+    assert f"try {hub.id}:Q6_K_L. It has Q8_0, BF16" in refusal("pull", f"{hub.id}:Q6_K_M")
+    assert pull().read_text() == "m.Q6_K.gguf"
+    hub.files |= {name: name.encode() for name in ["m-Q4_0.gguf", "m-Q4_K_M.gguf", "mtp-m-Q4_K_M.gguf"]}
+    assert pull().read_text() == pull(f"hf.co/{hub.id}:latest").read_text() == "m-Q4_K_M.gguf"
+    hub.files["other-Q4_K_M.gguf"] = b""
+    assert "m-Q4_K_M.gguf, other-Q4_K_M.gguf" in refusal("pull", hub.id)
+
+
+def test_an_address_from_a_browser_names_a_model(hub, pull, refusal):
+    folder, page = pull(), f"https://huggingface.co/{hub.id}"
+    for address in page, f"{page}/", f"{page}/tree/main", f"{page}/blob/main/config.json#L2", f"{page}?x=1":
+        assert pull(address) == folder
+    assert pull(f"{hub.url}/{hub.id}/discussions/3") == pull(f"hf.co/{hub.id}@main") == folder
+    pull(f"{page}/tree/refs%2Fpr%2F1")
+    assert (folder.parents[1] / "refs/refs/pr/1").read_text() == hub.commit
+    parts = [f"Q8_0/m-0000{part}-of-00002.gguf" for part in (1, 2)]
+    hub.files |= {name: name.encode() for name in ["a b.gguf", *parts]}
+    for address, name in [
+        (f"{page}/resolve/main/a%20b.gguf?download=true", "a b.gguf"),
+        (f"{page}?show_file_info=a%20b.gguf", "a b.gguf"),
+        (f"{page}/blob/main/{parts[1]}", parts[0]),
+        (f"{page}/tree/main/Q8_0", parts[0]),
+        (f"hf.co/{hub.id}:q8_0", parts[0]),
+    ]:
+        assert pull(address).read_text() == name
+    assert "not a model's page" in refusal("pull", f"https://huggingface.co/datasets/{hub.id}")
+    assert "not on the Hub" in refusal("pull", f"{hub.url.replace('http', 'ftp')}/model.gguf")
+    assert "not a revision" in refusal("pull", f"{page}/tree/%2E%2E%2Fescaped")
+    assert f"Did you mean the cached {hub.id}?" in refusal("pull", "onwer/model")
+
+
+def test_a_large_file_comes_over_several_connections(hub, pull, tmp_path):
+    piece = 8 << 20
+    hub.files[WEIGHTS] = random.Random(1).randbytes(2 * piece + 5)
+    together = threading.Barrier(3, timeout=60)
+    hub.spoil = lambda body, start: (together.wait(), body)[1]
+    with MockHub(hub.files) as hub.storage:
+        hub.storage.spoil = hub.spoil
+        pull(HF_TOKEN="secret")
+    assert sorted(starts(hub.storage)) == [0, piece, 2 * piece]
+    assert set(hub.storage.tokens) == {None}
+    hub.storage, hub.spoil, hub.ranges = None, lambda body, start: body, False
+    pull(HF_HOME=tmp_path / "from a server that takes no ranges")
+
+
+@pytest.mark.slow
+def test_a_cut_among_several_connections_leaves_a_start_to_resume_from(hub, pull, refusal, tmp_path):
+    piece = 8 << 20
+    hub.files[WEIGHTS], cut = random.Random(1).randbytes(3 * piece), piece + 1000
+    hub.spoil = lambda body, start: body[: cut - start] if piece <= start <= cut else body
+    assert "the connection was cut" in refusal("pull", hub.id)
+    assert next(tmp_path.rglob("*.incomplete")).read_bytes() == hub.files[WEIGHTS][:cut]
+    hub.spoil, hub.downloads = lambda body, start: body, []
+    pull()
+    assert sorted(starts(hub)) == [cut, cut + piece]
 
 
 def test_a_connection_that_keeps_dropping_resumes(hub, pull):
