@@ -113,7 +113,7 @@ struct FinishKernel {
   bool interleaved;  // gate and up alternate in eights
 };
 
-/// scale * (norm(source + residual) + addend). Each of the outputs may be null.
+/// source + residual, then a norm. Each of the outputs may be null.
 struct NormKernel {
   Control* control;
   Source source;
@@ -123,8 +123,12 @@ struct NormKernel {
   Sink halves;
   float* row_scales;  // if not null, `halves` are scaled so that they cannot overflow
   int rows, width;
-  const float* addend = nullptr;
-  float scale = 1;
+};
+
+/// scale * (that + addend). It is a type apart because nvcc reads arguments past 128 bytes in another way.
+struct AddingNormKernel : NormKernel {
+  const float* addend;  // may be null
+  float scale;
 };
 
 /// scale * (RMS norm(source) + residual), which ends a block of layers such as Gemma's.
@@ -146,6 +150,9 @@ struct MatvecKernel {
   PostNorm before;    // with `bytes`, makes the input from `source`; then `norm`, if any, is an RMS norm
   // Set by fit().
   int warps, blocks, ring_bytes, input_bytes, shared_bytes;
+  /// Whether any product of the step may have a `before`. They then all run one kernel: two in turn are
+  /// slower.
+  bool among_post_norms;
 };
 /// Chooses the launch from the matrices' shapes. False if the input does not fit in shared memory.
 bool fit(const Card& card, MatvecKernel& kernel);
@@ -281,7 +288,7 @@ void launch(Stream& stream, const CopyPagesKernel& kernel);
 void launch(Stream& stream, const EmbedKernel& kernel);
 void launch(Stream& stream, const SelectKernel& kernel);
 void launch(Stream& stream, const FinishKernel& kernel);
-void launch(Stream& stream, const NormKernel& kernel);
+void launch(Stream& stream, const AddingNormKernel& kernel);
 void launch(Stream& stream, const MatvecKernel& kernel);
 void launch(Stream& stream, const MatmulKernel& kernel);
 void launch(Stream& stream, const ActivatedKernel& kernel);

@@ -106,9 +106,11 @@ void Lowering::normalise(Value value, bool as_halves) {
     halves_[value] = narrowed;
   }
   emit(norm ? "norm" : "narrow", width(value),
-       NormKernel{target_.control, source(input), reads(residual), arguments_of(norm), writes(sum),
-                  writes(floats), sink(narrowed), writes(narrowed.row_scales), rows(value) * parts,
-                  width(value) / parts, reads(addend), norm ? norm->scale : 1});
+       AddingNormKernel{
+           {target_.control, source(input), reads(residual), arguments_of(norm), writes(sum), writes(floats),
+            sink(narrowed), writes(narrowed.row_scales), rows(value) * parts, width(value) / parts},
+           reads(addend),
+           norm ? norm->scale : 1});
 }
 
 bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
@@ -118,7 +120,8 @@ bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
                       .stride = stride(op.out),
                       .activation = op.activation,
                       .gated = op.gated,
-                      .bytes = bytes};
+                      .bytes = bytes,
+                      .among_post_norms = has_post_norms_};
   if (kernel.tokens > (bytes ? 1 : kMostFloatMatvecRows) || (op.gated && matrices.count > 1) ||
       !fit(target_.card, kernel))
     return false;

@@ -1,5 +1,6 @@
 #include "backends/cuda/lowering.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backends/cuda/custom.h"
@@ -12,6 +13,11 @@ Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu:
     : Planner(target.program, shape, layout),
       target_(target),
       run_(run),
+      has_post_norms_(std::ranges::any_of(plan_.ops,
+                                          [](const Op& op) {
+                                            const auto* norm = std::get_if<Norm>(&op);
+                                            return norm && norm->residual;
+                                          })),
       sums_(values_.size()),
       halves_(values_.size()) {
   const auto* upload = run ? reinterpret_cast<const uint4*>(run->upload) : nullptr;

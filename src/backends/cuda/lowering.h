@@ -107,6 +107,7 @@ class Lowering : gpu::Planner {
 
   const Target& target_;
   Run* run_;
+  bool has_post_norms_;
   gpu::Dispatch next_;
   bool direct_ = false;  // the next attention finds its keys and values beside its queries
   std::vector<std::optional<Sums>> sums_;

@@ -89,9 +89,9 @@ struct Stage {
   INLINE void fill(const Work& work, int first) const {
     if (first < work.end_key) {
       const char* const heads[] = {work.cached_head(first), work.cached_head(first + kPageTokens)};
-      constexpr bool kSliced = value_dim(kDim) != kDim;
-      copy_rows<0, kSliced ? 0 : 1>(work, heads, first, keys);
-      if constexpr (kSliced) copy_rows<1, 1>(work, heads, first, values);
+      constexpr bool kApart = kDim > 128;
+      copy_rows<0, kApart ? 0 : 1>(work, heads, first, keys);
+      if constexpr (kApart) copy_rows<1, 1>(work, heads, first, values);
     }
     end_copy_group();
   }
@@ -309,7 +309,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kDim >= 128  ? 2
 
 template <int kDim>
 auto variant_for(const AttentionKernel& in) {
-  constexpr bool kHasPlain = kDim <= 256;
+  constexpr bool kHasPlain = kDim <= 128;
   if (is_plain(in)) return in.wide ? attend<kDim, true, kHasPlain> : attend<kDim, false, kHasPlain>;
   return in.wide ? attend<kDim, true, false> : attend<kDim, false, false>;
 }

@@ -143,8 +143,7 @@ INLINE float stage_input(const MatvecKernel& in, Codec codec, int padded_width, 
     UNROLLED (i, 2) at(input, column / 4 + i) = x[i];
   };
   const int step = 8 * blockDim.x;
-  if constexpr (kBefore) {
-    const PostNorm& before = in.before;
+  if (const PostNorm& before = in.before; kBefore && before.weight) {
     // Every block makes the whole row, and one that is sure to have work keeps it.
     const bool keeps = blockIdx.x + 1 == in.matrices.each[0].blocks;
     float4 x[2], gains[2], addends[2];
@@ -226,7 +225,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
   for (int i = threadIdx.x * 8; in.norm.weight && i < in.matrices.width; i += blockDim.x * 8) {
     prefetch(in.norm.weight + i);
     if (in.norm.bias) prefetch(in.norm.bias + i);
-    if (kBefore) prefetch(in.before.weight + i);
+    if (kBefore && in.before.weight) prefetch(in.before.weight + i);
   }
 #pragma unroll 1
   for (int stage = 0; stage < stages(any_codec); ++stage) {
@@ -371,9 +370,9 @@ bool fit(const Card& card, MatvecKernel& kernel) {
 
 void launch(Stream& stream, const MatvecKernel& kernel) {
   run(stream,
-      !kernel.bytes          ? matvec<false, false>
-      : kernel.before.weight ? matvec<true, true>
-                             : matvec<true, false>,
+      !kernel.bytes             ? matvec<false, false>
+      : kernel.among_post_norms ? matvec<true, true>
+                                : matvec<true, false>,
       dim3(kernel.blocks, kernel.tokens), 32 * kernel.warps, in_halves(stream.card, kernel.shared_bytes),
       kernel);
 }

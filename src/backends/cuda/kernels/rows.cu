@@ -162,8 +162,8 @@ __global__ void finish(FinishKernel in) {
 
 // The last rows come first here too. The threads along x share a row, and hold kHeld vectors each. Unless
 // `kUsual`, a longer row is read again for each pass, and rows may be ragged or scaled.
-template <int kHeld, bool kUsual, bool kAdds>
-__global__ void __launch_bounds__(1024) norm(NormKernel in) {
+template <int kHeld, bool kUsual, class Arguments>
+__global__ void __launch_bounds__(1024) norm(Arguments in) {
   admit_next();
   const int row = max(in.rows - 1 - int(blockIdx.x * blockDim.y + threadIdx.y), 0),
             stride = round_up(in.width, 4);
@@ -192,10 +192,7 @@ __global__ void __launch_bounds__(1024) norm(NormKernel in) {
   const auto normed = [&](float4 value, Place it) {
     if (!in.norm.weight || it.count <= 0) return value;
     value = (value + -mean) * factor * at(in.norm.weight + it.column);
-    if (in.norm.bias) value = value + at(in.norm.bias + it.column);  // both are padded with zeros
-    if (!kAdds) return value;
-    if (in.addend) value = value + first(at(in.addend + size_t(row) * stride + it.column), it.count);
-    return value * in.scale;
+    return in.norm.bias ? value + at(in.norm.bias + it.column) : value;  // both are padded with zeros
   };
   enum Pass { kMean, kSpread, kPeak, kWrite };
   if (rounds == 1) fetch(0);
@@ -218,7 +215,15 @@ __global__ void __launch_bounds__(1024) norm(NormKernel in) {
         }
       } else {
         float4 y[kHeld];
-        UNROLLED (i, kHeld) y[i] = normed(x[i], own(i)), total = peak_of(y[i], total);
+        UNROLLED (i, kHeld) {
+          y[i] = normed(x[i], own(i));
+          if constexpr (std::is_same_v<Arguments, AddingNormKernel>) {
+            const float* addend = in.addend + size_t(row) * stride + own(i).column;
+            if (in.addend && own(i).count > 0) y[i] = y[i] + first(at(addend), own(i).count);
+            y[i] = y[i] * in.scale;
+          }
+          total = peak_of(y[i], total);
+        }
         if (pass == kPeak) continue;
         UNROLLED (i, kHeld) {
           const Place it = own(i);
@@ -333,19 +338,21 @@ void launch(Stream& stream, const FinishKernel& kernel) {
       blocks_for(int64_t(kernel.rows) * ceil_div(kernel.width, 8)), kThreads, 0, kernel);
 }
 
-void launch(Stream& stream, const NormKernel& kernel) {
+void launch(Stream& stream, const AddingNormKernel& kernel) {
   // Few rows get all the threads that they can use, which shortens the wait.
   const int vectors = round_up(kernel.width, 8) / 4;
   const bool usual = kernel.width % 4 == 0 && !kernel.row_scales && vectors <= 3 * 1024;
   const bool few = !usual || (kernel.rows <= stream.card.cores && vectors <= 1024);
   const int threads = std::min(round_up(ceil_div(vectors, few ? 1 : 3), 32), 1024),
             rows = threads == 32 ? 4 : 1;
-  const bool adds = kernel.addend || kernel.scale != 1;
-  run(stream,
-      !usual ? norm<1, false, true>
-      : few  ? (adds ? norm<1, true, true> : norm<1, true, false>)
-             : (adds ? norm<3, true, true> : norm<3, true, false>),
-      ceil_div(kernel.rows, rows), dim3(threads, rows), 0, kernel);
+  const auto start = [&]<class Arguments>(const Arguments& arguments) {
+    run(stream,
+        !usual ? norm<1, false, Arguments>
+        : few  ? norm<1, true, Arguments>
+               : norm<3, true, Arguments>,
+        ceil_div(kernel.rows, rows), dim3(threads, rows), 0, arguments);
+  };
+  kernel.addend || kernel.scale != 1 ? start(kernel) : start(static_cast<const NormKernel&>(kernel));
 }
 
 void launch(Stream& stream, const UnpackKernel& kernel) {

@@ -79,8 +79,9 @@ __global__ void __launch_bounds__(kScanThreads) gate_convolution(const __grid_co
 }
 
 // The head's matrix stays in registers. A team of four threads has whole columns of it, so a token needs no
-// barrier. Some tokens at a time are first convolved by all, and normed by a warp each.
-__global__ void __launch_bounds__(kScanThreads) follow_delta_rule(const __grid_constant__ ScanKernel in) {
+// barrier. Some tokens at a time are first convolved by all, and normed by a warp each. Half a core's
+// registers leave room for the next kernel to start.
+__global__ void __launch_bounds__(kScanThreads, 2) follow_delta_rule(const __grid_constant__ ScanKernel in) {
   constexpr int kDim = kMaxStateDim, kColumns = 4 * kDim / kScanThreads, kHeld = kDim / 16;
   // A query, a key and a value, padded with zeros. The value's place then takes the result.
   __shared__ float4 staged[kScanTokens][3][kDim / 4];
@@ -140,17 +141,16 @@ __global__ void __launch_bounds__(kScanThreads) follow_delta_rule(const __grid_c
 #pragma unroll 1
     for (int t = 0; t < count; ++t) {
       const float4 factor = factors[t];
-      float4 keys[kHeld];
-      UNROLLED (i, kHeld) keys[i] = staged[t][1][i * 4 + quarter];
+      const float4* keys = staged[t][1] + quarter;
       UNROLLED (c, kColumns) {
         float& value = at<float>(staged[t][2], column(c));
         float4 holds = splat(0), found = splat(0);
-        UNROLLED (i, kHeld) holds = holds + matrix[c][i] * keys[i];
+        UNROLLED (i, kHeld) holds = holds + matrix[c][i] * keys[4 * i];
         const float change =
             over_team<Sum>((quarter == 0 ? value : 0) - sum_of(holds) * factor.y * factor.z, 4) * factor.w *
             factor.y;
         UNROLLED (i, kHeld) {
-          matrix[c][i] = matrix[c][i] * factor.z + keys[i] * change;
+          matrix[c][i] = matrix[c][i] * factor.z + keys[4 * i] * change;
           found = found + matrix[c][i] * staged[t][0][i * 4 + quarter];
         }
         const float sum = over_team<Sum>(sum_of(found) * factor.x, 4);
