@@ -15,6 +15,11 @@
 namespace plancha {
 namespace {
 
+std::string check_everything(Device& device) {
+  const std::string problem = self_check(device);
+  return problem.empty() ? check_scans(device) : problem;
+}
+
 // In the order that "auto" tries them. The CPU comes after them all.
 constexpr BackEnd kBackEnds[] = {
     {.name = "cuda",
@@ -27,7 +32,7 @@ constexpr BackEnd kBackEnds[] = {
      .survey = vulkan::survey,
      .open = [](int index, const DeviceOptions& options) { return vulkan::open(index, options, self_check); },
      .has_code = [](const CustomKernel& kernel) { return !kernel.glsl.empty() || !kernel.spirv.empty(); },
-     .check_tiers = [](int index) { return vulkan::check_tiers(index, self_check); },
+     .check_tiers = [](int index) { return vulkan::check_tiers(index, check_everything); },
      .index_variable = "VK_GPU_INDEX"},
 };
 
@@ -50,17 +55,26 @@ int index_in(const Survey& survey, std::string_view number, std::string_view ask
   return int(index);
 }
 
+std::unique_ptr<Device> open_index(const BackEnd& back_end, int index, const DeviceOptions& options) {
+  std::unique_ptr<Device> device = back_end.open(index, options);
+  const DeviceDescription& about = device->description();
+  if (options.scans && about.kind != DeviceKind::kSoftwareGpu)
+    if (const std::string problem = check_scans(*device); !problem.empty())
+      fail(ErrorKind::kDevice, "{} fails its self-check: {}", about.id, problem);
+  return device;
+}
+
 // The one that the environment names, else the best kind with the most memory; or why there is none.
 OpenedDevice open_preferred(const BackEnd& back_end, const DeviceOptions& options) {
   const Survey survey = back_end.survey();
   if (const auto named = named_index(back_end))
-    return {back_end.open(index_in(survey, *named, formatted("{}={}", back_end.index_variable, *named)),
-                          options)};
+    return {open_index(
+        back_end, index_in(survey, *named, formatted("{}={}", back_end.index_variable, *named)), options)};
   const auto best =
       std::ranges::min_element(survey.devices, {}, [](auto& it) { return std::pair(it.kind, -it.memory); });
   if (best != survey.devices.end() &&
       (best->kind != DeviceKind::kSoftwareGpu || environment("ALLOW_CPU_VULKAN") == "1"))
-    return {back_end.open(int(best - survey.devices.begin()), options)};
+    return {open_index(back_end, int(best - survey.devices.begin()), options)};
   return {nullptr, survey.problem.empty() ? formatted("{} has only a software driver", back_end.title)
                                           : survey.problem};
 }
@@ -98,6 +112,7 @@ OpenedDevice open_auto(const DeviceOptions& options) {
 
 DeviceOptions suited_to(const Program& program, DeviceOptions options) {
   options.kernels = kernels_of(program);
+  options.scans = !program.state_layers.empty();
   return options;
 }
 
@@ -114,7 +129,7 @@ std::vector<CheckResult> check_device(const DeviceDescription& device) {
     return back_end->check_tiers(std::stoi(device.id.substr(back_end->name.size() + 1)));
   std::vector<CheckResult> results;
   for (const std::string& tier : device.tiers)
-    results.push_back({tier, self_check(*open_device(device.id, {.tier = tier}).device)});
+    results.push_back({tier, check_everything(*open_device(device.id, {.tier = tier}).device)});
   return results;
 }
 
@@ -128,8 +143,8 @@ OpenedDevice open_device(std::string_view name, const DeviceOptions& options) {
     fail(ErrorKind::kNotFound, "no device '{}': name one of {}", name, names);
   }
   if (name != back_end->name)
-    return {
-        back_end->open(index_in(back_end->survey(), name.substr(back_end->name.size() + 1), name), options)};
+    return {open_index(*back_end, index_in(back_end->survey(), name.substr(back_end->name.size() + 1), name),
+                       options)};
   OpenedDevice opened = open_preferred(*back_end, options);
   if (!opened.device) fail(ErrorKind::kNotFound, "no device {}: {}", name, opened.reason);
   return opened;

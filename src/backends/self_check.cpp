@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
+#include <ranges>
 
 #include "backends/cpu/cpu.h"
 #include "base/error.h"
@@ -17,14 +19,19 @@ constexpr int kWidth = 256, kHeads = 4, kHeadDim = 64, kVocabulary = 96, kSequen
 constexpr double kTolerance = 0.1;  // 8-bit inputs cost about 0.02; a wrong kernel is off by about 1
 constexpr Value kLogits = 9;
 
+Weight add_random(Program& program, Format format, std::vector<int64_t> shape, float deviation,
+                  float mean = 0) {
+  std::mt19937 random(program.weights.size());
+  std::vector<float> values(shape[0] * (shape.size() > 1 ? shape[1] : 1));
+  for (float& value : values) value = std::normal_distribution<float>(mean, deviation)(random);
+  program.weights.push_back(convert(make_tensor("self-check", std::move(shape), values), format));
+  return Weight(program.weights.size() - 1);
+}
+
 Program layer() {
   Program program{.cache_layers = {{kHeads / 2, kHeadDim}}};
-  std::mt19937 random(1);
   const auto weight = [&](Format format, std::vector<int64_t> shape, float deviation) {
-    std::vector<float> values(shape[0] * (shape.size() > 1 ? shape[1] : 1));
-    for (float& value : values) value = std::normal_distribution<float>(0, deviation)(random);
-    program.weights.push_back(convert(make_tensor("self-check", std::move(shape), values), format));
-    return Weight(program.weights.size() - 1);
+    return add_random(program, format, std::move(shape), deviation);
   };
   const auto matrix = [&](Format format, int rows) {
     return Linear::Segment{weight(format, {rows, kWidth}, 1.0F / 16)};
@@ -71,13 +78,38 @@ Batch batch_of(std::vector<Span> spans) {
   return batch;
 }
 
-std::string compare(const StepResult& ours, const StepResult& expected) {
-  const std::vector<float>&logits = ours.values[0], &right = expected.values[0];
+// One convolution, and value heads of `dim`. Value 2i is the input of op i.
+Program recurrent_layers(int dim) {
+  Program program{.plans = {{}}, .state_layers = {{3, 300}, {4, 4 * dim, 1, 2, dim, dim}}};
+  Plan& plan = program.plans[0];
+  const auto vector = [&](int size, float mean) {
+    return add_random(program, Format::kF32, {size}, 0.1F, mean);
+  };
+  for (const auto& [index, layer] : std::views::enumerate(program.state_layers)) {
+    Scan op{Value(2 * index), Value(2 * index + 1), int(index),
+            add_random(program, Format::kF32, {layer.channels, layer.taps}, 0.5F)};
+    if (layer.value_heads != 0)
+      op.decay_rate = vector(2, -0.3F), op.decay_bias = vector(2, -1), op.norm = vector(dim, 1);
+    op.epsilon = 1e-6F;
+    plan.values.insert(plan.values.end(),
+                       {{Rows::kTokens, layer.input_width()}, {Rows::kTokens, layer.output_width()}});
+    plan.inputs.push_back(op.in);
+    plan.ops.emplace_back(op);
+  }
+  return program;
+}
+
+double relative_error(const std::vector<float>& ours, const std::vector<float>& right) {
   double error = 0, size = 0;
   for (size_t i = 0; i < right.size(); ++i)
-    error += std::pow(logits[i] - right[i], 2), size += std::pow(right[i], 2);
-  if (!(std::sqrt(error / size) < kTolerance))
-    return formatted("its logits are off by {:.2g}", std::sqrt(error / size));
+    error += std::pow(ours[i] - right[i], 2), size += std::pow(right[i], 2);
+  return std::sqrt(error / size);
+}
+
+std::string compare(const StepResult& ours, const StepResult& expected) {
+  const std::vector<float>& logits = ours.values[0];
+  if (const double error = relative_error(logits, expected.values[0]); !(error < kTolerance))
+    return formatted("its logits are off by {:.2g}", error);
   for (size_t row = 0; row < ours.choices.size(); ++row) {
     const auto first = logits.begin() + int(row) * kVocabulary;
     if (ours.choices[row].chosen.token != std::max_element(first, first + kVocabulary) - first)
@@ -87,6 +119,36 @@ std::string compare(const StepResult& ours, const StepResult& expected) {
 }
 
 }  // namespace
+
+std::string check_scans(Device& device) {
+  const Program program =
+      recurrent_layers(device.description().kind == DeviceKind::kSoftwareGpu ? 16 : kMaxStateDim);
+  const std::array runners = {device.load(program, Precision::kAuto),
+                              cpu::open({.threads = 1})->load(program, Precision::kFloat32)};
+  std::vector<int> last(runners[0]->state_pages()), next = last;
+  std::iota(last.begin(), last.end(), 0);
+  std::iota(next.begin(), next.end(), int(last.size()));
+  for (const auto& runner : runners) runner->grow_cache(int(2 * last.size()));
+  std::mt19937 random(1);
+  // A prompt, a token with guesses, and a token after some of those.
+  for (Span span : {Span{.length = 21},
+                    {.start = 21, .length = 4, .guesses = 3},
+                    {.start = 24, .length = 1, .accepted = 2}}) {
+    if (span.start > 0) span.read_state = last;
+    span.write_state = next;
+    std::swap(last, next);
+    Batch batch{.spans = {span}, .tokens = std::vector<int32_t>(span.length), .wanted = {1, 3}};
+    for (const StateLayer& layer : program.state_layers)
+      for (float& x : batch.inputs.emplace_back(span.length * layer.input_width()))
+        x = std::normal_distribution<float>()(random);
+    for (const auto& runner : runners) runner->submit(batch);
+    const StepResult ours = runners[0]->wait(), expected = runners[1]->wait();
+    for (size_t i = 0; i < batch.wanted.size(); ++i)
+      if (const double error = relative_error(ours.values[i], expected.values[i]); !(error < 1e-3))
+        return formatted("its recurrent layers are off by {:.2g}", error);
+  }
+  return "";
+}
 
 std::string self_check(Device& device) {
   const Program program = layer();

@@ -8,4 +8,7 @@ namespace plancha {
 /// sequences and a single token. Returns how the device's results are wrong, or nothing if they are right.
 std::string self_check(Device& device);
 
+/// The same for the two kinds of recurrent layer, which only some models need.
+std::string check_scans(Device& device);
+
 }  // namespace plancha
