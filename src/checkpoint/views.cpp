@@ -45,6 +45,79 @@ class Reordered : public RowSource {
   std::function<int64_t(int64_t)> source_row_;
 };
 
+// The same stretches of each row, side by side.
+class Columns : public RowSource {
+ public:
+  struct Stretch {
+    int64_t first, count;
+  };
+  Columns(const Tensor& whole, std::vector<Stretch> stretches)
+      : whole_(whole), stretches_(std::move(stretches)) {
+    const int block = info(whole.format).file_block_weights;
+    if (std::ranges::any_of(stretches_, [&](Stretch it) { return it.first % block || it.count % block; }))
+      whole_ = convert(whole, Format::kF32);
+  }
+  Format format() const { return whole_.format; }
+
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    std::vector<std::byte> rows;
+    const std::byte* from = whole_.source->read(first, count, rows);
+    scratch.clear();
+    for (int64_t row = 0; row < count; ++row, from += whole_.row_bytes())
+      for (const auto [start, length] : stretches_)
+        scratch.insert(scratch.end(), from + stored_bytes(format(), start),
+                       from + stored_bytes(format(), start + length));
+    return scratch.data();
+  }
+
+ private:
+  Tensor whole_;
+  std::vector<Stretch> stretches_;
+};
+
+class Dealt : public RowSource {
+ public:
+  Dealt(const Tensor& original, Runs runs, int64_t length)
+      : original_(original), runs_(runs), length_(length) {
+    if (!runs.columns) return;
+    std::vector<Columns::Stretch> stretches = {{0, runs.first}};
+    for (int64_t column = runs.first; column < original.columns(); column += length)
+      stretches.push_back({source_of(column), length});
+    columns_.emplace(original, std::move(stretches));
+  }
+  const Tensor& original() const { return original_; }
+  Format format() const { return columns_ ? columns_->format() : original_.format; }
+  bool is_undone_by(const Runs& other) const {
+    return other.groups == runs_.members && other.members == runs_.groups && other.first == runs_.first &&
+           other.columns == runs_.columns;
+  }
+
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    if (columns_) return columns_->read(first, count, scratch);
+    std::vector<std::byte> rows;
+    scratch.clear();
+    for (int64_t row = first, taken = 0; row < first + count; row += taken) {
+      const int64_t left = row < runs_.first ? runs_.first - row : length_ - (row - runs_.first) % length_;
+      taken = std::min(left, first + count - row);
+      const std::byte* from = original_.source->read(source_of(row), taken, rows);
+      scratch.insert(scratch.end(), from, from + taken * original_.row_bytes());
+    }
+    return scratch.data();
+  }
+
+ private:
+  int64_t source_of(int64_t index) const {
+    if (index < runs_.first) return index;
+    const int64_t run = (index - runs_.first) / length_;
+    return index + (run % runs_.groups * runs_.members + run / runs_.groups - run) * length_;
+  }
+
+  Tensor original_;
+  Runs runs_;
+  int64_t length_;  // of a run
+  std::optional<Columns> columns_;
+};
+
 class Transposed : public RowSource {
  public:
   explicit Transposed(Tensor original) : original_(std::move(original)) {}
@@ -132,6 +205,37 @@ Tensor reorder_rows(const Tensor& tensor, std::function<int64_t(int64_t)> source
   return {tensor.name, tensor.format, tensor.shape,
           std::make_shared<Reordered>(tensor, std::move(source_row))};
 }
+
+Tensor slice_columns(const Tensor& tensor, int64_t first, int64_t count) {
+  const auto view = std::make_shared<Columns>(tensor, std::vector<Columns::Stretch>{{first, count}});
+  return {tensor.name, view->format(), {tensor.rows(), count}, view};
+}
+
+Tensor join_rows(const Tensor& upper, const Tensor& lower) {
+  const Format format = upper.format == lower.format ? upper.format : Format::kF32;
+  std::vector<std::byte> data, scratch;
+  for (const Tensor& part : {convert(upper, format), convert(lower, format)}) {
+    const std::byte* from = part.source->read(0, part.rows(), scratch);
+    data.insert(data.end(), from, from + part.bytes());
+  }
+  return make_tensor(upper.name, format, {upper.rows() + lower.rows(), upper.columns()}, std::move(data));
+}
+
+Tensor deal_runs(const Tensor& tensor, Runs runs) {
+  if (runs.groups == 1 || runs.members == 1) return tensor;
+  runs.columns |= tensor.shape.size() == 1;
+  const auto* dealt = dynamic_cast<const Dealt*>(tensor.source.get());
+  if (dealt && dealt->is_undone_by(runs))
+    return {tensor.name, dealt->original().format, tensor.shape, dealt->original().source};
+  const int64_t size = (runs.columns ? tensor.columns() : tensor.rows()) - runs.first,
+                count = runs.groups * runs.members;
+  if (size <= 0 || size % count != 0)
+    fail(ErrorKind::kBadFile, "tensor {} does not divide into {} heads", tensor.name, count);
+  const auto view = std::make_shared<Dealt>(tensor, runs, size / count);
+  return {tensor.name, view->format(), tensor.shape, view};
+}
+
+bool is_dealt(const Tensor& tensor) { return dynamic_cast<const Dealt*>(tensor.source.get()) != nullptr; }
 
 Tensor transpose(const Tensor& tensor) {
   if (tensor.shape.size() != 2) fail(ErrorKind::kBadFile, "tensor {} is not a matrix", tensor.name);

@@ -13,6 +13,23 @@ Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count);
 /// Row i is the tensor's row source_row(i), which should lie near it: all between are read.
 Tensor reorder_rows(const Tensor& tensor, std::function<int64_t(int64_t)> source_row);
 
+/// Columns [first, first + count) of a matrix. They come as F32 if that cuts the format's blocks.
+Tensor slice_columns(const Tensor& tensor, int64_t first, int64_t count);
+
+/// One matrix above another, as F32 if their formats differ. This reads them, so it is for small ones.
+Tensor join_rows(const Tensor& upper, const Tensor& lower);
+
+/// A tensor's rows from `first` on, as `groups` groups of `members` equal runs each, such as heads.
+struct Runs {
+  int64_t groups, members;
+  int64_t first = 0;
+  bool columns = false;  // they are of each row's columns, as a vector's always are
+};
+/// With every group's first run, then every group's second, and so on. It comes as F32 if runs cut the
+/// format's blocks, but undoing such a view, with `groups` and `members` exchanged, gives the tensor back.
+Tensor deal_runs(const Tensor& tensor, Runs runs);
+bool is_dealt(const Tensor& tensor);
+
 /// Of a matrix. A quantised one stays so if it is itself a transposed view, and else comes as F32.
 Tensor transpose(const Tensor& tensor);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace plancha::engine {
 namespace {
 
@@ -99,6 +101,8 @@ Batch Step::lay_out(models::Network& network) {
     Tokens& tokens = encodes ? job.source : job.tokens;
     const auto guesses = int(slice.guesses.size());
     const int start = encodes ? 0 : sequence.computed;
+    if (start > 0 && !network.program.state_layers.empty())
+      fail(ErrorKind::kUnsupported, "a model with recurrent layers runs only in a single pass");
     const Range range{start, start + slice.rows + guesses, batch.rows()};
     Span& span = batch.spans.emplace_back(start, range.end - start,
                                           (encodes ? sequence.source : sequence.table).pages);

@@ -17,16 +17,20 @@ class Decoder {
     std::optional<int> rotary, query_rotary;  // of Network::ropes
     std::optional<int> shares;                // the earlier layer whose keys and values it reads
     float scale = 1;                          // of its result; only with post_epsilon
+    bool recurrent = false;
   };
   struct Part {
     std::string_view name;
     int64_t first_row, rows;
-    std::function<int64_t(int64_t)> order;  // of those rows, if not their own
   };
+  /// Takes the residual stream, and returns it with the block's result added.
+  using Block = std::function<Value(const Scope& layer, Value x)>;
 
   /// Gives this window to the layers that layer_types names, or without that key to those that `slides`
   /// picks.
   void set_windows(int window, const std::function<bool(int layer)>& slides);
+  /// Likewise gives the layers of this kind a block in place of attention.
+  void set_recurrent(std::string_view kind, const std::function<bool(int layer)>& usually, Block block);
   /// sliding_window, or 0 if it is null.
   int stated_window() const;
   /// Returns its index in Network::ropes.
@@ -40,25 +44,35 @@ class Decoder {
   void divide_gate_and_up(std::string_view name);
 
   Value embed();
-  // Each takes the residual stream, and returns it with the block's result added.
   Value attention_block(const Scope& layer, Value x);
   Value mlp_block(const Scope& layer, Value x) const;
-  /// What follows the embedding: each layer, and the head. `last_block` is for a family that has a third.
-  void write(Value x, const std::function<Value(const Scope& layer, Value x)>& last_block = {});
+  /// Each layer. `last_block` is for a family that has a third.
+  Value blocks(Value x, const Block& last_block = {});
+  Value final_norm(Value x) const;
+  /// What follows the embedding: the blocks, the final norm and the head.
+  void write(Value x, const Block& last_block = {});
   void write() { write(embed()); }
 
   /// Of this width, as `offset_norms` has it.
-  Weight norm_weight(const Scope& module, int width) const;
+  Weight norm_weight(const Scope& module, int width, const TensorView& view = std::identity()) const;
+  /// Of the residual stream, before a block.
+  Value pre_norm(const Scope& module, Value x) const;
   Weight ones(int width) const;
 
   const Scope root, model;
   std::vector<Layer> layers;
+  struct {
+    std::string_view attention_norm = "input_layernorm", query_norm = "q_norm", key_norm = "k_norm",
+                     attention_out = "o_proj", mlp_norm = "post_attention_layernorm", gate = "mlp.gate_proj",
+                     up = "mlp.up_proj", down = "mlp.down_proj", final_norm = "norm";
+  } names;
+  bool tied;
   float epsilon;
   AnyActivation activation;
   bool qkv_bias = false, out_bias = false, mlp_bias = false;
   enum class HeadNorms { kNone, kLearned, kWeightless } head_norms = HeadNorms::kNone;  // of queries and keys
   bool value_norm = false;
-  bool attention_gate = false;
+  enum class Gate { kNone, kOwn, kAfterEachQuery } attention_gate = Gate::kNone;  // where its rows are
   std::optional<float> attention_scale;
   float attention_cap = 0, logit_cap = 0;
   bool offset_norms = false, offset_final_norm = false;  // they multiply by 1 + w
@@ -67,17 +81,18 @@ class Decoder {
   /// Of each block's result. It costs nothing, as the residual stream is kept divided by it.
   float residual_scale = 1;
 
+  Vocabulary tokens{};            // once it has embedded
+  std::vector<int> cache_layers;  // of the attention blocks so far
+
  private:
-  Value pre_norm(const Scope& module, Value x) const;
-  Value add_back(const Scope& block, Projection projection, bool bias, Value y, const Scope& post_norm,
+  Value add_back(const Scope& block, const Projection& projection, bool bias, Value y, const Scope& post_norm,
                  Value x, float scale) const;
 
   Blueprint& blueprint_;
   Network& network_;
   const Config& config_;
   const bool causal_;
-  Vocabulary tokens_{};
-  std::vector<int> cache_layers_;  // of the layers so far
+  Block recurrent_block_;
 };
 
 /// How GGUF stores such a network. `rows` is the layout of its queries and keys.
@@ -89,6 +104,10 @@ void name_post_norms(GgufForm& form, GgufTensorName::Layout layout);
 // What that form does beyond its tables, for a family that does more.
 void read_decoder_gguf(GgufImport& file);
 void write_decoder_gguf(GgufExport& file, const RopeOptions& rope = {});
+/// Sets partial_rotary_factor. It goes before read_decoder_gguf.
+void read_rotary_share(GgufImport& file);
+/// Takes apart an attention layer's attn_qkv, which the converter writes if asked to.
+void divide_qkv(GgufImport& file, int layer, int64_t query_heads);
 /// One window for every layer, or none.
 void read_window(GgufImport& file);
 void write_window(GgufExport& file);

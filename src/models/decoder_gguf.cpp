@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strings.h"
 #include "models/decoder.h"
 #include "models/gguf.h"
 
@@ -87,7 +88,9 @@ void read_decoder_gguf(GgufImport& file) {
   const int heads = config["num_attention_heads"];
   config.emplace("head_dim", config["hidden_size"].get<int>() / heads);
   config.emplace("num_key_value_heads", heads);
-  if (file.has("blk.0.attn_output.bias") && file.has("blk.0.attn_q.bias")) config["attention_bias"] = true;
+  if (std::ranges::any_of(file.tensors,
+                          [](const auto& it) { return it.first.ends_with(".attn_output.bias"); }))
+    config["attention_bias"] = true;
   if (file.has("blk.0.ffn_up.bias")) config["mlp_bias"] = true;
   file.expect("attention.value_length", config["head_dim"]);
   if (!config.contains("partial_rotary_factor")) file.expect("rope.dimension_count", config["head_dim"]);
@@ -108,6 +111,20 @@ void write_decoder_gguf(GgufExport& file, const RopeOptions& rope) {
   write_rope(file, rope);
 }
 
+void read_rotary_share(GgufImport& file) {
+  Json& config = file.config;
+  const int head_dim =
+      config.value("head_dim", config["hidden_size"].get<int>() / config["num_attention_heads"].get<int>());
+  config["partial_rotary_factor"] =
+      rotary_share(file.get<int>("rope.dimension_count", head_dim), std::max(head_dim, 1));
+}
+
+void divide_qkv(GgufImport& file, int layer, int64_t query_heads) {
+  const int64_t head_dim = file.config["head_dim"], kv_heads = file.config["num_key_value_heads"];
+  file.divide(formatted("blk.{}.", layer), "attn_qkv",
+              {{"attn_q", query_heads * head_dim}, {"attn_k", kv_heads * head_dim}}, "attn_v");
+}
+
 void read_window(GgufImport& file) {
   const int window = file.get<int>("attention.sliding_window", 0);
   file.config["sliding_window"] = window == 0 ? Json() : Json(window);
@@ -126,8 +143,7 @@ void read_window_pattern(GgufImport& file, int period) {
   const size_t layers = std::min(file.config["num_hidden_layers"].get<int>(), kMostLayers);
   std::vector<bool> slides;
   if (const auto pattern = file.find(kKey); pattern && pattern->json().is_array()) {
-    for (const Config& item : pattern->as<std::vector<Config>>()) slides.push_back(item.as<bool>());
-    if (slides.size() != layers) file.refuse(kKey, "must have an entry a layer", ErrorKind::kBadFile);
+    for (const Config& item : file.by_layer(kKey)) slides.push_back(item.as<bool>());
   } else {
     period = file.get<int>(kKey, period);
     for (size_t layer = 1; layer <= layers; ++layer) slides.push_back(period <= 0 || layer % period != 0);

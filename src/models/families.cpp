@@ -22,18 +22,16 @@ const std::vector<Family>& families() {
 constexpr std::pair<std::string_view, std::string_view> kSigns[] = {
     {"kv_lora_rank", "latent attention"},
     {"attention.kv_lora_rank", "latent attention"},
-    {"linear_conv_kernel_dim", "linear attention"},
-    {"full_attention_interval", "linear attention"},
-    {"conv_L_cache", "convolution layers"},
-    {"shortconv.l_cache", "convolution layers"},
-    {"state_size", "Mamba layers"},
-    {"ssm_state_size", "Mamba layers"},
-    {"mamba_d_state", "Mamba layers"},
-    {"ssm.state_size", "Mamba layers"},
     {"num_experts", "a mixture of experts"},
     {"num_local_experts", "a mixture of experts"},
     {"n_routed_experts", "a mixture of experts"},
-    {"expert_count", "a mixture of experts"}};
+    {"expert_count", "a mixture of experts"},
+    {"linear_conv_kernel_dim", "another kind of linear attention"},
+    {"full_attention_interval", "another kind of linear attention"},
+    {"state_size", "Mamba layers"},
+    {"ssm_state_size", "Mamba layers"},
+    {"mamba_d_state", "Mamba layers"},
+    {"ssm.state_size", "Mamba layers"}};
 
 bool has_towers(const Config& config) {
   const auto type = config.get<std::string>("model_type", "");
@@ -103,17 +101,19 @@ Config model_config(const Config& config) {
 Checkpoint text_model(const Checkpoint& checkpoint) {
   constexpr std::string_view kInner = "language_model.";
   Checkpoint text{checkpoint.name, model_config(checkpoint.config)};
-  const bool towers = has_towers(checkpoint.config);
+  const bool towers = has_towers(checkpoint.config), predicts = family_of(text.config).predicts;
   for (const auto& [stored, tensor] : checkpoint.tensors) {
     std::string name = stored;
     // transformers has saved both "language_model.model." and "model.language_model.".
     if (const size_t at = name.find(kInner); at != name.npos) {
       name.erase(0, at + kInner.size());
       if (!name.starts_with("model.") && !name.starts_with("lm_head.")) name.insert(0, "model.");
-    } else if (towers && !name.starts_with("lm_head.") && !name.starts_with("score.")) {
+    } else if (towers && !name.starts_with("lm_head.") && !name.starts_with("score.") &&
+               !name.contains("mtp.")) {
       continue;
     }
-    if (name.starts_with("mtp.") || name.starts_with("model.mtp.")) continue;  // predicts further tokens
+    if (name.starts_with("model.mtp.")) name.erase(0, name.find("mtp."));
+    if (name.starts_with("mtp.") && !predicts) continue;
     if (!text.tensors.emplace(name, tensor).second)
       fail(ErrorKind::kBadFile, "{}: the tensor {} is there under two names", checkpoint.name, name);
   }

@@ -96,6 +96,20 @@ bool is_bidirectional(const Config& config) {
   return all || !config.get<bool>("is_causal", true);
 }
 
+std::vector<bool> layers_of_kind(const Config& config, int layers, std::string_view kind,
+                                 const std::function<bool(int)>& usually) {
+  const auto kinds = config.get<std::vector<std::string>>("layer_types", {});
+  if (!kinds.empty() && std::ssize(kinds) != layers)
+    config.refuse("layer_types", "must have an entry a layer");
+  for (const std::string& stated : kinds)
+    if (stated != kind && stated != "full_attention")
+      config.refuse("layer_types", formatted("'{:.40}' is not supported", stated), ErrorKind::kUnsupported);
+  std::vector<bool> chosen;
+  for (int layer = 0; layer < layers; ++layer)
+    chosen.push_back(kinds.empty() ? usually(layer) : kinds[layer] == kind);
+  return chosen;
+}
+
 Task saved_task(const Checkpoint& checkpoint) {
   const Config config = model_config(checkpoint.config);
   const Task usual = family_of(config).usual_task;

@@ -41,6 +41,7 @@ struct Family {
   std::string_view wrapper;
   /// transformers' keys, each with the one that a publisher's own code reads in its place.
   std::vector<std::pair<std::string_view, std::string_view>> other_keys;
+  bool predicts = false;  // whether it has a use for a prediction layer's tensors, under "mtp."
 };
 
 #define FAMILY(name) Family name();
@@ -55,6 +56,11 @@ Config model_config(const Config& config);
 Checkpoint text_model(const Checkpoint& checkpoint);
 /// Whether the config of a decoder's family lets each token see those after it.
 bool is_bidirectional(const Config& config);
+
+/// Whether layer_types gives each layer this kind, and not "full_attention". Without that key, `usually`
+/// says.
+std::vector<bool> layers_of_kind(const Config& config, int layers, std::string_view kind,
+                                 const std::function<bool(int layer)>& usually);
 
 struct Vocabulary {
   Weight table;

@@ -29,6 +29,8 @@ struct GgufImport {
     if (!value && !fallback) refuse(name, "is missing", ErrorKind::kBadFile);
     return value ? value->as<T>() : *fallback;
   }
+  /// A setting that has one value for every layer, or one a layer.
+  std::vector<Config> by_layer(std::string_view name);
   /// Refuses any other value of a setting.
   void expect(std::string_view name, const Json& value);
   /// Settings whose names start with any of these change nothing.
@@ -36,13 +38,16 @@ struct GgufImport {
   [[noreturn]] void refuse(std::string_view name, std::string_view problem,
                            ErrorKind kind = ErrorKind::kUnsupported) const;
   bool has(std::string_view tensor) const { return tensors.contains(tensor); }
+  /// If there is such a weight or bias, its rows become these: so many each, and the rest for the last.
+  void divide(const std::string& prefix, std::string_view whole,
+              std::initializer_list<std::pair<std::string_view, int64_t>> parts, std::string_view last);
 };
 
 /// Writes a checkpoint's settings and tensors, and refuses any setting that the file would silently lose.
 struct GgufExport {
   const Checkpoint& checkpoint;
   const Network& network;
-  const GgufForm& form;
+  GgufForm form;
   const Config config;
   Tensors tensors;  // under Hugging Face's names
   Json metadata;

@@ -52,6 +52,8 @@ Tensors write_tensors(GgufExport& file, const GgufOptions& options, bool table_i
 
     const auto layout = renamed->entry->layout;
     const bool matrix = tensor.shape.size() == 2 && layout != kTable;
+    if (renamed->entry->view) tensor = renamed->entry->view(tensor);
+    if (layout == kTaps) tensor.shape = {tensor.rows(), tensor.columns()};
     if (layout == kTransposed && matrix) tensor = transpose(tensor);
     if (layout == kPlusOne) tensor = adjusted(tensor, 1);
     if (layout == kInterleaved)

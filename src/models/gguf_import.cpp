@@ -120,7 +120,10 @@ void add_tensor(GgufImport& file, Tensor tensor) {
          file.form.architecture);
   const bool weight = tensor.name.ends_with(".weight");
   const auto layout = renamed->entry->layout;
-  if (layout == kTable && weight && tensor.shape.size() == 1) {
+  if (renamed->entry->view) tensor = renamed->entry->view(tensor);
+  if (layout == kTaps && tensor.shape.size() == 2) {
+    tensor.shape.insert(tensor.shape.begin() + 1, 1);
+  } else if (layout == kTable && weight && tensor.shape.size() == 1) {
     tensor.shape.insert(tensor.shape.begin(), 1);
   } else if (layout == kTransposed && weight) {
     tensor = transpose(tensor);
@@ -138,6 +141,34 @@ void add_tensor(GgufImport& file, Tensor tensor) {
 std::optional<Config> GgufImport::find(std::string_view name) {
   asked.emplace(name);
   return metadata.find(formatted("{}.{}", form.architecture, name));
+}
+
+std::vector<Config> GgufImport::by_layer(std::string_view name) {
+  const size_t layers = std::min(config["num_hidden_layers"].get<int>(), kMostLayers);
+  auto values = get<std::vector<Config>>(name);
+  if (values.size() == 1) values.resize(layers, Config(values.front()));
+  if (values.size() != layers) refuse(name, "must have an entry a layer", ErrorKind::kBadFile);
+  return values;
+}
+
+void GgufImport::divide(const std::string& prefix, std::string_view whole,
+                        std::initializer_list<std::pair<std::string_view, int64_t>> parts,
+                        std::string_view last) {
+  for (const char* ending : {"weight", "bias"}) {
+    const auto stored = tensors.extract(formatted("{}{}.{}", prefix, whole, ending));
+    if (!stored) continue;
+    const Tensor& tensor = stored.mapped();
+    int64_t first = 0;
+    const auto take = [&](std::string_view part, int64_t rows) {
+      Tensor slice = slice_rows(tensor, first, rows);
+      slice.name = formatted("{}{}.{}", prefix, part, ending);
+      if (!tensors.emplace(slice.name, slice).second)
+        metadata.refuse("tensor " + slice.name, formatted("is there, and in {} too", tensor.name));
+      first += rows;
+    };
+    for (const auto& [part, rows] : parts) take(part, rows);
+    take(last, tensor.shape[0] - first);
+  }
 }
 
 void GgufImport::expect(std::string_view name, const Json& value) {

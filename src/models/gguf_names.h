@@ -17,10 +17,13 @@ struct GgufTensorName {
     kPlusOne,      // a norm whose weight Hugging Face stores less 1
     kBare,         // Hugging Face's name has no ".weight"
     kTransposed,   // Hugging Face stores [inputs, outputs]
+    kWhole,        // neither name is followed by ".weight" or ".bias"
+    kTaps,         // a convolution's, [channels, taps], which Hugging Face stores as [channels, 1, taps]
   };
   std::string gguf, hugging_face;  // without ".weight" or ".bias"; # is the layer
   WeightRole::Kind role = WeightRole::kOther;
   Layout layout = kPlain;
+  std::function<Tensor(const Tensor&)> view;  // what else differs, in the direction that the file is going
 };
 
 struct GgufSetting {

@@ -32,7 +32,8 @@ void write_muse_glimmer(Blueprint& blueprint) {
   const Network& network = blueprint.network;
   Decoder decoder(blueprint, "hidden_activation");
   decoder.qkv_bias = decoder.out_bias = blueprint.config.get<bool>("attention_bias", false);
-  decoder.offset_norms = decoder.attention_gate = true;
+  decoder.offset_norms = true;
+  decoder.attention_gate = Decoder::Gate::kOwn;
   decoder.post_epsilon = blueprint.epsilon("post_norm_eps", 1e-8F);
   decoder.head_norms = Decoder::HeadNorms::kWeightless;
   decoder.attention_scale =

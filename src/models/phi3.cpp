@@ -7,29 +7,18 @@ namespace {
 
 constexpr RopeOptions kPhi3Rope{.partial = true};
 
-// Phi rotates the first `rotated` elements of a head, pairing i with i + rotated / 2. Our op pairs i with
-// i + head_dim / 2, so those pairs move there, and the other elements fill the places that do not turn.
-int64_t stored_row(int64_t row, int head_dim, int rotated) {
-  const int64_t index = row % head_dim, half = head_dim / 2, pairs = rotated / 2;
-  const int64_t side = index / half, place = index % half;
-  return row - index +
-         (place < pairs ? side * pairs + place : rotated + side * (half - pairs) + place - pairs);
-}
-
 void write_phi3(Blueprint& blueprint) {
   const Network& network = blueprint.network;
   Decoder decoder(blueprint);
   decoder.set_windows(decoder.stated_window(), [](int) { return true; });
   decoder.rotate_all(kPhi3Rope);
-  const int head_dim = decoder.layers.front().head_dim, rotated = network.ropes.front().rotated();
+  const int head_dim = decoder.layers.front().head_dim;
   const int64_t queries = int64_t(network.heads) * head_dim,
                 keys = int64_t(decoder.layers.front().kv_heads) * head_dim;
-  std::function<int64_t(int64_t)> order;
-  if (rotated != head_dim) order = [=](int64_t row) { return stored_row(row, head_dim, rotated); };
   for (int layer = 0; layer < network.layers; ++layer)
     decoder.divide(layer, "self_attn.qkv_proj.weight", {queries + 2 * keys, network.hidden_size},
-                   {{"self_attn.q_proj.weight", 0, queries, order},
-                    {"self_attn.k_proj.weight", queries, keys, order},
+                   {{"self_attn.q_proj.weight", 0, queries},
+                    {"self_attn.k_proj.weight", queries, keys},
                     {"self_attn.v_proj.weight", queries + keys, keys}});
   decoder.divide_gate_and_up("mlp.gate_up_proj.weight");
   decoder.write();
@@ -37,10 +26,7 @@ void write_phi3(Blueprint& blueprint) {
 
 void read_phi3_settings(GgufImport& file) {
   Json& config = file.config;
-  const int head_dim =
-      config.value("head_dim", config["hidden_size"].get<int>() / config["num_attention_heads"].get<int>());
-  config["partial_rotary_factor"] =
-      rotary_share(file.get<int>("rope.dimension_count", head_dim), std::max(head_dim, 1));
+  read_rotary_share(file);
   config["original_max_position_embeddings"] =
       file.get<int>("rope.scaling.original_context_length", config["max_position_embeddings"].get<int>());
   read_decoder_gguf(file);

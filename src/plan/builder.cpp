@@ -81,6 +81,12 @@ std::vector<Scope> Scope::layers(std::string_view name, int count) const {
   return scopes;
 }
 
+Scope Scope::beside(const Scope& layer) const {
+  Scope placed = layer;
+  placed.path_ = path_;
+  return placed;
+}
+
 bool Scope::has(std::string_view name) const {
   const Tensors& tensors = builder_->tensors_;
   const std::string path = path_ + std::string(name);
@@ -126,6 +132,8 @@ void Scope::emit(Op op) const {
   layers.push_back(layer_ >= 0 ? layer_ : layers.empty() ? 0 : layers.back());
   plan().ops.push_back(std::move(op));
 }
+
+Value Scope::input(int width) const { return plan().inputs.emplace_back(new_value(Rows::kTokens, width)); }
 
 Value Scope::embed(Embed op) const {
   op.out = new_value(Rows::kTokens, builder_->program_.weights[op.tokens].columns());
@@ -202,8 +210,9 @@ Value Scope::linear(std::initializer_list<Projection> projections, Value in,
     const Tensor matrix = options.transposed
                               ? transpose(module.tensor("weight", {width(in), projection.outputs}))
                               : module.tensor("weight", {projection.outputs, width(in)});
-    op.segments.push_back({add(matrix, projection.role)});
-    if (options.bias) op.segments.back().bias = module.weight("bias", {projection.outputs});
+    op.segments.push_back({add(projection.view(matrix), projection.role)});
+    if (options.bias)
+      op.segments.back().bias = add(projection.view(module.tensor("bias", {projection.outputs})));
   }
   return linear(op);
 }

@@ -57,10 +57,14 @@ struct LinearOptions {
   bool transposed = false;  // stored [inputs, outputs], as GPT-2's Conv1D is
 };
 
+/// Picks or reorders a tensor's rows.
+using TensorView = std::function<Tensor(const Tensor&)>;
+
 struct Projection {
   std::string_view name;
-  int outputs;
+  int64_t outputs;  // as stored
   Role role = WeightRole::kOther;
+  TensorView view = std::identity();  // of the matrix and the bias
 };
 
 struct AttentionOptions {
@@ -89,6 +93,8 @@ class Scope {
   /// "name.0" to "name.(count - 1)".
   std::vector<Scope> layers(std::string_view name, int count) const;
   int layer() const { return layer_; }
+  /// This module, counted as a part of that layer.
+  Scope beside(const Scope& layer) const;
 
   /// Whether there is a tensor of this name, or any under it.
   bool has(std::string_view name) const;
@@ -98,6 +104,8 @@ class Scope {
   Weight weight(std::string_view name, const std::vector<int64_t>& shape) const;
   int width(Value value) const;
 
+  /// The plan's next input, with a row a token.
+  Value input(int width) const;
   Value embed(Weight tokens, std::optional<Weight> positions = {}, std::optional<Weight> types = {}) const;
   // These three fill in the op's `out`.
   Value embed(Embed op) const;

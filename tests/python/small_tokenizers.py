@@ -85,7 +85,7 @@ def byte_level(pre):
     steps += splits(pre)
     steps += [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pre not in PATTERNS)]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    tokenizer.normalizer = normalizers.NFC() if pre == "qwen2" else None
+    tokenizer.normalizer = normalizers.NFC() if pre in ("qwen2", "qwen35") else None
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
 

@@ -150,9 +150,13 @@ std::string declared_class(const Checkpoint& checkpoint, const Config& settings)
   if (name.empty() && by_model_type.contains(model_type)) name = by_model_type.at(model_type);
   name.resize(std::min(name.size(), name.find("Tokenizer")));
   const bool has_steps = checkpoint.has_file("tokenizer.json") || !checkpoint.has_file("merges.txt");
+  if (model_type == "qwen3_5" || (model_type == "qwen3_5_text" && name.empty()))
+    return "Qwen3_5";  // its files say Qwen2
   if (name == "DistilBert" || name == "Electra") return "Bert";
   return name == "PreTrained" || (classless.contains(model_type) && has_steps) ? "" : name;
 }
+
+bool is_qwen(std::string_view name) { return name == "Qwen2" || name == "Qwen3_5"; }
 
 /// Some repositories name a class that does not fit their vocabulary.
 std::string fitting_class(const std::string& name, const Description& description) {
@@ -161,7 +165,7 @@ std::string fitting_class(const std::string& name, const Description& descriptio
   const bool byte_level = !has_steps || find_step(description.decoders, "ByteLevel");
   const bool fits = kind == Kind::kWordPiece ? name == "Bert" || name == "MPNet"
                     : kind == Kind::kUnigram ? name == "T5" || name == "XLMRoberta"
-                    : byte_level             ? name == "GPT2" || name == "Qwen2" || name == "Roberta"
+                    : byte_level             ? name == "GPT2" || is_qwen(name) || name == "Roberta"
                                              : name == "Llama" || name == "Gemma";
   // A class that we do not know may number or cut a SentencePiece model's tokens in its own way.
   if (!fits && (!has_steps || (description.file.ends_with(".model") && !name.empty()))) {
@@ -174,7 +178,7 @@ std::string fitting_class(const std::string& name, const Description& descriptio
 Names default_names(std::string_view name) {
   const std::string end = "<|endoftext|>";
   if (name == "GPT2") return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
-  if (name == "Qwen2") return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
+  if (is_qwen(name)) return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
   if (name == "Llama") return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   if (name == "Gemma")
     return {{"bos_token", "<bos>"},
@@ -271,9 +275,9 @@ std::map<std::string, int32_t> read_added_tokens(const Checkpoint& checkpoint, c
 // trained with, such as SmolLM2's split at digits, so here those stay as tokenizer.json has them.
 void use_byte_level_steps(std::string_view name, const Config& settings, Description& description) {
   description.decoders = byte_level_decoder();
-  if (name == "Qwen2" && description.pre_tokenizers.empty()) {
-    use_pre_tokenizer("qwen2", description);
-  } else if (name != "Qwen2" && description.pre_tokenizers.size() <= 1) {
+  if (is_qwen(name) && description.pre_tokenizers.empty()) {
+    use_pre_tokenizer(name == "Qwen2" ? "qwen2" : "qwen35", description);
+  } else if (!is_qwen(name) && description.pre_tokenizers.size() <= 1) {
     description.pre_tokenizers = parse_steps(formatted(R"([{{"type": "ByteLevel", "add_prefix_space": {}}}])",
                                                        settings.get<bool>("add_prefix_space", false)));
   }

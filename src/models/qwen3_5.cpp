@@ -1,0 +1,67 @@
+// Qwen3.5: three layers of Gated DeltaNet to each of gated attention, and a layer that guesses further
+// tokens.
+#include "models/delta_net.h"
+#include "models/gguf.h"
+#include "models/prediction.h"
+
+namespace plancha::models {
+namespace {
+
+constexpr RopeOptions kQwen35Rope{.partial = true};  // text has one position on all three of its axes
+
+void write_qwen3_5(Blueprint& blueprint) {
+  const Config& config = blueprint.config;
+  blueprint.refuse_if(!config.get<bool>("attn_output_gate", true), "attn_output_gate");
+  Decoder decoder(blueprint);
+  decoder.qkv_bias = decoder.out_bias = config.get<bool>("attention_bias", false);
+  decoder.offset_norms = decoder.offset_final_norm = true;
+  decoder.head_norms = Decoder::HeadNorms::kLearned;
+  decoder.attention_gate = Decoder::Gate::kAfterEachQuery;
+  decoder.rotate_all(kQwen35Rope);
+  use_delta_net(blueprint, decoder);
+  write_with_prediction(blueprint, decoder);
+}
+
+GgufForm qwen3_5_gguf() {
+  GgufForm form = decoder_gguf("qwen35", "Qwen3_5ForCausalLM", kPlain);
+  add_delta_net(form);
+  // Here llama.cpp's cls.output is not a classifier.
+  std::erase_if(form.tensors,
+                [](const auto& it) { return it.gguf == "cls.output" || it.gguf == "blk.#.ffn_norm"; });
+  form.name_tensors({{"blk.#.post_attention_norm", "model.layers.#.post_attention_layernorm"}});
+  for (GgufTensorName& name : form.tensors)
+    if (name.gguf.ends_with("_norm")) name.layout = kPlusOne;
+  form.read = [](GgufImport& file) {
+    read_rotary_share(file);
+    read_decoder_gguf(file);
+    file.ignore({"rope.dimension_sections"});
+    read_delta_net(file);
+    read_prediction(file);
+  };
+  form.write = [](GgufExport& file) {
+    write_decoder_gguf(file, kQwen35Rope);
+    auto sections = rope_parameters(file.config).get<std::vector<int>>("mrope_section", {11, 11, 10});
+    sections.resize(4);
+    file.setting("rope.dimension_sections") = sections;
+    write_delta_net(file);
+    write_prediction(file);
+  };
+  return form;
+}
+
+}  // namespace
+
+Family qwen3_5() {
+  return {.model_types = {"qwen3_5_text"},
+          .write = write_qwen3_5,
+          .defaults = R"({"vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288,
+              "num_hidden_layers": 32, "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256,
+              "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "partial_rotary_factor": 0.25,
+              "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+              "linear_num_key_heads": 16, "linear_num_value_heads": 32})",
+          .gguf = qwen3_5_gguf(),
+          .wrapper = "qwen3_5",
+          .predicts = true};
+}
+
+}  // namespace plancha::models

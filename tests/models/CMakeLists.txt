@@ -1,0 +1,3 @@
+add_executable(print_prediction print_prediction.cpp)
+target_compile_options(print_prediction PRIVATE -O0)
+target_link_libraries(print_prediction PRIVATE plancha_api)
