@@ -225,6 +225,10 @@ void plancha_runner_free(plancha_runner* runner);
 /* Text 0: the path of the folder or GGUF file. */
 plancha_status plancha_pull(const char* name, int pytorch, plancha_callback callback, void* user,
                             plancha_result** result);
+/* JSON: a list of CachedModel, with `model_type`, `task` and `parameters` in place of `info`. */
+plancha_status plancha_cached_models(plancha_result** result);
+/* JSON: Removal. */
+plancha_status plancha_remove_model(const char* name, int dry_run, plancha_result** result);
 /* Options: ExportOptions, whose weights come beside them. */
 plancha_status plancha_export(const char* name, const char* output, const char* options,
                               const plancha_array* weights, size_t count, plancha_callback callback,

@@ -1,6 +1,7 @@
 """Hugging Face and GGUF models on any GPU through Vulkan, or on the CPU. Text in, text out."""
 
 from ._native import version as _version
+from .cache import cached_models, remove_model
 from .encoders import Classifier, Embedder, Reranker
 from .kernels import Kernel, KernelCall, register_kernel
 from .llm import LLM, Completion
@@ -20,6 +21,8 @@ __all__ = [
     "LoadOptions",
     "Reranker",
     "Tokenizer",
+    "cached_models",
     "devices",
     "register_kernel",
+    "remove_model",
 ]

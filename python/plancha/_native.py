@@ -134,6 +134,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
         _OUT,
     ),
     "pull": (c_int, c_char_p, c_int, *_LISTENER, _OUT),
+    "cached_models": (c_int, _OUT),
+    "remove_model": (c_int, c_char_p, c_int, _OUT),
     "export": (c_int, c_char_p, c_char_p, c_char_p, *_ARRAYS, *_LISTENER),
     "read_weights": (c_int, c_char_p, *_LISTENER),
     "write_weights": (c_int, c_char_p, *_ARRAYS),

@@ -22,7 +22,7 @@ struct Arguments {
 
   std::string export_dtype;
   bool no_tokenizer = false, overwrite = false;
-  bool check = false;
+  bool check = false, yes = false;
 
   BenchOptions bench;
   std::vector<int> prompts{bench.prompt}, new_tokens{bench.new_tokens}, batches{bench.batch},
@@ -49,5 +49,10 @@ void run_inspect(const Arguments& arguments);
 void run_tokenize(const Arguments& arguments);
 void run_pull(const Arguments& arguments);
 void run_export(const Arguments& arguments);
+void run_list(const Arguments& arguments);
+void run_rm(const Arguments& arguments);
+
+/// The one that a model was made for, such as "chat".
+std::string_view command_for(const ModelInfo& model);
 
 }  // namespace plancha::cli

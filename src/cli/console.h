@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/strings.h"
+#include "cli/progress.h"
 #include "plancha/model.h"
 
 // Results go to standard output; everything else goes to standard error.
@@ -21,13 +22,11 @@ void print_line(std::format_string<Args...> line, Args&&... args) {
   write_result(formatted(line, std::forward<Args>(args)...) + "\n");
 }
 
-/// One line on standard error, with any control characters of a stranger's names made harmless.
+/// With any control characters of a stranger's names made harmless.
+std::string printable(std::string_view text);
+/// One such line on standard error.
 void note(std::string_view line);
 void note_device(const Model& model);
-
-/// Draws a bar on a terminal, and elsewhere prints a line every ten seconds. Throws once interrupted.
-void show_progress(const Progress& progress);
-void clear_progress();
 
 std::string human_bytes(double bytes);
 

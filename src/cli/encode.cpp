@@ -26,7 +26,7 @@ void check_output(const Arguments& arguments) {
   const fs::path kind = output.extension();
   refuse_if(kind == ".gguf" || kind == ".safetensors", "a model's weights");
   if (kind == ".npy" || kind == ".jsonl") return;  // no model has these, so results may lie beside one
-  const fs::path model = fs::canonical(pull(arguments.model, {.progress = show_progress}));
+  const fs::path model = fs::canonical(pull(arguments.model, {.progress = show_transfer}));
   refuse_if(
       fs::equivalent(model, output, absent) ||
           std::ranges::mismatch(model, fs::canonical(output.has_parent_path() ? output.parent_path() : "."))

@@ -1,6 +1,8 @@
+#include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/flags.h"
+#include "cli/hints.h"
 #include "server/server.h"
 
 namespace plancha::cli {
@@ -31,10 +33,22 @@ void parse_verbatim(CLI::App& app, std::span<char*> words) {
   app.parse(reversed);
 }
 
+// A model that one command refuses may suit another.
+void run_or_advise(std::string_view name, const std::function<void(const Arguments&)>& run,
+                   const Arguments& arguments) {
+  try {
+    run(arguments);
+  } catch (const Error& error) {
+    const std::string_view better = better_command(name, arguments.model, error);
+    if (better.empty()) throw;
+    fail(error.kind(), "{}. Try 'plancha {} {}'", error.what(), better, arguments.model);
+  }
+}
+
 class CommandLine {
  public:
   CommandLine() {
-    arguments_.load.progress = show_progress;
+    arguments_.load.progress = show_transfer;
     app.set_version_flag("--version", std::string(version()));
     app.require_subcommand(0, 1);
     app.get_formatter()->column_width(34);
@@ -43,6 +57,7 @@ class CommandLine {
     add_files();
     add_measures();
     add_server();
+    add_completion();
   }
 
   CLI::App app{"Runs Hugging Face and GGUF models on any GPU, or on the CPU.", "plancha"};
@@ -50,7 +65,7 @@ class CommandLine {
  private:
   CLI::App& add(const char* name, const char* help, const std::function<void(const Arguments&)>& run) {
     CLI::App& command = *app.add_subcommand(name, help);
-    command.callback([this, run] { run(arguments_); });
+    command.callback([this, name, run] { run_or_advise(name, run, arguments_); });
     command.add_flag("--json", arguments_.json, "Print the result as JSON");
     command.add_flag_callback(
         "-v,--verbose", [] { set_debug_logging(true); }, "Debug lines on standard error");
@@ -90,7 +105,7 @@ class CommandLine {
 
   void add_generation() {
     CLI::App& chat = with_model(add("chat", "Reply to a prompt, or hold a conversation", run_chat));
-    add_text(chat, "PROMPT", arguments_.text, "One message, or - for standard input");
+    add_text(chat, "PROMPT", arguments_.text, "One message, which follows what is piped in");
     chat.add_option("--system", arguments_.system, "The system message");
     chat.add_option("--template-variables", arguments_.template_variables,
                     R"(JSON, such as {"enable_thinking": false})");
@@ -130,6 +145,10 @@ class CommandLine {
     tokenize.add_flag("--no-special-tokens", arguments_.no_special_tokens, "Add no BOS, [CLS] or the like");
 
     with_model(add("pull", "Download a model, and print its path", run_pull));
+    add("list", "List the cached models, with their sizes", run_list);
+    CLI::App& rm = add("rm", "Delete cached models, after saying what goes", run_rm);
+    rm.add_option("MODEL", arguments_.texts, "As 'plancha list' names it")->required();
+    rm.add_flag("-y,--yes", arguments_.yes, "Do not ask");
     with_loading(with_model(add("inspect", "Show a model's shape and memory needs", run_inspect)));
 
     CLI::App& save = with_model(add("export", "Write a self-contained folder or a GGUF file", run_export));
@@ -185,10 +204,11 @@ class CommandLine {
   }
 
   void add_server() {
-    CLI::App& command = add("serve", "Answer OpenAI's HTTP API", [this](const Arguments& arguments) {
-      server_.load = arguments.load;
-      serve(server_);
-    });
+    CLI::App& command =
+        add("serve", "Answer HTTP APIs, and serve a chat page", [this](const Arguments& arguments) {
+          server_.load = arguments.load;
+          serve(server_);
+        });
     command.remove_option(command.get_option("--json"));
     command.add_option("MODEL", server_.models,
                        formatted("{}; with none, cached models load on demand", kModelHelp));
@@ -224,6 +244,16 @@ class CommandLine {
     with_loading(command, true);
   }
 
+  void add_completion() {
+    CLI::App& command =
+        *app.add_subcommand("completion", "Print a script that lets a shell complete commands and models");
+    add_words(command, "SHELL", "bash, zsh or fish",
+              [this](const std::string& word) { arguments_.text = word; })
+        ->check(CLI::IsMember({"bash", "zsh", "fish"}).description(""))
+        ->required();
+    command.callback([this] { write_result(completion_script(*arguments_.text)); });
+  }
+
   Arguments arguments_;
   ServerOptions server_;
 };
@@ -236,6 +266,8 @@ int report(const std::string& cause, int status) {
 int run(std::span<char*> words) {
   CommandLine line;
   try {
+    if (!words.empty() && words[0] == kCompleteCommand)
+      return write_result(completions(line.app, words.subspan(1))), 0;
     parse_verbatim(line.app, words);
     if (line.app.get_subcommands().empty()) return std::fputs(line.app.help().c_str(), stderr), kMisused;
     clear_progress();
@@ -243,6 +275,8 @@ int run(std::span<char*> words) {
   } catch (const CLI::Success& request) {
     return line.app.exit(request);
   } catch (const CLI::ParseError& error) {
+    const std::string unknown = line.app.remaining_size(true) > 0 ? explain_unknown(line.app, words) : "";
+    if (!unknown.empty()) return report(unknown, kMisused);
     return report(formatted("{} (see --help)", error.what()), kMisused);
   } catch (const Error& error) {
     return report(error.what(), error.kind() == ErrorKind::kCancelled ? kInterrupted : kFailed);

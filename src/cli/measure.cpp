@@ -74,7 +74,7 @@ void run_tune(const Arguments& arguments) {
 
 void run_perplexity(const Arguments& arguments) {
   const std::string text = read_text(arguments.input);
-  const Tokenizer tokenizer(arguments.model, show_progress);
+  const Tokenizer tokenizer(arguments.model, show_transfer);
   Tokens tokens = tokenizer.encode(text, false);
   if (arguments.max_tokens > 0 && arguments.max_tokens < std::ssize(tokens))
     tokens.resize(arguments.max_tokens);

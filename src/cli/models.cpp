@@ -13,6 +13,21 @@ void print_path(const std::string& path, bool json) {
 
 }  // namespace
 
+std::string_view command_for(const ModelInfo& model) {
+  switch (model.task) {
+    case Task::kCausalLM:
+      return "chat";
+    case Task::kSeq2SeqLM:
+      return "generate";
+    case Task::kSequenceClassification:
+      return model.labels.size() <= 1 ? "rerank" : "classify";
+    case Task::kTokenClassification:
+      return "classify";
+    default:
+      return "embed";
+  }
+}
+
 void run_inspect(const Arguments& arguments) {
   const ModelInfo model = inspect(arguments.model, arguments.load);
   if (arguments.json) {
@@ -52,12 +67,12 @@ void run_inspect(const Arguments& arguments) {
 
 void run_tokenize(const Arguments& arguments) {
   const std::string text = text_argument(*arguments.text, true);
-  const Tokens ids = Tokenizer(arguments.model, show_progress).encode(text, !arguments.no_special_tokens);
+  const Tokens ids = Tokenizer(arguments.model, show_transfer).encode(text, !arguments.no_special_tokens);
   write_result(arguments.json ? json_line({{"ids", ids}}) : formatted("{}\n", join(ids, " ")));
 }
 
 void run_pull(const Arguments& arguments) {
-  print_path(pull(arguments.model, {.progress = show_progress}), arguments.json);
+  print_path(pull(arguments.model, {.progress = show_transfer}), arguments.json);
 }
 
 void run_export(const Arguments& arguments) {
@@ -66,7 +81,7 @@ void run_export(const Arguments& arguments) {
                {.dtype = arguments.export_dtype,
                 .quantize = arguments.load.quantize,
                 .tokenizer = !arguments.no_tokenizer,
-                .progress = show_progress,
+                .progress = show_transfer,
                 .overwrite = arguments.overwrite});
   print_path(arguments.output, arguments.json);
 }

@@ -218,6 +218,13 @@ def schema_seeds(_):
     yield rb"/(a|[^b-d]\d){2,40}\n?|x+y"
 
 
+def hub_name_seeds(_):
+    page, files = "https://huggingface.co/owner/model", ["m-Q8_0.gguf", "Q4_K_M/m-00001-of-00002.gguf"]
+    endings = ["", "/tree/refs%2Fpr%2F1", f"/blob/main/{files[1]}?download=true", "?show_file_info=m.gguf#x"]
+    for name in ["gpt2@main", "hf.co/owner/model:q8_0", *(page + ending for ending in endings)]:
+        yield join(name, *files)
+
+
 SEEDS = {
     "gguf": gguf_seeds,
     "safetensors": safetensors_seeds,
@@ -225,4 +232,5 @@ SEEDS = {
     "sentencepiece": sentencepiece_seeds,
     "template": template_seeds,
     "schema": schema_seeds,
+    "hub_name": hub_name_seeds,
 }

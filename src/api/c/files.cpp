@@ -1,5 +1,6 @@
 #include "api/c/boundary.h"
 #include "api/c/options.h"
+#include "api/c/results.h"
 
 using namespace plancha;
 using namespace plancha::c;
@@ -10,6 +11,14 @@ plancha_status plancha_pull(const char* name, int pytorch, plancha_callback call
     const PullOptions options{pytorch != 0, Listener{callback, user}.progress()};
     return plancha_result{.texts = {pull(required(name, "name"), options)}};
   });
+}
+
+plancha_status plancha_cached_models(plancha_result** result) {
+  return hand_out(result, [] { return to_result(cached_models()); });
+}
+
+plancha_status plancha_remove_model(const char* name, int dry_run, plancha_result** result) {
+  return hand_out(result, [&] { return to_result(remove_model(required(name, "name"), dry_run != 0)); });
 }
 
 plancha_status plancha_export(const char* name, const char* output, const char* options,

@@ -7,6 +7,8 @@
 namespace plancha {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, id, name, kind, driver, tiers, memory)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CachedModel, name, path, bytes, modified)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Removal, folder, files, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelInfo, name, model_type, config, generation_config, labels, layers,
                                    hidden_size, heads, kv_heads, head_dim, vocab_size, context, parameters,
                                    weight_bytes, cache_bytes_per_token, formats, device)
@@ -69,6 +71,17 @@ plancha_result describe_options() {
 }
 
 plancha_result to_result(const std::vector<DeviceInfo>& devices) { return {dump(devices)}; }
+
+plancha_result to_result(const std::vector<CachedModel>& models) {
+  json list = json::array();
+  for (const CachedModel& model : models)
+    list.emplace_back(model).update({{"model_type", model.info.model_type},
+                                     {"task", task_name(model.info.task)},
+                                     {"parameters", model.info.parameters}});
+  return {dump(list)};
+}
+
+plancha_result to_result(const Removal& removal) { return {dump(removal)}; }
 
 plancha_result to_result(const ModelInfo& info, const Metrics& metrics) {
   json object = info;

@@ -2,12 +2,15 @@
 
 #include "api/c/boundary.h"
 #include "plancha/encoders.h"
+#include "plancha/files.h"
 
 // The C++ API's structs as the C API's results.
 namespace plancha::c {
 
 plancha_result describe_options();
 plancha_result to_result(const std::vector<DeviceInfo>& devices);
+plancha_result to_result(const std::vector<CachedModel>& models);
+plancha_result to_result(const Removal& removal);
 plancha_result to_result(const ModelInfo& info, const Metrics& metrics);
 plancha_result to_result(std::vector<Completion> completions);
 plancha_result to_result(std::vector<Forward> forwards);
