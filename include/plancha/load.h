@@ -51,6 +51,8 @@ struct LoadOptions {
   bool trust_system_messages = false;
   /// Take a Hub model from the cache alone, and make no request.
   bool local_files_only = false;
+  /// Speculative decoding by the model's own prediction layer, if it has one and there is no draft.
+  bool mtp = true;
 };
 
 struct ModelInfo {
@@ -63,6 +65,7 @@ struct ModelInfo {
   int layers = 0, hidden_size = 0, heads = 0, kv_heads = 0, head_dim = 0, vocab_size = 0, context = 0;
   int64_t parameters = 0, weight_bytes = 0;
   int64_t cache_bytes_per_token = 0;
+  int64_t state_bytes = 0;  // of recurrent layers, at any length; a sequence that runs has two such states
   std::vector<std::pair<std::string, int64_t>> formats;  // each weight format and its bytes, largest first
   /// Of a loaded model: where it runs, and why if that is the CPU or a split, in one line.
   std::string device;

@@ -31,6 +31,8 @@ class LoadOptions(TypedDict, total=False):
     draft: str | None
     # Speculate from repeats in the text; on by default
     prompt_lookup: bool | None
+    # Speculate with the model's own prediction layer, if it has one; on by default
+    mtp: bool | None
     # Reuse prefixes by whole pages only, as the server does
     whole_pages: bool | None
     # Read special tokens in system and developer messages

@@ -5,6 +5,7 @@
 
 #include "api/batching.h"
 #include "api/loading.h"
+#include "backends/footprint.h"
 #include "base/error.h"
 #include "plancha/measure.h"
 
@@ -47,7 +48,7 @@ class Bench {
   }
 
   BenchResult measure() {
-    std::vector<double> prefill, decode, texts, bandwidths, shares;
+    std::vector<double> prefill, decode, texts, bandwidths, shares, costs;
     std::function<double()> probe;
     for (double before = 0; state_.done < state_.total; ++state_.done) {
       const BenchResult once = run(false);
@@ -64,6 +65,7 @@ class Bench {
       prefill.push_back(once.prefill_tokens_per_s);
       decode.push_back(once.decode_tokens_per_s);
       texts.push_back(once.texts_per_s);
+      costs.push_back(once.guessing_cost);
       bandwidths.push_back(bandwidth);
       shares.push_back(after > 0 ? once.decode_tokens_per_s / options_.batch * step_bytes() / bandwidth : 0);
     }
@@ -71,6 +73,7 @@ class Bench {
     result.prefill_tokens_per_s = median(prefill);
     result.decode_tokens_per_s = median(decode);
     result.texts_per_s = median(texts);
+    result.guessing_cost = median(costs);
     result.bandwidth = median(bandwidths);
     result.bandwidth_share = median(shares);
     return result;
@@ -123,13 +126,26 @@ class Bench {
         generate(texts, options_.new_tokens, options_.depth + options_.prompt);
       });
       result.decode_tokens_per_s = double(options_.new_tokens) * options_.batch / seconds;
+      if (network_.prediction && options_.batch == 1 && !profile)
+        result.guessing_cost = guessing_cost(texts, seconds / options_.new_tokens);
     }
     return result;
   }
 
-  void generate(const std::vector<Tokens>& texts, int count, int cached) {
+  // The time that the same tokens take beyond a plain step each time is shared among the guesses.
+  double guessing_cost(const std::vector<Tokens>& texts, double plain_seconds) {
+    const Metrics before = engine_.metrics();
+    std::vector<OpProfile> none;
+    const double seconds = timed(false, none, [&] { generate(texts, options_.new_tokens, 0, true); });
+    const Metrics after = engine_.metrics();
+    const auto guesses = double(after.drafted_tokens - before.drafted_tokens);
+    const double extra = seconds / plain_seconds - double(after.steps - before.steps);
+    return guesses > 0 ? 1 + extra / guesses * engine::Predictor::kGuesses : 0;
+  }
+
+  void generate(const std::vector<Tokens>& texts, int count, int cached, bool guesses = false) {
     std::vector<Job> jobs = engine::prompt_jobs(engine_, texts, {.max_new_tokens = count}, {});
-    for (Job& job : jobs) job.speculate = false;
+    for (Job& job : jobs) job.speculate = job.insists = guesses;
     const engine::Ticket ticket = engine_.submit(std::move(jobs));
     for (int64_t left = int64_t(count) * options_.batch; left > 0; tick_()) {
       for (const engine::Event& event : ticket.take(Clock::now() + std::chrono::milliseconds(100))) {
@@ -160,10 +176,10 @@ class Bench {
     std::generate_n(std::back_inserter(text), count, [&] { return ids(random_); });
   }
 
-  // What a decode step must read: its matrices once, and each sequence's keys and values.
+  // What a decode step must read: its matrices once, and each sequence's keys, values and state.
   double step_bytes() const {
     const Program& program = network_.program;
-    double bytes = 0;
+    double bytes = options_.batch * double(state_bytes(program, {0, network_.layers}));
     for (const Op& op : program.plans[network_.decoder->plan].ops)
       if (const auto* linear = std::get_if<Linear>(&op))
         for (const Linear::Segment& segment : linear->segments)

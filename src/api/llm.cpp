@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "api/marks.h"
 #include "api/stream.h"
 #include "base/error.h"
 #include "engine/jobs.h"
@@ -127,6 +128,7 @@ struct LLM::State {
     const LoadedModel& loaded = *model.loaded();
     auto jobs = generation_jobs(loaded, std::move(prompts), options,
                                 format && !options.eos_token_ids ? pipeline->turn_end_tokens() : Tokens());
+    if (format) jobs.front().marks = chat_marks(*pipeline, jobs.front().tokens, format->reasoning_open);
     std::vector<std::string> stops = own_stop_strings(loaded, options);
     stops.insert(stops.end(), options.stop.begin(), options.stop.end());
     // A grammar sees each token with its leading space, so the text must keep it.

@@ -35,6 +35,7 @@ void check_options(LoadOptions options) {
 
 models::Network build(const Checkpoint& checkpoint, models::BuildOptions build, const LoadOptions& options) {
   build.recipe = recipe_of(options);
+  build.prediction = options.mtp && options.draft.empty();
   build.activation = named_op(options.activation);
   build.logits_processor = named_op(options.logits_processor);
   models::Network network = models::build_network(checkpoint, build);
@@ -51,8 +52,9 @@ models::Network build_draft(const models::Network& target, const LoadOptions& op
   constexpr int kPadding = 512;
   if (!target.generates()) fail(ErrorKind::kInvalidArgument, "only a model that generates can have a draft");
   const Checkpoint checkpoint = open_model(options.draft, options);
-  models::Network draft = build(checkpoint, {.task = target.task},
-                                {.quantize = options.quantize, .cache_type = options.cache_type});
+  models::Network draft =
+      build(checkpoint, {.task = target.task},
+            {.quantize = options.quantize, .cache_type = options.cache_type, .mtp = false});
   if (std::abs(draft.vocab_size - target.vocab_size) > kPadding)
     fail(ErrorKind::kInvalidArgument,
          "the draft {} has a vocabulary of {} tokens, but the model has one of {}", options.draft,
@@ -68,6 +70,7 @@ Precision precision_of(const ModelInfo& model, const LoadOptions& options) {
 
 ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network, const LoadOptions& options) {
   const Program& program = network.program;
+  const CacheLayer keys = program.cache_layers.empty() ? CacheLayer() : program.cache_layers.front();
   ModelInfo model{.name = checkpoint.name,
                   .model_type = checkpoint.config.get<std::string>("model_type"),
                   .task = network.task,
@@ -77,8 +80,8 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
                   .layers = network.layers,
                   .hidden_size = network.hidden_size,
                   .heads = network.heads,
-                  .kv_heads = program.cache_layers.front().kv_heads,
-                  .head_dim = program.cache_layers.front().head_dim,
+                  .kv_heads = keys.kv_heads,
+                  .head_dim = keys.head_dim,
                   .vocab_size = network.vocab_size,
                   .context = network.context};
   std::map<std::string, int64_t> formats;
@@ -92,6 +95,7 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
   model.cache_bytes_per_token =
       cache_bytes(program, precision_of(model, options), network.context, {0, network.layers}) /
       network.context;
+  model.state_bytes = state_bytes(program, {0, network.layers});
   return model;
 }
 

@@ -7,7 +7,7 @@ namespace plancha {
 namespace {
 
 struct Usage {
-  std::set<int> weights, cache_layers;
+  std::set<int> weights, cache_layers, state_layers;
 };
 
 Usage usage_of(const Program& program, LayerRange layers) {
@@ -18,6 +18,7 @@ Usage usage_of(const Program& program, LayerRange layers) {
       const auto* embed = std::get_if<Embed>(&plan.ops[op]);
       visit_operands(plan.ops[op], [&](Operand kind, int index) {
         if (kind == Operand::kCache) usage.cache_layers.insert(index);
+        if (kind == Operand::kState) usage.state_layers.insert(index);
         if (is_weight(kind) && !(embed && embed->on_host && index == embed->tokens))
           usage.weights.insert(index);
       });
@@ -44,6 +45,13 @@ int64_t cache_bytes(const Program& program, Precision precision, int tokens, Lay
         int64_t(2) * layer.kv_heads * head * (layer.window > 0 ? std::min(tokens, layer.window) : tokens);
   }
   return bytes;
+}
+
+int64_t state_bytes(const Program& program, LayerRange layers) {
+  int64_t pieces = 0;
+  for (const int index : usage_of(program, layers).state_layers)
+    pieces += program.state_layers[index].pieces();
+  return pieces * PageLayout({}, {}, program.state_layers).slot_bytes;
 }
 
 }  // namespace plancha

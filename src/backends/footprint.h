@@ -12,5 +12,7 @@ struct LayerRange {
 int64_t weight_bytes(const Program& program, LayerRange layers);
 /// The keys and values that one sequence of this length keeps.
 int64_t cache_bytes(const Program& program, Precision precision, int tokens, LayerRange layers);
+/// One copy of a sequence's recurrent state.
+int64_t state_bytes(const Program& program, LayerRange layers);
 
 }  // namespace plancha

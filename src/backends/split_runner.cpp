@@ -17,6 +17,7 @@ class SplitRunner : public Runner {
     for (const DeviceShare& share : shares) layers.push_back(share.layers);
     SplitProgram split = split_program(program, layers);
     plans_ = std::move(split.stages);
+    for (const Plan& plan : program.plans) inputs_.push_back(plan.inputs);
     for (size_t part = 0; part < shares.size(); ++part)
       if (!split.parts[part].plans.empty())
         runners_[int(part)] = shares[part].device->load(split.parts[part], precision);
@@ -51,6 +52,8 @@ class SplitRunner : public Runner {
 
     StepResult result;
     std::map<Value, std::vector<float>> values;
+    for (size_t i = 0; i < batch.inputs.size(); ++i)
+      values[inputs_[batch.plan][i]] = std::move(batch.inputs[i]);
     std::set<int> copied;
     for (const Stage& stage : stages) {
       Batch piece{stage.plan, batch.spans, batch.tokens, batch.positions, batch.token_types, batch.rotations};
@@ -89,6 +92,7 @@ class SplitRunner : public Runner {
 
  private:
   std::vector<std::vector<Stage>> plans_;
+  std::vector<std::vector<Value>> inputs_;          // of each plan
   std::map<int, std::unique_ptr<Runner>> runners_;  // by part
   std::deque<Batch> queue_;
   std::vector<Choice> last_choices_;

@@ -47,7 +47,8 @@ void run_inspect(const Arguments& arguments) {
                                    {"parameters", model.parameters},
                                    {"weight_bytes", model.weight_bytes},
                                    {"formats", formats},
-                                   {"cache_bytes_per_token", model.cache_bytes_per_token}}));
+                                   {"cache_bytes_per_token", model.cache_bytes_per_token},
+                                   {"state_bytes", model.state_bytes}}));
   }
   std::vector<std::string> formats;
   for (const auto& [format, bytes] : model.formats)
@@ -63,6 +64,9 @@ void run_inspect(const Arguments& arguments) {
   print_line("cache       {} a token, {} for a full context",
              human_bytes(double(model.cache_bytes_per_token)),
              human_bytes(double(model.cache_bytes_per_token) * model.context));
+  if (model.state_bytes > 0)
+    print_line("state       {} a snapshot, and twice that for each running sequence",
+               human_bytes(double(model.state_bytes)));
 }
 
 void run_tokenize(const Arguments& arguments) {

@@ -62,7 +62,7 @@ bool Scheduler::make_room(const Sequence& next, int& owed) {
 int Scheduler::pages_owed(const Sequence& sequence) const {
   const Job& job = sequence.job;
   const int needed = cache_.pages_for(sequence.length(), !job.readout.pooled) +
-                     cache_.pages_for(int(job.source.size()), false);
+                     cache_.pages_for(int(job.source.size()), false) + 2 * cache_.state_pages();
   return std::max(needed - cache_.held(sequence.table) - cache_.held(sequence.source), 0) +
          (job.rules ? cache_.groups() : 0);
 }
@@ -73,7 +73,7 @@ void Scheduler::catch_up(Sequence& sequence) {
   if (sequence.attached && changes_tables(sequence, sequence.length())) detach(sequence);
   if (sequence.done || sequence.decoding() || job.tokens.empty()) return;
   if (sequence.awaits_encoder()) {
-    sequence.source.origin = {job.cache_salt, job.source, true};
+    sequence.source.outline.origin = {job.cache_salt, job.source, true};
     sequence.encoded = cache_.share(sequence.source, job.source);
     if (!sequence.encoded) return;
     count_prompt(sequence, int(job.source.size()), int(job.source.size()));
@@ -82,12 +82,12 @@ void Scheduler::catch_up(Sequence& sequence) {
   if (!sequence.attached) {
     attach(sequence, skippable);
     count_prompt(sequence, sequence.length(), sequence.computed);
-    if (job.rules && job.speculate && options_.prompt_lookup && !draft_ && !job.grammar &&
+    if (job.rules && job.speculate && options_.prompt_lookup && !draft_ &&
         job.length_limit > sequence.length() + 2)
       attempt(sequence, [&] { sequence.lookup.emplace().observe(job.tokens); });
   } else if (sequence.shares() && cache_.has_next_page(sequence.table, skippable)) {
     // Its windows there may be gone, so the table that it has is kept until the other proves longer.
-    PageTable other{sequence.table.origin, sequence.table.owner, sequence.table.prompt_length};
+    PageTable other{sequence.table.outline};
     if (const int gain = cache_.reuse(other, skippable) - sequence.computed; gain > 0) {
       std::swap(sequence.table, other);
       sequence.computed += gain;
@@ -100,16 +100,18 @@ void Scheduler::catch_up(Sequence& sequence) {
 void Scheduler::attach(Sequence& sequence, std::span<const int32_t> skippable) {
   const Job& job = sequence.job;
   sequence.attached = true;
-  sequence.table = {
+  sequence.table.outline = {
       .origin = {job.cache_salt, job.source, false, rotary_length(network_, job, sequence.length())},
       .owner = options_.whole_pages ? job.lineage : 0,
-      .prompt_length = job.prompt_length};
+      .prompt_length = job.prompt_length,
+      .given = sequence.length(),
+      .marks = job.marks};
   if (sequence.shares()) sequence.computed = cache_.reuse(sequence.table, skippable);
 }
 
 // Whether it has to be computed again from the start in order to reach this length.
 bool Scheduler::changes_tables(const Sequence& sequence, int length) const {
-  return rotary_length(network_, sequence.job, length) != sequence.table.origin.rotary_length;
+  return rotary_length(network_, sequence.job, length) != sequence.table.outline.origin.rotary_length;
 }
 
 void Scheduler::count_prompt(Sequence& sequence, int tokens, int cached) {

@@ -39,7 +39,10 @@ Step Scheduler::compose() {
     add_decodes(step, pace_.rows(0, shared, streams));
     add_guesses(step.slices);
     add_prompts(step, std::max(rows - int(step.slices.size()), rows / 2));
-    for (Slice& slice : step.slices) attempt(*slice.sequence, [&] { slice.choose_samplings(); });
+    for (Slice& slice : step.slices) {
+      if (slice.samplings.empty()) attempt(*slice.sequence, [&] { slice.choose_sampling(); });
+      slice.feeds_predictor = predicts(*slice.sequence) && Predictor::needs(slice);
+    }
     std::erase_if(step.slices, [](const Slice& slice) { return slice.sequence->done; });
   }
   return step;
@@ -111,7 +114,7 @@ void Scheduler::add_prompt(Step& step, const SequencePtr& pointer, Room& room) {
     count_prompt(sequence, end, 0);
     // Only later steps read these pages, so others may find them at once.
     if (network_.decoder) {
-      sequence.source.origin = {job.cache_salt, job.source, true};
+      sequence.source.outline.origin = {job.cache_salt, job.source, true};
       cache_.publish(sequence.source, job.source, true);
     }
   }
@@ -126,7 +129,8 @@ int Scheduler::chunk_end(Sequence& sequence, const Room& room) {
   // pool past what the sequence goes on to need.
   if (sequence.length() > kLongPromptSteps * pace_.most_rows() && cache_.groups() > 1)
     rows = std::min(rows, std::max(sequence.prompt_rows() / cache_.groups(), kLeastTaperedRows));
-  const int end = start + int(std::clamp<int64_t>(cache_.room(sequence.table) - start, 1, rows));
+  rows = int(std::clamp<int64_t>(cache_.room(sequence.table) - start, 1, rows));
+  const int end = cache_.snapshot_end(sequence.table, start, start + rows);
   if (const auto& pooled = sequence.job.readout.pooled)
     return end > pooled->first_row ? std::max(end, pooled->first_row + pooled->rows) : end;
   return sequence.job.rules ? end : std::min(end, sequence.unread + room.outputs);

@@ -110,6 +110,7 @@ Job continued(const Job& prompt, std::span<const int32_t> generated) {
           .prompt_length = prompt.prompt_length,
           .cache_salt = prompt.cache_salt,
           .lineage = prompt.lineage,
+          .marks = prompt.marks,
           .rules = prompt.rules,
           .stream = prompt.stream,
           .length_limit = prompt.length_limit};

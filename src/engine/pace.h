@@ -11,6 +11,7 @@ class Pace {
  public:
   Pace(const models::Network& network, const DeviceDescription& device);
 
+  bool on_host() const { return on_host_; }
   /// What keeps the device busy.
   int most_rows() const { return most_rows_; }
   /// For rows that follow `depth` tokens. A step is `shared` if there are several requests, and `streams` if

@@ -8,29 +8,27 @@
 namespace plancha::engine {
 namespace {
 
-using Node = PrefixTree::Node;
-
 // How many of a text's last tokens a next turn may rewrite, and still find its windows.
 constexpr int kRewrittenTokens = 128;
 
-Node* tip(const PageTable& table) { return table.path.empty() ? nullptr : table.path.back(); }
+PrefixTree::Node* tip(const PageTable& table) { return table.path.empty() ? nullptr : table.path.back(); }
 
-// The next page's worth of tokens after the table's path.
-PrefixTree::Key key_of(const PageTable& table, std::span<const int32_t> tokens) {
-  const auto rest = tokens.subspan(table.path.size() * kPageTokens);
+}  // namespace
+
+// For a page's worth of tokens, or those that there are. The table's path must reach that page.
+PrefixTree::Key PageCache::key_at(const PageTable& table, std::span<const int32_t> tokens, size_t page) {
+  const auto rest = tokens.subspan(page * kPageTokens);
   PrefixTree::Key key;
-  if (table.path.empty()) {
-    key.origin = table.origin;
+  if (page == 0) {
+    key.origin = table.outline.origin;
   } else {
-    key.parent = tip(table)->serial;
+    key.parent = table.path[page - 1]->serial;
   }
-  if (rest.size() < kPageTokens) key.owner = table.owner;
+  if (rest.size() < kPageTokens) key.owner = table.outline.owner;
   key.tokens.fill(-1);
   std::copy_n(rest.begin(), std::min<size_t>(rest.size(), kPageTokens), key.tokens.begin());
   return key;
 }
-
-}  // namespace
 
 // The first of a group's pages that a token reads.
 int PageCache::first_needed(size_t group, int token) const {
@@ -39,6 +37,10 @@ int PageCache::first_needed(size_t group, int token) const {
 }
 
 int PageCache::reuse(PageTable& table, std::span<const int32_t> tokens) {
+  return state_pages_ > 0 ? reuse_state(table, tokens) : reuse_pages(table, tokens);
+}
+
+int PageCache::reuse_pages(PageTable& table, std::span<const int32_t> tokens) {
   std::vector<int> unbroken(groups_.size());  // the page from which each group lacks none of the path's
   const auto survives = [&](int token) {
     for (size_t group = 0; group < groups_.size(); ++group)
@@ -46,22 +48,22 @@ int PageCache::reuse(PageTable& table, std::span<const int32_t> tokens) {
     return true;
   };
   int whole = 0, usable = 0;
-  for (Node* node = nullptr;
-       whole + kPageTokens <= std::ssize(tokens) && (node = tree_.find(key_of(table, tokens))) != nullptr;) {
+  for (Node* node = nullptr; whole + kPageTokens <= std::ssize(tokens) &&
+                             (node = tree_.find(key_at(table, tokens, table.path.size()))) != nullptr;) {
     table.path.push_back(node);
     for (size_t group = 0; group < groups_.size(); ++group)
       if (node->pages[group] < 0) unbroken[group] = int(table.path.size());
     if (survives(whole += kPageTokens)) usable = whole;
   }
 
-  PrefixTree::Key key = key_of(table, tokens);
-  key.owner = table.owner;
+  PrefixTree::Key key = key_at(table, tokens, table.path.size());
+  key.owner = table.outline.owner;
   if (const auto [node, part] = tree_.nearest(key, int(tokens.size()) - whole);
       part > 0 && survives(whole + part)) {
     take_path(table, whole + part);
     if (take_part(table, *node, part)) return whole + part;
     release(table);
-    return reuse(table, tokens.first(whole));
+    return reuse_pages(table, tokens.first(whole));
   }
   // Texts part here, as after a system prompt, so the windows are worth keeping once they are made again.
   for (size_t group = 0; usable < whole && group < groups_.size(); ++group)
@@ -94,14 +96,16 @@ bool PageCache::take_part(PageTable& table, const Node& node, int tokens) {
   }
   for (size_t group = 0; group < groups_.size(); ++group) {
     table.pages[group].push_back(in_place ? sources[group] : pool_.take());
-    if (!in_place) table.copies.push_back({sources[group], table.pages[group].back()});
+    const int own = table.pages[group].back();
+    if (!in_place) table.copies.push_back({sources[group], own});
+    pool_.predicted(own) = std::min(pool_.predicted(sources[group]), tokens);
   }
   return true;
 }
 
 bool PageCache::share(PageTable& table, std::span<const int32_t> tokens) {
   while (table.path.size() * kPageTokens < tokens.size()) {
-    table.path.push_back(tree_.find(key_of(table, tokens)));
+    table.path.push_back(tree_.find(key_at(table, tokens, table.path.size())));
     if (tip(table) != nullptr && tip(table)->complete()) continue;
     table.path.clear();
     return false;
@@ -111,13 +115,16 @@ bool PageCache::share(PageTable& table, std::span<const int32_t> tokens) {
 }
 
 bool PageCache::has_next_page(const PageTable& table, std::span<const int32_t> tokens) {
-  return table.path.size() < tokens.size() / kPageTokens && tree_.find(key_of(table, tokens)) != nullptr;
+  return table.path.size() < tokens.size() / kPageTokens &&
+         tree_.find(key_at(table, tokens, table.path.size())) != nullptr;
 }
 
 bool PageCache::extend(PageTable& table, int tokens) {
-  const int more = ceil_div(tokens, kPageTokens) - table.length();
-  if (more <= 0) return true;
-  if (!pool_.provide(more * groups())) return false;
+  const int more = std::max(ceil_div(tokens, kPageTokens) - table.length(), 0);
+  const int for_state = table.next_state.empty() ? state_pages_ : 0;
+  if (more + for_state == 0) return true;
+  if (!pool_.provide(more * groups() + for_state)) return false;
+  if (for_state > 0) table.next_state = pool_.take_bundle(for_state);
   table.pages.resize(groups_.size());
   for (std::vector<int>& pages : table.pages)
     for (int i = 0; i < more; ++i) pages.push_back(pool_.take());
@@ -127,7 +134,7 @@ bool PageCache::extend(PageTable& table, int tokens) {
 void PageCache::publish(PageTable& table, std::span<const int32_t> tokens, bool last) {
   const size_t count = last ? ceil_div(tokens.size(), kPageTokens) : tokens.size() / kPageTokens;
   for (size_t index = table.path.size(); index < count; ++index) {
-    Node& node = tree_.add(key_of(table, tokens), tip(table), groups_.size());
+    Node& node = tree_.add(key_at(table, tokens, table.path.size()), tip(table), groups_.size());
     tree_.let_go(tip(table));
     table.path.push_back(&node);
     for (size_t group = 0; group < groups_.size(); ++group) {
@@ -141,6 +148,7 @@ void PageCache::publish(PageTable& table, std::span<const int32_t> tokens, bool 
       }
     }
   }
+  if (!table.state.empty()) publish_state(table, tokens, last);
 }
 
 // A page that a window has left is spare, unless a later text may go on from near it: from the table's end
@@ -153,27 +161,41 @@ void PageCache::slide(PageTable& table, int token) {
     const int end = std::min(first_kept(token), int(table.path.size()));
     for (int index = first_kept(table.swept); index < end; ++index) {
       const Node& node = *table.path[index];
-      const bool ends_prompt =
-          index >= first_kept(table.prompt_length) && index * kPageTokens < table.prompt_length;
+      const bool ends_prompt = index >= first_kept(table.outline.prompt_length) &&
+                               index * kPageTokens < table.outline.prompt_length;
       if (node.pages[group] >= 0 && !node.wanted && !ends_prompt) pool_.make_spare(node.pages[group]);
     }
   }
   table.swept = table.position = std::max(table.position, token);
 }
 
-std::vector<PageCopy> PageCache::take_copies(PageTable& table) {
+void PageCache::drop_copies(PageTable& table) {
   for (const PageCopy& copy : table.copies) pool_.let_go(copy.from);
-  return std::exchange(table.copies, {});
+  table.copies.clear();
+}
+
+// A sequence goes to and fro between two states, until one is a snapshot and must not be written again.
+void PageCache::advance(PageTable& table, int decided) {
+  drop_copies(table);
+  if (table.next_state.empty()) return;
+  if (!table.state.empty() && pool_.placed(table.state.front())) let_go_of_state(table.state);
+  std::swap(table.state, table.next_state);
+  table.decided = decided;
 }
 
 void PageCache::release(PageTable& table) {
-  take_copies(table);
+  drop_copies(table);
+  let_go_of_state(table.next_state);
+  let_go_of_state(table.state);
   // Last first, so that a text is evicted from its end.
-  for (int index = table.length() - 1; index >= 0; --index)
+  for (int index = table.length() - 1; index >= 0; --index) {
+    refresh_snapshots(table, index * kPageTokens);
     for (const std::vector<int>& pages : table.pages)
       if (pages[index] >= 0) pool_.let_go(pages[index]);
+  }
+  tree_.let_go(table.latest);
   tree_.let_go(tip(table));
-  table = {std::move(table.origin), table.owner, table.prompt_length};
+  table = {std::move(table.outline)};
 }
 
 int PageCache::pages_for(int tokens, bool slides) const {
@@ -185,19 +207,21 @@ int PageCache::pages_for(int tokens, bool slides) const {
 }
 
 int PageCache::held(const PageTable& table) const {
-  int pages = 0;
+  auto pages = int(table.state.size() + table.next_state.size());
   for (size_t group = 0; group < table.pages.size(); ++group)
     pages += table.length() - first_needed(group, table.position);
   return pages;
 }
 
 int PageCache::held_alone(const PageTable& table) const {
-  return int(std::ranges::count_if(table.pages | std::views::join,
-                                   [&](int page) { return page >= 0 && pool_.holders(page) == 1; }));
+  const auto alone = [&](int page) { return page >= 0 && pool_.holders(page) == 1; };
+  return int(std::ranges::count_if(table.pages | std::views::join, alone)) + int(table.next_state.size()) +
+         (!table.state.empty() && alone(table.state.front()) ? state_pages_ : 0);
 }
 
 int64_t PageCache::room(const PageTable& table) const {
-  return int64_t(table.length() + pool_.available() / groups()) * kPageTokens;
+  const int available = pool_.available() - (table.next_state.empty() ? state_pages_ : 0);
+  return int64_t(table.length() + available / groups()) * kPageTokens;
 }
 
 }  // namespace plancha::engine

@@ -8,7 +8,7 @@ namespace plancha::engine {
 
 bool PagePool::provide(int count) {
   if (in_use() == 0) ceiling_ = limits_.pages;
-  const int unwanted = std::max(idle() - limits_.idle, allocated() < limits_.small ? 0 : int(spare_.size()));
+  const int unwanted = std::max(idle() - limits_.idle, allocated() < limits_.small ? 0 : spare_.pages);
   if (const int missing = count - int(free_.size()) - unwanted; missing > 0) grow(missing);
   return count <= int(free_.size()) + idle();
 }
@@ -33,11 +33,19 @@ void PagePool::grow(int least) {
 }
 
 int PagePool::take() {
-  if (free_.empty()) evict((spare_.empty() ? kept_ : spare_).front());
+  if (free_.empty()) evict((spare_.pages == 0 ? kept_ : spare_).entries.front());
   const int page = free_.back();
   free_.pop_back();
+  pages_[page].predicted = 0;
   hold(page);
   return page;
+}
+
+const std::vector<int>& PagePool::take_bundle(int count) {
+  std::vector<int> pages(count);
+  for (int& page : pages) page = take();
+  Page& first = pages_[pages.front()];
+  return first.bundle = std::move(pages);
 }
 
 void PagePool::hold(int page) {
@@ -47,33 +55,44 @@ void PagePool::hold(int page) {
 
 void PagePool::let_go(int page) {
   if (--pages_[page].holders > 0) return;
-  if (pages_[page].node != nullptr) {
-    move_to(page, &kept_);
+  if (const PrefixTree::Node* node = pages_[page].node) {
+    move_to(page, node->spare ? &spare_ : &kept_);
   } else {
-    free_.push_back(page);
+    set_free(page);
   }
 }
 
 void PagePool::place(int page, PrefixTree::Node& node, size_t group) {
   node.pages[group] = page;
   ++node.holders;
-  displace(pages_[page]);
-  pages_[page] = {pages_[page].holders, &node, group, ++placings_};
+  Page& it = pages_[page];
+  displace(it);
+  it.node = &node;
+  it.group = group;
+  it.placed = ++placings_;
 }
 
 void PagePool::make_spare(int page) {
-  if (pages_[page].list == &kept_) move_to(page, &spare_);
+  if (pages_[page].queue == &kept_) move_to(page, &spare_);
 }
 
 void PagePool::forget(int64_t mark) {
   for (int page = 0; page < allocated(); ++page)
-    if (pages_[page].list != nullptr && pages_[page].placed > mark) evict(page);
+    if (pages_[page].queue != nullptr && pages_[page].placed > mark) evict(page);
 }
 
 void PagePool::evict(int page) {
   move_to(page, nullptr);
   displace(pages_[page]);
-  free_.push_back(page);
+  set_free(page);
+}
+
+void PagePool::set_free(int page) {
+  if (pages_[page].bundle.empty()) free_.push_back(page);
+  for (const int each : std::exchange(pages_[page].bundle, {})) {
+    pages_[each].holders = 0;
+    free_.push_back(each);
+  }
 }
 
 void PagePool::displace(Page& page) {
@@ -81,11 +100,18 @@ void PagePool::displace(Page& page) {
   tree_.let_go(std::exchange(page.node, nullptr));
 }
 
-void PagePool::move_to(int page, std::list<int>* list) {
+void PagePool::move_to(int page, Queue* queue) {
   Page& it = pages_[page];
-  if (it.list != nullptr) it.list->erase(it.entry);
-  if (list != nullptr) it.entry = list->insert(list->end(), page);
-  it.list = list;
+  const int size = std::max(int(it.bundle.size()), 1);
+  if (it.queue != nullptr) {
+    it.queue->entries.erase(it.entry);
+    it.queue->pages -= size;
+  }
+  if (queue != nullptr) {
+    it.entry = queue->entries.insert(queue->entries.end(), page);
+    queue->pages += size;
+  }
+  it.queue = queue;
 }
 
 }  // namespace plancha::engine

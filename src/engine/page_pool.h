@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <list>
 #include <utility>
@@ -25,6 +26,9 @@ class PagePool {
   /// Whether take() can be called this many times.
   bool provide(int count);
   int take();
+  /// Pages that are held, placed and evicted together, by naming the first.
+  const std::vector<int>& take_bundle(int count);
+  const std::vector<int>& bundle(int page) const { return pages_[page].bundle; }
   void hold(int page);
   void let_go(int page);
   /// Puts a held page in a node, and out of any other.
@@ -38,27 +42,37 @@ class PagePool {
   void forget(int64_t mark = 0);
   /// Returns the limit that was in force.
   int set_idle_limit(int pages) { return std::exchange(limits_.idle, pages); }
+  void raise_idle_limit(int pages) { limits_.idle = std::max(limits_.idle, pages); }
 
+  /// How many of a page's first tokens have keys in the prediction layer too.
+  int& predicted(int page) { return pages_[page].predicted; }
+  bool placed(int page) const { return pages_[page].node != nullptr; }
   int holders(int page) const { return pages_[page].holders; }
   int allocated() const { return int(pages_.size()); }
-  int idle() const { return int(kept_.size() + spare_.size()); }
+  int idle() const { return kept_.pages + spare_.pages; }
   int in_use() const { return allocated() - idle() - int(free_.size()); }
   int available() const { return ceiling_ - in_use(); }
 
  private:
+  struct Queue {
+    std::list<int> entries;  // longest idle first
+    int pages = 0;           // with the rest of their bundles
+  };
   struct Page {
-    int holders = 0;
+    int holders = 0, predicted = 0;
     PrefixTree::Node* node = nullptr;
     size_t group = 0;
     int64_t placed = 0;
-    std::list<int>* list = nullptr;  // if it is idle
+    Queue* queue = nullptr;  // if it is idle
     std::list<int>::iterator entry;
+    std::vector<int> bundle;  // if it is the first of one
   };
 
   void grow(int least);
   void evict(int page);
   void displace(Page& page);
-  void move_to(int page, std::list<int>* list);
+  void set_free(int page);
+  void move_to(int page, Queue* queue);
 
   PrefixTree& tree_;
   PoolLimits limits_;
@@ -66,7 +80,7 @@ class PagePool {
   std::function<void(int)> grow_;
   std::vector<Page> pages_;
   std::vector<int> free_;
-  std::list<int> kept_, spare_;  // longest idle first
+  Queue kept_, spare_;
   int64_t placings_ = 0;
 };
 

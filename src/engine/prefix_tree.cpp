@@ -4,6 +4,11 @@
 #include <tuple>
 
 namespace plancha::engine {
+namespace {
+
+auto family(const PrefixTree::Key& key) { return std::tie(key.parent, key.origin, key.snapshot); }
+
+}  // namespace
 
 bool PrefixTree::Node::complete() const { return std::ranges::min(pages) >= 0; }
 
@@ -28,8 +33,7 @@ std::pair<PrefixTree::Node*, int> PrefixTree::nearest(const Key& key, int most) 
   const auto scan = [&](auto entry, auto end) {
     for (; entry != end; ++entry) {
       const Key& other = entry->first;
-      if (std::tie(other.parent, other.origin, other.owner) != std::tie(key.parent, key.origin, key.owner))
-        return;
+      if (family(other) != family(key) || other.owner != key.owner) return;
       const int common =
           std::min(int(std::ranges::mismatch(key.tokens, other.tokens).in1 - key.tokens.begin()), most);
       if (common <= best.second) return;
@@ -40,6 +44,14 @@ std::pair<PrefixTree::Node*, int> PrefixTree::nearest(const Key& key, int most) 
   scan(place, nodes_.end());
   scan(std::reverse_iterator(place), nodes_.rend());
   return best;
+}
+
+bool PrefixTree::has_snapshots(Key key) const {
+  key.snapshot = true;
+  key.owner = 0;
+  key.tokens.fill(-1);
+  const auto first = nodes_.lower_bound(key);
+  return first != nodes_.end() && family(first->first) == family(key);
 }
 
 void PrefixTree::let_go(Node* node) {

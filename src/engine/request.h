@@ -33,6 +33,7 @@ struct Job {
   Readout readout;
   std::string cache_salt;            // jobs with different salts share no pages
   uint64_t lineage = next_serial();  // a job has that of the one that it carries on
+  std::vector<int> marks;  // token counts after which later requests are likely to part from this one
 
   // To generate instead of reading out:
   std::shared_ptr<const Rules> rules;
@@ -40,6 +41,8 @@ struct Job {
   int length_limit = 0;  // above tokens.size()
   std::optional<text::GrammarMatcher> grammar;
   bool speculate = true;
+  bool insists = false;    // the prediction layer guesses whether or not it pays, so as to be timed
+  bool tentative = false;  // it generates guesses, so the next of its lineage may keep none of them
 
   int generated() const { return int(tokens.size()) - prompt_length; }
 };

@@ -16,21 +16,25 @@ constexpr int64_t kStepReadoutFloats = 16 << 20;
 constexpr int64_t kIdleTokens = 16384, kIdleBytes = int64_t(2) << 30;
 // And this far for pages that windows have left, in case a later text parts from the middle of this one.
 constexpr int kSpareTokens = 4096;
+// Snapshots of a recurrent model's state that are added to each. A turn of a conversation leaves two.
+constexpr int kIdleStates = 16, kSpareStates = 4;
 
 PageCache make_cache(const Program& program, Runner& runner, const Device& device, int64_t cache_bytes) {
   std::vector<CacheGroup> groups = cache_groups(program.cache_layers);
-  const int64_t page = runner.page_bytes(), across = std::ssize(groups);
+  const int64_t page = runner.page_bytes(), across = std::ssize(groups), state = runner.state_pages();
   // A tenth of the free memory is left for activations.
   const int64_t bytes = cache_bytes > 0 ? cache_bytes : device.free_memory() / 10 * 9;
   const int64_t limit = std::min(bytes / page, kMostPages);
-  if (limit < across)
+  if (limit < across + 2 * state)
     plancha::fail(ErrorKind::kOutOfMemory, "the cache has {} bytes, and {} tokens need {}", bytes,
-                  kPageTokens, across * page);
-  const int64_t idle =
-      cache_bytes > 0 ? limit : std::min({limit / 2, across * kIdleTokens / kPageTokens, kIdleBytes / page});
+                  kPageTokens, (across + 2 * state) * page);
+  const int64_t wanted =
+      std::min(across * kIdleTokens / kPageTokens, kIdleBytes / page) + kIdleStates * state;
+  const int64_t idle = cache_bytes > 0 ? limit : std::min(limit / 2, wanted);
   return {std::move(groups),
-          {int(limit), int(idle), int(across * kSpareTokens / kPageTokens)},
-          [&runner](int pages) { runner.grow_cache(pages); }};
+          {int(limit), int(idle), int(across * kSpareTokens / kPageTokens + kSpareStates * state)},
+          [&runner](int pages) { runner.grow_cache(pages); },
+          int(state)};
 }
 
 }  // namespace
@@ -51,13 +55,14 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
   step_outputs_ = int(std::max<int64_t>(kStepReadoutFloats / width, 1));
   const auto fits = [&](int tokens) {
     return cache_.pages_for(network.decoder ? tokens : 0, true) +
-               cache_.pages_for(network.encoder ? tokens : 0, false) <=
+               cache_.pages_for(network.encoder ? tokens : 0, false) + 2 * cache_.state_pages() <=
            cache_.pool().available();
   };
   const auto lengths = std::views::iota(1, network.context + 1);
   context_ = int(std::ranges::partition_point(lengths, fits) - lengths.begin());
   if (context_ < network.context)
     log_debug("the cache has room for {} tokens of the model's {}", context_, network.context);
+  if (network.prediction && !draft_) predictor_.emplace(network, *runner_, cache_.pool(), pace_);
   metrics_.page_bytes = runner_->page_bytes();
 }
 
@@ -102,19 +107,23 @@ bool Scheduler::may_run_ahead() const {
 
 void Scheduler::submit(Step step) {
   Batch batch = step.lay_out(network_);
-  for (const Slice& slice : step.slices)
-    std::ranges::copy(cache_.take_copies(slice.sequence->table), std::back_inserter(batch.page_copies));
   try {
     runner_->submit(std::move(batch));
   } catch (const std::exception& exception) {
     const Error error = error_of(exception);
     if (error.kind() == ErrorKind::kDevice) throw;
-    while (!in_flight_.empty()) finish_step();
     return take_back(step, error);
   }
   ++metrics_.steps;
+  if (depth_ > 1) move_on(step);
+  in_flight_.push_back(std::move(step));
+}
+
+// Once a step cannot be taken back: on a GPU when it is queued, and on the CPU when it has run.
+void Scheduler::move_on(const Step& step) {
   for (const Slice& slice : step.slices) {
     Sequence& sequence = *slice.sequence;
+    cache_.advance(sequence.table, slice.decided);
     if (slice.last) {
       vacate(sequence);
       sequence.running = false;
@@ -122,7 +131,6 @@ void Scheduler::submit(Step step) {
       publish(sequence, false);
     }
   }
-  in_flight_.push_back(std::move(step));
 }
 
 void Scheduler::finish_step() {
@@ -136,22 +144,22 @@ void Scheduler::finish_step() {
     if (error.kind() == ErrorKind::kDevice || depth_ > 1) throw;  // a GPU's queue is then in doubt
     return take_back(step, error);
   }
+  if (depth_ == 1) move_on(step);
   commit(step, result);
 }
 
 // The last step to be composed has failed on a sound device: it had no memory for it, or a user's kernel
 // threw. If several requests were in it, each gets a step alone, so that only the cause fails.
 void Scheduler::take_back(const Step& step, const Error& error) {
+  step.take_back();
+  while (!in_flight_.empty()) finish_step();
   std::set<uint64_t> calls;
   for (const Slice& slice : step.slices) calls.insert(slice.sequence->request->call());
   if (calls.size() > 1) suspects_.assign(calls.rbegin(), calls.rend());
-  for (const Slice& slice : step.slices) {
-    Sequence& sequence = *slice.sequence;
-    if (calls.size() == 1) fail(sequence, error);
-    sequence.in_flight = sequence.awaited = 0;
-    sequence.checking = false;
-    sequence.unread -= slice.read_rows;
-  }
+  if (calls.size() == 1)
+    for (const Slice& slice : step.slices) fail(*slice.sequence, error);
+  if (!step.encodes) return;
+  // Its sources were published when it was composed, and others may have taken them.
   for (size_t index = roster_.running().size(); index-- > 0;) {
     vacate(*roster_.running()[index]);
     roster_.send_back(index);
@@ -170,6 +178,8 @@ void Scheduler::commit(const Step& step, const StepResult& result) {
       } else if (slice.outputs > 0) {
         commit_tokens(slice, std::span(result.choices).subspan(slice.first_output, slice.outputs));
       }
+      if (slice.feeds_predictor && !sequence.done)
+        predictor_->observe(slice, step.value(result, network_.prediction->source));
     });
   }
 }
@@ -210,6 +220,7 @@ void Scheduler::commit_tokens(const Slice& slice, std::span<const Choice> choice
     if (finish || accepted == slice.guesses.size() || token != slice.guesses[accepted]) break;
   }
   if (!slice.guesses.empty()) score_guesses(slice, int(accepted));
+  if (slice.predicted) predictor_->score(sequence, int(accepted), int(roster_.running().size()));
   if (finish) return end(sequence);
   if (sequence.lookup) sequence.lookup->observe(job.tokens);
 }
@@ -218,7 +229,10 @@ void Scheduler::commit_tokens(const Slice& slice, std::span<const Choice> choice
 void Scheduler::publish(Sequence& sequence, bool last) {
   if (!sequence.attached) return;
   // While guesses are being checked, the row of the newest token may hold a wrong one.
-  const int known = std::min(sequence.computed, sequence.length() - (sequence.checking ? 1 : 0));
+  int known = std::min(sequence.computed, sequence.length() - (sequence.checking ? 1 : 0));
+  // A state cannot go back, so a draft's next job starts from before this one's guesses.
+  if (sequence.job.tentative && cache_.state_pages() > 0)
+    known = std::min(known, sequence.table.outline.given);
   if (sequence.shares() && sequence.table.copies.empty())
     cache_.publish(sequence.table, std::span(sequence.job.tokens).first(known), last);
   cache_.slide(sequence.table, known);
@@ -227,6 +241,8 @@ void Scheduler::publish(Sequence& sequence, bool last) {
 // Gives back a sequence's decoder pages. What they hold stays for it, or another, to find.
 void Scheduler::detach(Sequence& sequence) {
   publish(sequence, true);
+  // However long a text is, there is room to keep it for its next turn, with its earlier windows and states.
+  cache_.pool().raise_idle_limit(cache_.held(sequence.table) * 3 / 2 + kSpareStates * cache_.state_pages());
   cache_.release(sequence.table);
   sequence.attached = false;
   sequence.computed = 0;

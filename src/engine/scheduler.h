@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/pace.h"
+#include "engine/predictor.h"
 #include "engine/roster.h"
 #include "plancha/model.h"
 
@@ -49,6 +49,7 @@ class Scheduler {
   // scheduler.cpp: the life of a step.
   bool may_run_ahead() const;
   void submit(Step step);
+  void move_on(const Step& step);
   void finish_step();
   void take_back(const Step& step, const Error& error);
   void commit(const Step& step, const StepResult& result);
@@ -88,9 +89,12 @@ class Scheduler {
   void preempt(size_t index);
 
   // speculation.cpp
+  bool may_guess(const Sequence& sequence) const;
+  bool predicts(const Sequence& sequence) const;
   bool wants_to_guess(const Sequence& sequence) const;
   void add_guesses(std::vector<Slice>& slices);
-  void ask_draft(std::vector<Slice>& slices);
+  int room_for_guesses(Sequence& sequence, int most);
+  void ask_draft(std::span<const Asker> askers);
   void run_as_draft();
   void score_guesses(const Slice& slice, int accepted);
 
@@ -102,6 +106,7 @@ class Scheduler {
   PageCache cache_;
   int context_;
   Pace pace_;
+  std::optional<Predictor> predictor_;
   int step_outputs_;
   size_t depth_;  // steps kept in flight
 

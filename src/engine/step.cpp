@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-
 namespace plancha::engine {
 namespace {
 
@@ -21,16 +19,29 @@ int reach(const Job& job, int tokens) {
 void add_rows(Batch& batch, const Sequence& sequence, bool encodes, Range range, models::Network& network) {
   const Job& job = sequence.job;
   const Tokens& tokens = encodes ? job.source : job.tokens;
-  const int pass = encodes ? reach(job, range.end) : sequence.table.origin.rotary_length;
+  const int pass = encodes ? reach(job, range.end) : sequence.table.outline.origin.rotary_length;
   for (int i = range.start; i < range.end; ++i) {
     batch.tokens.push_back(i < int(tokens.size()) ? tokens[i] : sampled_token(sequence.output));
     const int position = job.positions.empty() ? i : job.positions[i];
     if (network.position_rows > 0) batch.positions.push_back(position);
     if (network.token_types > 0)
       batch.token_types.push_back(job.token_types.empty() ? 0 : job.token_types[i]);
-    for (size_t table = 0; table < network.ropes.size(); ++table)
-      network.ropes[table].append(batch.rotations[table], position, std::max(pass, position + 1));
+    add_rotations(batch, network, position, pass);
   }
+}
+
+// The end of a prompt is left undecided as guesses are: a template may rewrite it, and the same prompt again
+// needs the state from before its last token.
+void add_state(Span& span, Slice& slice) {
+  const PageTable& table = slice.sequence->table;
+  const int end = span.start + span.length;
+  span.read_state = table.state;
+  span.write_state = table.next_state;
+  span.accepted = span.start - table.decided;
+  span.guesses = int(slice.guesses.size());
+  if (slice.guesses.empty() && end == table.outline.given)
+    span.guesses = std::min(span.length - 1, kMaxStateGuesses);
+  slice.decided = end - span.guesses;
 }
 
 void add_samplings(Batch& batch, Slice& slice, Range range) {
@@ -42,6 +53,10 @@ void add_samplings(Batch& batch, Slice& slice, Range range) {
     batch.outputs.push_back({range.row_of(token++)});
     batch.samplings.push_back(std::move(sampling));
   }
+}
+
+void want(Batch& batch, Value value) {
+  if (std::ranges::count(batch.wanted, value) == 0) batch.wanted.push_back(value);
 }
 
 void add_readout(Batch& batch, Slice& slice, Range range) {
@@ -57,8 +72,7 @@ void add_readout(Batch& batch, Slice& slice, Range range) {
   } else if (readout.pooled->first_row >= first && readout.pooled->first_row < range.end) {
     batch.outputs.push_back({range.row_of(readout.pooled->first_row), readout.pooled->rows});
   }
-  for (const Value value : readout.values)
-    if (std::ranges::count(batch.wanted, value) == 0) batch.wanted.push_back(value);
+  for (const Value value : readout.values) want(batch, value);
 }
 
 }  // namespace
@@ -75,19 +89,43 @@ int rotary_length(const models::Network& network, const Job& job, int length) {
   return pass;
 }
 
-void Slice::choose_samplings() {
+void add_rotations(Batch& batch, models::Network& network, int position, int pass) {
+  for (size_t table = 0; table < network.ropes.size(); ++table)
+    network.ropes[table].append(batch.rotations[table], position, std::max(pass, position + 1));
+}
+
+void Slice::choose_sampling() {
   Job& job = sequence->job;
   const int end = sequence->computed + rows;
   if (!job.rules || end < sequence->length()) return;
-  Tokens guessed = guesses.empty() ? Tokens() : job.tokens;
-  guessed.insert(guessed.end(), guesses.begin(), guesses.end());
-  const std::span<const int32_t> tokens = guesses.empty() ? job.tokens : guessed;
-  for (int length = end; length <= end + int(guesses.size()); ++length) {
-    const auto history = tokens.first(std::min(length, int(tokens.size())));
-    samplings.push_back(
-        job.rules->sampling(history, job.prompt_length, length - job.prompt_length, job.stream));
-    if (job.grammar) samplings.back().allowed = job.grammar->allowed();
+  samplings.push_back(
+      job.rules->sampling(job.tokens, job.prompt_length, end - job.prompt_length, job.stream));
+  if (job.grammar) samplings.back().allowed = job.grammar->allowed();
+}
+
+bool Slice::add_guess(int32_t token) try {
+  const Job& job = sequence->job;
+  if (job.rules->ends_with(token)) return false;
+  if (job.grammar) {
+    if (!grammar) grammar = job.grammar;
+    if (!grammar->allows(token)) return false;
+    grammar->accept(token);
+    if (grammar->finished()) return false;
   }
+  Tokens history;
+  if (job.rules->need_history()) {
+    history = job.tokens;
+    history.insert(history.end(), guesses.begin(), guesses.end());
+    history.push_back(token);
+  }
+  Sampling next =
+      job.rules->sampling(history, job.prompt_length, job.generated() + int(samplings.size()), job.stream);
+  if (grammar) next.allowed = grammar->allowed();
+  samplings.push_back(std::move(next));
+  guesses.push_back(token);
+  return true;
+} catch (const Error&) {  // the grammar cannot go on from there, which matters only if the model does
+  return false;
 }
 
 Batch Step::lay_out(models::Network& network) {
@@ -100,16 +138,16 @@ Batch Step::lay_out(models::Network& network) {
     Job& job = sequence.job;
     Tokens& tokens = encodes ? job.source : job.tokens;
     const auto guesses = int(slice.guesses.size());
-    const int start = encodes ? 0 : sequence.computed;
-    if (start > 0 && !network.program.state_layers.empty())
-      fail(ErrorKind::kUnsupported, "a model with recurrent layers runs only in a single pass");
-    const Range range{start, start + slice.rows + guesses, batch.rows()};
+    const int start = slice.start = encodes ? 0 : sequence.computed;
+    const Range range{start, start + slice.rows + guesses, slice.first_row = batch.rows()};
     Span& span = batch.spans.emplace_back(start, range.end - start,
                                           (encodes ? sequence.source : sequence.table).pages);
     if (!encodes && sequence.encoded) {
       span.source_pages = sequence.source.pages.front();
       span.source_length = int(job.source.size());
     }
+    if (!sequence.table.next_state.empty()) add_state(span, slice);
+    std::ranges::copy(sequence.table.copies, std::back_inserter(batch.page_copies));
 
     tokens.insert(tokens.end(), slice.guesses.begin(), slice.guesses.end());
     add_rows(batch, sequence, encodes, range, network);
@@ -119,6 +157,7 @@ Batch Step::lay_out(models::Network& network) {
       add_readout(batch, slice, range);
       slice.last = range.end == int(tokens.size());
     }
+    if (slice.feeds_predictor) want(batch, network.prediction->source);
     slice.outputs = int(batch.outputs.size()) - slice.first_output;
     tokens.resize(tokens.size() - guesses);
 
@@ -135,6 +174,21 @@ Batch Step::lay_out(models::Network& network) {
   return batch;
 }
 
+void Step::take_back() const {
+  for (const Slice& slice : slices) {
+    Sequence& sequence = *slice.sequence;
+    --sequence.in_flight;
+    if (!slice.samplings.empty()) --sequence.awaited;
+    sequence.checking = false;
+    sequence.unread -= slice.read_rows;
+    if (!encodes) sequence.computed = slice.start;
+  }
+}
+
+const std::vector<float>& Step::value(const StepResult& result, Value value) const {
+  return result.values[std::ranges::find(wanted, value) - wanted.begin()];
+}
+
 void Step::read(const Slice& slice, const StepResult& result, const models::Network& network) const {
   if (slice.read_rows == 0) return;
   const Plan& plan = network.program.plans[encodes ? network.encoder->plan : network.decoder->plan];
@@ -146,7 +200,7 @@ void Step::read(const Slice& slice, const StepResult& result, const models::Netw
     const int64_t first = kind == Rows::kTokens ? slice.first_read_row : slice.first_output;
     const int64_t rows = kind == Rows::kTokens ? slice.read_rows : slice.outputs;
     if (rows == 0) continue;
-    const std::vector<float>& all = result.values[std::ranges::find(wanted, values[i]) - wanted.begin()];
+    const std::vector<float>& all = value(result, values[i]);
     Matrix& matrix = sequence.values[i];
     matrix.values.insert(matrix.values.end(), all.begin() + first * width,
                          all.begin() + (first + rows) * width);

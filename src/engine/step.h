@@ -16,6 +16,15 @@ struct Precedence {
   auto operator<=>(const Precedence&) const = default;
 };
 
+/// What the Predictor keeps for a sequence.
+struct Forecast {
+  std::vector<float> hidden;  // the decoder's last states, a row a token, that it has yet to take in
+  int end = 0;                // of those tokens
+  std::optional<float> gain;  // guesses accepted at a check, lately
+  int rests_until = 0;        // a length
+  int next_rest = 32;         // tokens
+};
+
 /// A job in the scheduler's hands. job.tokens grows as it generates.
 struct Sequence {
   Job job;
@@ -45,6 +54,7 @@ struct Sequence {
   std::vector<Matrix> values;
 
   std::optional<PromptLookup> lookup;
+  Forecast forecast;
   int draft_length = 4;
   bool checking = false;  // guesses are in flight
 
@@ -64,21 +74,37 @@ using SequencePtr = std::shared_ptr<Sequence>;
 
 /// Origin::rotary_length, for a job that has reached this many tokens.
 int rotary_length(const models::Network& network, const Job& job, int length);
+/// Adds a row to each of a batch's rotary tables. `pass` is as Origin::rotary_length.
+void add_rotations(Batch& batch, models::Network& network, int position, int pass);
 
 /// A sequence's part of a step.
 struct Slice {
   SequencePtr sequence;
-  int rows = 1;                     // of its own tokens
-  Tokens guesses;                   // that follow them
-  std::vector<Sampling> samplings;  // after its last token and each guess, if it has reached them
+  int rows = 1;                                 // of its own tokens
+  Tokens guesses;                               // that follow them
+  std::vector<Sampling> samplings;              // after its last token and each guess, if it has reached them
+  std::optional<text::GrammarMatcher> grammar;  // the job's, moved on over the guesses
+  bool predicted = false;                       // the guesses are the Predictor's
+  bool feeds_predictor = false;                 // its hidden states are read back
 
   // Where it lies in the batch.
+  int start = 0;  // in its sequence
+  int first_row = 0;
+  int decided = 0;  // as in PageTable, for the state that it writes
   int first_read_row = 0, read_rows = 0;
   int first_output = 0, outputs = 0;
   bool last = false;  // of a readout
 
   /// Apart from laying the step out, since a request's rules and grammar may throw.
-  void choose_samplings();
+  void choose_sampling();
+  /// After that. Returns false, and takes no more, if the reply cannot go on with this token and another.
+  bool add_guess(int32_t token);
+};
+
+/// A slice that has room for this many guesses.
+struct Asker {
+  Slice* slice;
+  int room;
 };
 
 /// One run of a plan, from the choice of its slices to its result.
@@ -94,6 +120,10 @@ struct Step {
   }
   /// Lays the slices out, and moves their sequences on as if the step had run.
   Batch lay_out(models::Network& network);
+  /// Undoes that, for a step that has not run.
+  void take_back() const;
+  /// One of those that are wanted.
+  const std::vector<float>& value(const StepResult& result, Value value) const;
   /// Adds a slice's rows of the result to its sequence's readout.
   void read(const Slice& slice, const StepResult& result, const models::Network& network) const;
 };

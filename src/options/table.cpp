@@ -28,6 +28,8 @@ OptionTable table_of(LoadOptions& it) {
     {"draft", &it.draft, "A small model with the same vocabulary, to speculate with", {}, kGenerating},
     {"prompt_lookup", &it.prompt_lookup, "Speculate from repeats in the text; on by default", {}, kGenerating,
      "--prompt-lookup,!--no-prompt-lookup"},
+    {"mtp", &it.mtp, "Speculate with the model's own prediction layer, if it has one; on by default", {}, kGenerating,
+     "--mtp,!--no-mtp"},
     {"whole_pages", &it.whole_pages, "Reuse prefixes by whole pages only, as the server does", {}, kNoFlag},
     {"trust_system_messages", &it.trust_system_messages, "Read special tokens in system and developer messages", {},
      kGenerating},

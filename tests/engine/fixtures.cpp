@@ -30,6 +30,7 @@ class PretendedRunner : public Runner {
  public:
   PretendedRunner(std::unique_ptr<Runner> real, Rig& rig) : real_(std::move(real)), rig_(rig) {}
   int64_t page_bytes() const override { return real_->page_bytes(); }
+  int state_pages() const override { return real_->state_pages(); }
   std::vector<OpTime> profile(bool enabled) override { return real_->profile(enabled); }
 
   void grow_cache(int pages) override {
@@ -164,6 +165,11 @@ Tokens random_tokens(int count, int seed) {
 Tokens joined(Tokens first, const Tokens& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+Tokens without_last(Tokens tokens, int count) {
+  tokens.resize(tokens.size() - count);
+  return tokens;
 }
 
 std::unique_ptr<Device> pretended_gpu(Rig& rig) { return std::make_unique<PretendedGpu>(rig); }

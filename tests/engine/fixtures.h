@@ -18,6 +18,7 @@ Checkpoint tiny_t5();
 
 Tokens random_tokens(int count, int seed);
 Tokens joined(Tokens first, const Tokens& second);
+Tokens without_last(Tokens tokens, int count);
 
 /// What a pretended GPU does wrong, and what it has seen.
 struct Rig {

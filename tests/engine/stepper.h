@@ -18,8 +18,13 @@ class Stepper {
   };
 
   Stepper(models::Network network, std::unique_ptr<Device> device,
-          const engine::SchedulerOptions& options = {Precision::kFloat32})
-      : network_(std::move(network)), scheduler_(network_, *device, options, metrics_) {}
+          const engine::SchedulerOptions& options = {Precision::kFloat32},
+          std::optional<models::Network> draft = {})
+      : network_(std::move(network)),
+        draft_(std::move(draft)),
+        scheduler_(network_, *device, options, metrics_,
+                   draft_ ? std::make_unique<engine::Scheduler>(*draft_, *device, options, draft_metrics_)
+                          : nullptr) {}
 
   const Call& add(std::vector<engine::Job> jobs);
   const Call& add(std::vector<Tokens> prompts, const GenerateOptions& options) {
@@ -35,7 +40,8 @@ class Stepper {
 
  private:
   models::Network network_;
-  Metrics metrics_;
+  std::optional<models::Network> draft_;
+  Metrics metrics_, draft_metrics_;
   engine::Scheduler scheduler_;
   std::deque<Call> calls_;
 };

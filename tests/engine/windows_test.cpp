@@ -1,120 +1,20 @@
 // Models whose layers keep different tokens, or whose keys depend on the text's length.
-#include <numeric>
 #include <random>
 
 #include "backends/footprint.h"
+#include "engine/ledger.h"
 #include "engine/lockstep.h"
 #include "engine/stepper.h"
 
 namespace plancha::test {
 namespace {
 
-Tokens without_last(Tokens tokens, int count) {
-  tokens.resize(tokens.size() - count);
-  return tokens;
-}
-
-uint64_t hash_of(std::span<const int32_t> tokens) {
-  return std::accumulate(tokens.begin(), tokens.end(), uint64_t(0), engine::mix);
-}
-
-// What a Ledger replies with no cache.
-Tokens cold_reply(const Tokens& prompt, int count) {
-  Tokens reply;
-  for (uint64_t hash = hash_of(prompt); std::ssize(reply) < count; hash = engine::mix(hash, reply.back()))
-    reply.push_back(int32_t(hash % kVocabulary));
-  return reply;
-}
-
-// A device that keeps, in place of a token's keys, a hash of the text up to it, and samples from that. It
-// checks every slot that attention would read, so it is as strict as a model and quick at any length.
-class Ledger : public Device {
- public:
-  explicit Ledger(int step_rows) : description_{.kind = DeviceKind::kDiscreteGpu, .step_rows = step_rows} {}
-  const DeviceDescription& description() const override { return description_; }
-  int64_t free_memory() const override { return int64_t(1) << 40; }
-  std::function<double()> bandwidth_probe() override { return {}; }
-  std::unique_ptr<Runner> load(const Program& program, Precision) override {
-    return std::make_unique<Book>(program);
-  }
-
- private:
-  class Book : public Runner {
-   public:
-    explicit Book(const Program& program)
-        : groups_(cache_groups(program.cache_layers)),
-          layout_(program.cache_layers,
-                  [](const CacheLayer& it) { return 2 * 4 * kPageTokens * it.head_dim; }) {}
-    int64_t page_bytes() const override { return layout_.bytes; }
-    void grow_cache(int pages) override { pages_.resize(pages); }
-    std::vector<OpTime> profile(bool) override { return {}; }
-
-    void submit(Batch batch) override {
-      for (const auto [from, to] : batch.page_copies) pages_.at(to) = pages_.at(from);
-      std::vector<uint64_t> hashes;
-      for (const Span& span : batch.spans) {
-        uint64_t hash = span.start == 0 ? 0 : slot(span, 0, span.start - 1).hash;
-        for (int index = span.start; index < span.start + span.length; ++index) {
-          const int32_t token = batch.tokens[hashes.size()];
-          const uint64_t before = hash;
-          hashes.push_back(
-              hash = engine::mix(hash, token < 0 ? last_.at(sampled_token(token)).chosen.token : token));
-          for (size_t group = 0; group < groups_.size(); ++group)
-            slot(span, group, index) = {before, hash, group};
-        }
-      }
-      for (const Span& span : batch.spans) check(span);
-      last_.clear();
-      for (const Output& output : batch.outputs)
-        last_.push_back({{int32_t(hashes[output.first_row] % kVocabulary)}});
-      results_.push_back({last_});
-    }
-
-    StepResult wait() override {
-      StepResult result = std::move(results_.front());
-      results_.pop_front();
-      return result;
-    }
-
-   private:
-    struct Slot {
-      uint64_t before, hash;
-      size_t group;
-    };
-    Slot& slot(const Span& span, size_t group, int index) {
-      return pages_.at(span.pages.at(group).at(index / kPageTokens))[index % kPageTokens];
-    }
-
-    void check(const Span& span) {
-      for (size_t group = 0; group < groups_.size(); ++group) {
-        const int window = groups_[group].window,
-                  first = window > 0 ? std::max(span.start - window + 1, 0) : 0;
-        uint64_t hash = first == 0 ? 0 : slot(span, group, first).before;
-        for (int index = first; index < span.start + span.length; ++index) {
-          const Slot& it = slot(span, group, index);
-          if (it.group != group || std::exchange(hash, it.hash) != it.before)
-            throw std::logic_error("attention would read another text's keys");
-        }
-      }
-    }
-
-    std::vector<CacheGroup> groups_;
-    PageLayout layout_;
-    std::vector<std::array<Slot, kPageTokens>> pages_;
-    std::vector<Choice> last_;
-    std::deque<StepResult> results_;
-  };
-
-  DeviceDescription description_;
-};
-
 constexpr int kContext = 32768;
 
 // By the rows in a step.
 class FiveWindowsToOne : public testing::TestWithParam<int> {
  protected:
-  Stepper stepper_{models::build_network(tiny_mixed(1024, 5, 2 * kContext), {}),
-                   std::make_unique<Ledger>(GetParam())};
+  Stepper stepper_{models::build_network(tiny_mixed(1024, 5, 2 * kContext), {}), ledger({GetParam()})};
 
   // Returns the prompt and its reply.
   Tokens turn(const Tokens& prompt, int new_tokens, testing::Matcher<int> cached) {
@@ -165,6 +65,17 @@ TEST_P(FiveWindowsToOne, TheWindowsAfterASystemPromptAreKeptOnceTheyHaveBeenMiss
     turn(joined(system, Tokens(9000, user)), 2, user < 2 ? testing::Matcher<int>(testing::_) : 3200);
 }
 
+TEST_P(FiveWindowsToOne, ATextPastTheIdleLimitOutlastsOtherRequests) {
+  // Its full layer alone has more pages than the default keeps idle in all groups.
+  Stepper stepper(models::build_network(tiny_mixed(1024, 1, 2 * kContext), {}), ledger({GetParam()}));
+  const Tokens text = random_tokens(kContext + 8000, 1);
+  for (const Tokens& prompt : {text, random_tokens(3000, 2)})
+    stepper.finish(stepper.add({prompt}, {.max_new_tokens = 1}));
+  const auto& next = stepper.add({joined(text, {1, 2})}, {.max_new_tokens = 1});
+  stepper.finish(next);
+  EXPECT_EQ(next.replies[0].cached, std::ssize(text));
+}
+
 INSTANTIATE_TEST_SUITE_P(Windows, FiveWindowsToOne, testing::Values(512, 4096));
 
 // Conversations that fork, rewind, guess and leave early crowd a cache that is far too small for them.
@@ -173,8 +84,8 @@ TEST(Windows, EveryReplyIsThatOfAColdRun) {
     std::mt19937 random(seed);
     const auto below = [&](size_t limit) { return int(random() % limit); };
     const models::Network network = models::build_network(tiny_mixed(2 + below(100), 1 + below(3), 2000), {});
-    const int64_t page = Ledger(1).load(network.program, {})->page_bytes();
-    Stepper stepper(network, std::make_unique<Ledger>(8 + below(150)),
+    const int64_t page = ledger({})->load(network.program, {})->page_bytes();
+    Stepper stepper(network, ledger({8 + below(150)}),
                     {.cache_bytes = (32 + below(100)) * page,
                      .max_sequences = 2 + below(8),
                      .whole_pages = seed % 2 == 0});
