@@ -3,7 +3,7 @@
 
 import argparse
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,8 @@ class Model:
     vocabulary: int
     tied: bool
     post_gain: float = 1  # of Gemma's norms after each block, which sets the size of the residual
+    value_heads: int = 0  # of Qwen3.5's recurrent layers, beside 16 key heads; all are 128 wide
+    predicts: bool = False  # whether it has a prediction layer
 
 
 MODELS = {
@@ -34,11 +36,26 @@ MODELS = {
     "phi-4": Model("phi3", 40, 5120, 17920, 40, 10, 128, 100352, False),
     "gemma-3-12b": Model("gemma3", 48, 3840, 15360, 16, 8, 256, 262208, True),
     "gemma-3-12b-past-f16": Model("gemma3", 48, 3840, 15360, 16, 8, 256, 262208, True, 30000),
+    "qwen3.5-0.8b": Model("qwen35", 24, 1024, 3584, 8, 2, 256, 248320, True, value_heads=16),
+    "qwen3.5-9b": Model("qwen35", 32, 4096, 12288, 16, 4, 256, 248320, False, value_heads=32),
+    "qwen3.5-27b": Model("qwen35", 64, 5120, 17408, 24, 4, 256, 248320, False, value_heads=48),
+}
+MODELS |= {
+    f"{name}-mtp": replace(model, predicts=True) for name, model in MODELS.items() if model.value_heads
 }
 SETTINGS: dict[str, dict[str, Value]] = {
     "phi3": {"attention.sliding_window": 0, "rope.dimension_count": 128},
     "gemma3": {"attention.sliding_window": 1024},
+    "qwen35": {
+        "rope.dimension_count": 64,
+        "rope.dimension_sections": [11, 11, 10, 0],
+        "full_attention_interval": 4,
+        "ssm.conv_kernel": 4,
+        "ssm.state_size": 128,
+        "ssm.group_count": 16,
+    },
 }
+NORMS = {"gemma3": ["attn", "ffn", "post_attention", "post_ffw"], "qwen35": ["attn", "post_attention"]}
 # GGUF's type number, and a block's fields: random bytes, or an f16 that gives weights a spread near 0.02.
 TYPES: dict[str, tuple[int, int, list[int | float]]] = {
     "f32": (0, 1, []),
@@ -90,27 +107,49 @@ def tensor_list(model: Model, recipe: str) -> list[tuple[str, str, list[int]]]:
         found.append((name, "f32", [size]))
 
     queries, keys, edge = model.heads * model.head_dim, model.kv_heads * model.head_dim, model.layers // 8
+    fused = model.architecture == "phi3"
     matrix("token_embd", model.vocabulary, model.width, model.tied)
-    for layer in range(model.layers):
-        at = f"blk.{layer}."
-        finer = recipe == "q4_k_m" and (not edge <= layer < model.layers * 7 // 8 or (layer - edge) % 3 == 2)
-        fused = model.architecture == "phi3"
-        parts = [("attn_q", queries), ("attn_k", keys), ("attn_v", keys)]
+
+    def attention(at: str, finer: bool) -> None:
+        parts = [
+            ("attn_q", 2 * queries if model.value_heads else queries),
+            ("attn_k", keys),
+            ("attn_v", keys),
+        ]
         for name, rows in [("attn_qkv", queries + 2 * keys)] if fused else parts:
             matrix(at + name, rows, model.width, finer and name == "attn_v")
             if model.architecture == "qwen2":
                 vector(f"{at}{name}.bias", rows)
-            if model.architecture in ("qwen3", "gemma3") and name != "attn_v":
+            if model.architecture in ("qwen3", "qwen35", "gemma3") and name != "attn_v":
                 vector(f"{at}{name}_norm.weight", model.head_dim)
         matrix(at + "attn_output", model.width, queries)
+
+    def delta_net(at: str, finer: bool) -> None:
+        values, channels = 128 * model.value_heads, 128 * (32 + model.value_heads)
+        matrix(at + "attn_qkv", channels, model.width, finer)
+        matrix(at + "attn_gate", values, model.width)
+        matrix(at + "ssm_beta", model.value_heads, model.width)
+        matrix(at + "ssm_alpha", model.value_heads, model.width)
+        matrix(at + "ssm_out", model.width, values)
+        found.append((at + "ssm_conv1d.weight", "f32", [4, channels]))
+        vector(at + "ssm_dt.bias", model.value_heads)
+        vector(at + "ssm_a", model.value_heads)
+        vector(at + "ssm_norm.weight", 128)
+
+    for layer in range(model.layers + model.predicts):
+        at = f"blk.{layer}."
+        finer = recipe == "q4_k_m" and (not edge <= layer < model.layers * 7 // 8 or (layer - edge) % 3 == 2)
+        recurrent = model.value_heads and layer % 4 != 3 and layer < model.layers
+        (delta_net if recurrent else attention)(at, finer)
         for name in ["ffn_up"] if fused else ["ffn_gate", "ffn_up"]:
             matrix(at + name, model.feed_forward * (1 + fused), model.width)
         matrix(at + "ffn_down", model.width, model.feed_forward, finer)
-        vector(at + "attn_norm.weight", model.width)
-        vector(at + "ffn_norm.weight", model.width)
-        if model.architecture == "gemma3":
-            vector(at + "post_attention_norm.weight", model.width)
-            vector(at + "post_ffw_norm.weight", model.width)
+        for name in NORMS.get(model.architecture, ["attn", "ffn"]):
+            vector(f"{at}{name}_norm.weight", model.width)
+    if model.predicts:
+        matrix(at + "nextn.eh_proj", model.width, 2 * model.width)
+        for name in "enorm", "hnorm", "shared_head_norm":
+            vector(f"{at}nextn.{name}.weight", model.width)
     vector("output_norm.weight", model.width)
     if not model.tied:
         matrix("output", model.vocabulary, model.width, True)
@@ -133,7 +172,7 @@ def write(name: str, recipe: str, path: Path, tokenizer: dict[str, Value] | None
     """`tokenizer` has the tokenizer.* keys; without them the file takes token ids only."""
     model = MODELS[name]
     shape: dict[str, Value] = {
-        "block_count": model.layers,
+        "block_count": model.layers + model.predicts,
         "context_length": 131072,
         "embedding_length": model.width,
         "feed_forward_length": model.feed_forward,
@@ -146,6 +185,10 @@ def write(name: str, recipe: str, path: Path, tokenizer: dict[str, Value] | None
         "attention.layer_norm_rms_epsilon": 1e-5,
         **SETTINGS.get(model.architecture, {}),
     }
+    if model.value_heads:
+        shape |= {"ssm.time_step_rank": model.value_heads, "ssm.inner_size": 128 * model.value_heads}
+    if model.predicts:
+        shape["nextn_predict_layers"] = 1
     metadata: dict[str, Value] = {
         "general.architecture": model.architecture,
         "general.file_type": RECIPES[recipe],
@@ -155,6 +198,7 @@ def write(name: str, recipe: str, path: Path, tokenizer: dict[str, Value] | None
     tensors = tensor_list(model, recipe)
     blocks = {kind: random_blocks(kind) for kind in {kind for _, kind, _ in tensors}}
     sizes = [int(np.prod(dims)) // TYPES[kind][1] * blocks[kind].shape[1] for _, kind, dims in tensors]
+    constants = {".post_": model.post_gain, ".ssm_conv1d": 0.25, ".ssm_a": -0.1}
 
     with path.open("wb") as file:
         file.write(struct.pack("<4sIQQ", b"GGUF", 3, len(tensors), len(metadata)))
@@ -169,8 +213,11 @@ def write(name: str, recipe: str, path: Path, tokenizer: dict[str, Value] | None
             offset += size + -size % 32
         for (tensor, kind, _), size in zip(tensors, sizes, strict=True):
             file.write(bytes(-file.tell() % 32))
-            gains = np.full(model.width, model.post_gain, np.float32).view(np.uint8)
-            cycle = (gains if ".post_" in tensor else blocks[kind]).reshape(-1).data
+            constant = next(
+                (value for part, value in constants.items() if part in tensor and kind == "f32"), None
+            )
+            source = blocks[kind] if constant is None else np.full(65536, constant, np.float32).view(np.uint8)
+            cycle = source.reshape(-1).data
             file.writelines(cycle[: size - done] for done in range(0, size, len(cycle)))
 
 
