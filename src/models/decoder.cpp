@@ -39,10 +39,7 @@ Decoder::Decoder(Blueprint& blueprint, std::string_view activation_key)
                    formatted("makes the model an encoder, which has no {} head", task_name(network_.task)),
                    ErrorKind::kUnsupported);
   blueprint.refuse_if(config_.has("dual_chunk_attention_config"), "dual_chunk_attention_config");
-  network_.hidden_size = blueprint.size("hidden_size");
-  network_.heads = blueprint.size("num_attention_heads");
-  network_.layers = blueprint.layer_count("num_hidden_layers");
-  network_.vocab_size = blueprint.size("vocab_size");
+  blueprint.read_sizes();
   const int kv_heads = blueprint.size("num_key_value_heads", network_.heads);
   if (network_.heads % kv_heads != 0)
     config_.refuse("num_key_value_heads", "must divide num_attention_heads");
@@ -180,9 +177,10 @@ Value Decoder::attention_block(const Scope& layer, Value x) {
   const Value normed = pre_norm(layer / names.attention_norm, x);
   const Value projected =
       options.stores
-          ? attention.linear(
-                {query, {"k_proj", keys, WeightRole::kOther, paired}, {"v_proj", keys, WeightRole::kValue}},
-                normed, {.bias = qkv_bias})
+          ? attention.linear({query,
+                              {"k_proj", keys, WeightRole::kOther, paired},
+                              {shape.values_from_keys ? "k_proj" : "v_proj", keys, WeightRole::kValue}},
+                             normed, {.bias = qkv_bias})
           : attention.linear({query}, normed, {.bias = qkv_bias});
   if (attention_gate != Gate::kNone)
     options.gate = attention.linear({gate}, normed, {.bias = with_gates && qkv_bias});

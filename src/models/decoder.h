@@ -18,6 +18,7 @@ class Decoder {
     std::optional<int> shares;                // the earlier layer whose keys and values it reads
     float scale = 1;                          // of its result; only with post_epsilon
     bool recurrent = false;
+    bool values_from_keys = false;  // k_proj makes both
   };
   struct Part {
     std::string_view name;

@@ -143,7 +143,7 @@ void read_window_pattern(GgufImport& file, int period) {
   const size_t layers = std::min(file.config["num_hidden_layers"].get<int>(), kMostLayers);
   std::vector<bool> slides;
   if (const auto pattern = file.find(kKey); pattern && pattern->json().is_array()) {
-    for (const Config& item : file.by_layer(kKey)) slides.push_back(item.as<bool>());
+    slides = file.by_layer<bool>(kKey);
   } else {
     period = file.get<int>(kKey, period);
     for (size_t layer = 1; layer <= layers; ++layer) slides.push_back(period <= 0 || layer % period != 0);
@@ -182,17 +182,14 @@ void name_post_norms(GgufForm& form, GgufTensorName::Layout layout) {
 
 GgufForm decoder_gguf(std::string_view architecture, std::string_view model_class,
                       GgufTensorName::Layout rows) {
+  std::vector<GgufSetting> settings = usual_settings();
+  settings.insert(settings.end(), {{"attention.head_count_kv", "num_key_value_heads", kOptionalSize},
+                                   {"attention.key_length", "head_dim", kOptionalSize},
+                                   {"attention.layer_norm_rms_epsilon", "rms_norm_eps", kReal}});
   return {.architecture = architecture,
           .model_class = model_class,
           .prefix = "model.",
-          .settings = {{"context_length", "max_position_embeddings"},
-                       {"embedding_length", "hidden_size"},
-                       {"block_count", "num_hidden_layers"},
-                       {"feed_forward_length", "intermediate_size"},
-                       {"attention.head_count", "num_attention_heads"},
-                       {"attention.head_count_kv", "num_key_value_heads", kOptionalSize},
-                       {"attention.key_length", "head_dim", kOptionalSize},
-                       {"attention.layer_norm_rms_epsilon", "rms_norm_eps", kReal}},
+          .settings = settings,
           .tensors = {{"token_embd", "model.embed_tokens", kEmbedding},
                       {"blk.#.attn_norm", "model.layers.#.input_layernorm"},
                       {"blk.#.attn_q", "model.layers.#.self_attn.q_proj", kOther, rows},

@@ -18,8 +18,8 @@ struct ValueHeads {
   enum Change { kNone, kTile, kGroup };
 
   ValueHeads(const Config& config, Change change) {
-    const int64_t keys = config.get<int>("linear_num_key_heads"),
-                  values = config.get<int>("linear_num_value_heads");
+    const int64_t keys = size_in(config, "linear_num_key_heads"),
+                  values = size_in(config, "linear_num_value_heads");
     if (values % keys != 0) config.refuse("linear_num_key_heads", "must divide linear_num_value_heads");
     Runs runs{change == kNone ? 1 : keys, values / keys};
     if (change == kGroup) std::swap(runs.groups, runs.members);
@@ -139,13 +139,13 @@ void read_delta_net(GgufImport& file) {
   if (values <= 0 || values % heads != 0)
     file.refuse("ssm.inner_size", "must be a multiple of ssm.time_step_rank", ErrorKind::kBadFile);
   config["linear_value_head_dim"] = values / heads;
-  const auto stated = file.find(kRecurrentKey) ? file.by_layer(kRecurrentKey) : std::vector<Config>();
+  const auto stated = file.find(kRecurrentKey) ? file.by_layer<bool>(kRecurrentKey) : std::vector<bool>();
   const auto usually = all_but_each(config.value("full_attention_interval", kDeltaNetPeriod));
   const int layers = std::min(config["num_hidden_layers"].get<int>(), kMostLayers),
             predicting = file.get<int>("nextn_predict_layers", 0);
   for (int layer = 0; layer < layers; ++layer) {
     const bool recurrent =
-        layer + int64_t(predicting) < layers && (stated.empty() ? usually(layer) : stated[layer].as<bool>());
+        layer + int64_t(predicting) < layers && (stated.empty() ? usually(layer) : stated[layer]);
     config["layer_types"].push_back(recurrent ? kLinearKind : "full_attention");
     const std::string prefix = formatted("blk.{}.", layer);
     if (!recurrent) divide_qkv(file, layer, 2 * config["num_attention_heads"].get<int64_t>());

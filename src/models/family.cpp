@@ -35,12 +35,19 @@ int bounded(const Config& config, std::string_view key, std::optional<int> fallb
 
 }  // namespace
 
-int Blueprint::size(std::string_view key, std::optional<int> fallback) const {
+int size_in(const Config& config, std::string_view key, std::optional<int> fallback) {
   return bounded(config, key, fallback, 1 << 21);
 }
 
 int Blueprint::layer_count(std::string_view key, std::optional<int> fallback) const {
   return bounded(config, key, fallback, kMostLayers);
+}
+
+void Blueprint::read_sizes() {
+  network.hidden_size = size("hidden_size");
+  network.heads = size("num_attention_heads");
+  network.layers = layer_count("num_hidden_layers");
+  network.vocab_size = size("vocab_size");
 }
 
 float Blueprint::epsilon(std::string_view key, float fallback) const {

@@ -9,6 +9,9 @@ namespace plancha::models {
 
 constexpr int kMostLayers = 4096;
 
+/// A size from a config, within what an int can multiply by a head's width.
+int size_in(const Config& config, std::string_view key, std::optional<int> fallback = {});
+
 /// A network in the making.
 struct Blueprint {
   const Config& config;
@@ -16,9 +19,12 @@ struct Blueprint {
   Builder builder;
   Network network;
 
-  /// A size from the config, within what an int can multiply by a head's width.
-  int size(std::string_view key, std::optional<int> fallback = {}) const;
+  int size(std::string_view key, std::optional<int> fallback = {}) const {
+    return size_in(config, key, fallback);
+  }
   int layer_count(std::string_view key, std::optional<int> fallback = {}) const;
+  /// Sets the network's width, heads, layers and vocabulary from transformers' usual keys.
+  void read_sizes();
   float epsilon(std::string_view key, float fallback) const;
   /// A number above 0, or `fallback` if there is none.
   float factor(std::string_view key, float fallback) const;

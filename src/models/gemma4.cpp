@@ -31,13 +31,12 @@ void read_heads(Blueprint& blueprint, Decoder& decoder) {
     size_t index = decoder.layers.size();
     std::from_chars(key.data(), key.data() + key.size(), index);
     if (index >= decoder.layers.size()) differences.refuse(key, "is not a layer");
+    Decoder::Layer& layer = decoder.layers[index];
     const Config own = differences.get(key);
     for (const std::string& name : own.keys()) {
       if (name != "head_dim" && name != "num_key_value_heads")
         own.refuse(name, "is not supported", ErrorKind::kUnsupported);
-      if (own.get<int>(name) < 1 || own.get<int>(name) > 1 << 21) own.refuse(name, "is out of range");
-      (name == "head_dim" ? decoder.layers[index].head_dim : decoder.layers[index].kv_heads) =
-          own.get<int>(name);
+      (name == "head_dim" ? layer.head_dim : layer.kv_heads) = size_in(own, name);
     }
   }
 }
@@ -114,12 +113,7 @@ void write_gemma4(Blueprint& blueprint) {
     Decoder::Layer& shape = decoder.layers[layer.layer()];
     scalars.push_back(layer.tensor("layer_scalar", {1}).to_floats().front());
     if (width == 0) shape.scale = scalars.back();
-    if (shape.window > 0 || shape.shares || !config.get<bool>("attention_k_eq_v", false)) continue;
-    const int64_t keys = int64_t(shape.kv_heads) * shape.head_dim;
-    decoder.divide(layer.layer(), "self_attn.k_proj.weight", {keys, network.hidden_size},
-                   {{"self_attn.v_proj.weight", 0, keys}});
-    if (decoder.qkv_bias)
-      decoder.divide(layer.layer(), "self_attn.k_proj.bias", {keys}, {{"self_attn.v_proj.bias", 0, keys}});
+    shape.values_from_keys = shape.window == 0 && config.get<bool>("attention_k_eq_v", false);
   }
   const Value embedded = decoder.embed();
   if (width == 0) return decoder.write(embedded);
@@ -135,15 +129,6 @@ void write_gemma4(Blueprint& blueprint) {
          .residual = x,
          .scale = scalars[layer.layer()]});
   });
-}
-
-// A setting that is one number, or one a layer.
-std::vector<int> by_layer(GgufImport& file, std::string_view name) {
-  auto values = file.get<std::vector<int>>(name);
-  const size_t layers = file.config["layer_types"].size();
-  if (values.size() == 1) values.resize(layers, int(values.front()));
-  if (values.size() != layers) file.refuse(name, "must have an entry a layer", ErrorKind::kBadFile);
-  return values;
 }
 
 // GGUF stops a full layer's pairs from turning by dividing their frequencies by 1e30.
@@ -173,8 +158,8 @@ void read_gemma4_settings(GgufImport& file) {
        {{"rope_type", "default"}, {"rope_theta", file.get<float>("rope.freq_base_swa", 1e4)}}}};
   config.erase("rope_theta");
 
-  const auto kv_heads = by_layer(file, "attention.head_count_kv"),
-             widths = by_layer(file, "feed_forward_length");
+  const auto kv_heads = file.by_layer<int>("attention.head_count_kv"),
+             widths = file.by_layer<int>("feed_forward_length");
   config.update({{"head_dim", narrow},
                  {"num_key_value_heads", kv_heads.front()},
                  {"per_layer_config", Json::object()},
@@ -231,9 +216,7 @@ void write_gemma4_settings(GgufExport& file) {
 
 GgufForm gemma4_gguf() {
   GgufForm form = gemma_gguf("gemma4", "Gemma4ForCausalLM", kPlain);
-  std::erase_if(form.settings, [](const GgufSetting& it) {
-    return it.gguf == "feed_forward_length" || it.gguf == "attention.head_count_kv";
-  });
+  form.leave_out({"feed_forward_length", "attention.head_count_kv"});
   form.settings.push_back({"final_logit_softcapping", "final_logit_softcapping", kOptionalReal});
   form.name_tensors({{"per_layer_token_embd", "model.embed_tokens_per_layer"},
                      {"per_layer_model_proj", "model.per_layer_model_projection"},

@@ -30,7 +30,15 @@ struct GgufImport {
     return value ? value->as<T>() : *fallback;
   }
   /// A setting that has one value for every layer, or one a layer.
-  std::vector<Config> by_layer(std::string_view name);
+  template <class T>
+  std::vector<T> by_layer(std::string_view name) {
+    const size_t layers = std::min(config["num_hidden_layers"].get<int>(), kMostLayers);
+    std::vector<T> values;
+    for (const Config& value : get<std::vector<Config>>(name)) values.push_back(value.as<T>());
+    if (values.size() == 1) values.resize(layers, T(values.front()));
+    if (values.size() != layers) refuse(name, "must have an entry a layer", ErrorKind::kBadFile);
+    return values;
+  }
   /// Refuses any other value of a setting.
   void expect(std::string_view name, const Json& value);
   /// Settings whose names start with any of these change nothing.

@@ -143,14 +143,6 @@ std::optional<Config> GgufImport::find(std::string_view name) {
   return metadata.find(formatted("{}.{}", form.architecture, name));
 }
 
-std::vector<Config> GgufImport::by_layer(std::string_view name) {
-  const size_t layers = std::min(config["num_hidden_layers"].get<int>(), kMostLayers);
-  auto values = get<std::vector<Config>>(name);
-  if (values.size() == 1) values.resize(layers, Config(values.front()));
-  if (values.size() != layers) refuse(name, "must have an entry a layer", ErrorKind::kBadFile);
-  return values;
-}
-
 void GgufImport::divide(const std::string& prefix, std::string_view whole,
                         std::initializer_list<std::pair<std::string_view, int64_t>> parts,
                         std::string_view last) {

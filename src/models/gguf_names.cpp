@@ -1,5 +1,6 @@
 #include "models/gguf_names.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.h"
@@ -33,6 +34,20 @@ void GgufForm::name_tensors(std::initializer_list<GgufTensorName> names) {
     std::erase_if(tensors, [&](const GgufTensorName& old) { return old.gguf == name.gguf; });
     tensors.push_back(name);
   }
+}
+
+void GgufForm::leave_out(std::initializer_list<std::string_view> names) {
+  const auto named = [&](const auto& entry) { return std::ranges::contains(names, entry.gguf); };
+  std::erase_if(settings, named);
+  std::erase_if(tensors, named);
+}
+
+std::vector<GgufSetting> usual_settings() {
+  return {{"context_length", "max_position_embeddings"},
+          {"embedding_length", "hidden_size"},
+          {"block_count", "num_hidden_layers"},
+          {"feed_forward_length", "intermediate_size"},
+          {"attention.head_count", "num_attention_heads"}};
 }
 
 std::optional<RenamedTensor> name_from_gguf(const GgufForm& form, std::string_view name) {

@@ -47,7 +47,12 @@ struct GgufForm {
 
   /// Replaces any entry of the same GGUF name.
   void name_tensors(std::initializer_list<GgufTensorName> names);
+  /// Removes the settings and tensors of these GGUF names.
+  void leave_out(std::initializer_list<std::string_view> names);
 };
+
+/// The sizes that every architecture has, under transformers' usual keys.
+std::vector<GgufSetting> usual_settings();
 
 struct RenamedTensor {
   std::string name;

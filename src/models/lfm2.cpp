@@ -56,8 +56,7 @@ void write_lfm2(Blueprint& blueprint) {
 // A layer with a convolution has 0 key heads.
 void read_lfm2_settings(GgufImport& file) {
   Json& config = file.config;
-  for (const Config& stated : file.by_layer("attention.head_count_kv")) {
-    const int heads = stated.as<int>();
+  for (const int heads : file.by_layer<int>("attention.head_count_kv")) {
     config["layer_types"].push_back(heads == 0 ? "conv" : "full_attention");
     if (heads != 0 && *config.emplace("num_key_value_heads", heads).first != heads)
       file.refuse("attention.head_count_kv", "differs between layers");
@@ -81,9 +80,7 @@ void write_lfm2_settings(GgufExport& file) {
 
 GgufForm lfm2_gguf() {
   GgufForm form = decoder_gguf("lfm2", "Lfm2ForCausalLM", kPlain);
-  std::erase_if(form.settings, [](const GgufSetting& it) {
-    return it.gguf == "attention.head_count_kv" || it.hugging_face == "rms_norm_eps";
-  });
+  form.leave_out({"attention.head_count_kv", "attention.layer_norm_rms_epsilon", "output_norm"});
   form.settings.insert(form.settings.end(), {{"attention.layer_norm_rms_epsilon", "norm_eps", kReal},
                                              {"shortconv.l_cache", "conv_L_cache"}});
   form.name_tensors({{"blk.#.attn_norm", "model.layers.#.operator_norm"},

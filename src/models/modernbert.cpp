@@ -1,7 +1,6 @@
 // ModernBERT: norms come before each block, the MLP is gated, and most layers see only a window on each side.
 #include <algorithm>
 
-#include "base/error.h"
 #include "checkpoint/views.h"
 #include "models/gguf.h"
 
@@ -23,20 +22,9 @@ int modernbert_radius(const Config& config) {
 }
 
 std::vector<bool> modernbert_windows(const Config& config) {
-  const int layers = config.get<int>("num_hidden_layers"),
-            period = config.get<int>("global_attn_every_n_layers", 3);
-  const auto kinds = config.get<std::vector<std::string>>("layer_types", {});
-  if (period < 1) config.refuse("global_attn_every_n_layers", "must be above 0");
-  if (!kinds.empty() && std::ssize(kinds) != layers)
-    config.refuse("layer_types", "must have an entry a layer");
-  std::vector<bool> slides;
-  for (int layer = 0; layer < layers; ++layer) {
-    slides.push_back(kinds.empty() ? layer % period != 0 : kinds[layer] == "sliding_attention");
-    if (!kinds.empty() && !slides.back() && kinds[layer] != "full_attention")
-      config.refuse("layer_types", formatted("'{:.40}' is not supported", kinds[layer]),
-                    ErrorKind::kUnsupported);
-  }
-  return slides;
+  const int period = size_in(config, "global_attn_every_n_layers", 3);
+  return layers_of_kind(config, config.get<int>("num_hidden_layers"), "sliding_attention",
+                        [&](int layer) { return layer % period != 0; });
 }
 
 Value modernbert_norm(const Blueprint& blueprint, const Scope& module, Value in) {
@@ -52,18 +40,12 @@ Value modernbert_norm(const Blueprint& blueprint, const Scope& module, Value in)
 Value modernbert_mlp(Blueprint& blueprint, const Scope& layer, Value x, const AnyActivation& activation) {
   const int hidden = layer.width(x), width = blueprint.size("intermediate_size");
   const bool bias = blueprint.config.get<bool>("mlp_bias", false);
-  Tensors halves;
-  const auto divide = [&](std::string_view part, const std::vector<int64_t>& shape) {
-    const Tensor whole = (layer / "mlp.Wi").tensor(part, shape);
-    halves[formatted("gate.{}", part)] = slice_rows(whole, 0, width);
-    halves[formatted("up.{}", part)] = slice_rows(whole, width, width);
+  const auto half = [&](int first) {
+    return Projection{"mlp.Wi", 2 * width, kOther,
+                      [=](const Tensor& both) { return slice_rows(both, first, width); }};
   };
-  divide("weight", {2 * width, hidden});
-  if (bias) divide("bias", {2 * width});
-  Value y = modernbert_norm(blueprint, layer / "mlp_norm", x);
-  y = blueprint.builder.adopt(formatted("layers.{}.mlp.Wi", layer.layer()), halves)
-          .linear({{"gate", width}, {"up", width}}, y,
-                  {.bias = bias, .activation = activation, .gated = true});
+  const Value y = layer.linear({half(0), half(width)}, modernbert_norm(blueprint, layer / "mlp_norm", x),
+                               {.bias = bias, .activation = activation, .gated = true});
   return layer.linear({{"mlp.Wo", hidden, WeightRole::kDown}}, y, {.bias = bias, .residual = x});
 }
 
@@ -93,11 +75,9 @@ void write_modernbert(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Network& network = blueprint.network;
   if (network.generates()) blueprint.refuse_task();
-  const int hidden = network.hidden_size = blueprint.size("hidden_size");
-  const int heads = network.heads = blueprint.size("num_attention_heads");
-  const int head_dim = blueprint.even_head_dim("num_attention_heads");
-  network.layers = blueprint.layer_count("num_hidden_layers");
-  network.vocab_size = blueprint.size("vocab_size");
+  blueprint.read_sizes();
+  const int hidden = network.hidden_size, heads = network.heads,
+            head_dim = blueprint.even_head_dim("num_attention_heads");
   const AnyActivation activation = blueprint.activation("hidden_activation", "gelu"),
                       head_activation = blueprint.activation("classifier_activation", "gelu");
   const bool bias = config.get<bool>("attention_bias", false);
@@ -152,8 +132,8 @@ void read_modernbert_settings(GgufImport& file) {
   if (config["local_attention"] == 0) {
     config["global_attn_every_n_layers"] = 1;
   } else if (pattern && pattern->json().is_array()) {
-    for (const Config& slides : pattern->as<std::vector<Config>>())
-      config["layer_types"].push_back(slides.as<bool>() ? "sliding_attention" : "full_attention");
+    for (const bool slides : file.by_layer<bool>("attention.sliding_window_pattern"))
+      config["layer_types"].push_back(slides ? "sliding_attention" : "full_attention");
   } else if (pattern) {
     config["global_attn_every_n_layers"] = pattern->as<int>();
   }
@@ -196,11 +176,7 @@ GgufForm modernbert_gguf() {
   return {.architecture = "modern-bert",
           .model_class = "ModernBertModel",
           .prefix = "model.",
-          .settings = {{"context_length", "max_position_embeddings"},
-                       {"embedding_length", "hidden_size"},
-                       {"block_count", "num_hidden_layers"},
-                       {"feed_forward_length", "intermediate_size"},
-                       {"attention.head_count", "num_attention_heads"}},
+          .settings = usual_settings(),
           .tensors = {{"token_embd", "model.embeddings.tok_embeddings", kEmbedding},
                       {"token_embd_norm", "model.embeddings.norm"},
                       {"blk.#.attn_norm", "model.layers.#.attn_norm"},

@@ -25,9 +25,7 @@ void write_qwen3_5(Blueprint& blueprint) {
 GgufForm qwen3_5_gguf() {
   GgufForm form = decoder_gguf("qwen35", "Qwen3_5ForCausalLM", kPlain);
   add_delta_net(form);
-  // Here llama.cpp's cls.output is not a classifier.
-  std::erase_if(form.tensors,
-                [](const auto& it) { return it.gguf == "cls.output" || it.gguf == "blk.#.ffn_norm"; });
+  form.leave_out({"blk.#.ffn_norm", "cls.output"});  // here llama.cpp's cls.output is not a classifier
   form.name_tensors({{"blk.#.post_attention_norm", "model.layers.#.post_attention_layernorm"}});
   for (GgufTensorName& name : form.tensors)
     if (name.gguf.ends_with("_norm")) name.layout = kPlusOne;
