@@ -27,15 +27,20 @@ def charsmap():
 
 def gguf_seeds(scratch):
     vocabularies = {"llama": "llama", "qwen3": "gpt2", "gpt2": "gpt2", "bert": "bert", "t5": "t5"}
-    vocabularies["qwen2"] = "gemma4"
+    vocabularies |= {"qwen2": "gemma4", "qwen35": "gpt2", "lfm2": "gpt2"}
+    recurrent = {
+        "qwen35": {"ssm.conv_kernel": 2, "ssm.state_size": 1, "ssm.group_count": 2, "ssm.time_step_rank": 4}
+        | {"ssm.inner_size": 4, "nextn_predict_layers": 1},
+        "lfm2": {"shortconv.l_cache": 2, "attention.head_count_kv": 2},
+    }
     formats = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS IQ3_S MXFP4 F16 BF16"
     sizes = "context_length embedding_length block_count feed_forward_length attention.head_count"
     sizes += " attention.key_length attention.relative_buckets_count pooling_type"
     for index, name in enumerate(formats.split()):
         family, model = list(vocabularies.items())[index % len(vocabularies)]
         writer = gguf.GGUFWriter(scratch, family)
-        for key in sizes.split():
-            writer.add_uint32(f"{family}.{key}", 2)
+        for key, size in (dict.fromkeys(sizes.split(), 2) | recurrent.get(family, {})).items():
+            writer.add_uint32(f"{family}.{key}", size)
         for key in (
             "attention.layer_norm_rms_epsilon",
             "attention.layer_norm_epsilon",
@@ -56,7 +61,8 @@ def gguf_seeds(scratch):
         if model == "t5":
             writer.add_precompiled_charsmap(charsmap())
         writer.add_tensor("token_embd.weight", np.ones((len(PIECES), 2), np.float32))
-        layer = {"gpt2": "blk.0.attn_qkv", "t5": "enc.blk.0.attn_q"}.get(family, "blk.0.attn_q")
+        names = {"gpt2": "blk.0.attn_qkv", "t5": "enc.blk.0.attn_q", "qwen35": "blk.0.ssm_out"}
+        layer = names.get(family, "blk.0.attn_q")
         kind = gguf.GGMLQuantizationType[name]
         writer.add_tensor(
             f"{layer}.weight", np.ones((4, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind

@@ -30,7 +30,7 @@ conversion.load_all_models()
 without_vocabulary(conversion.TextModel)
 # It does not know that transformers has renamed the layer type "attention".
 conversion.granite.GraniteHybridModel.get_attn_layers = lambda model: range(model.block_count)
-sys.argv[1:] = sys.argv[1], "--outfile", sys.argv[2], "--outtype", "f32"
+sys.argv += "--outtype", "f32"
 convert_hf_to_gguf.main()
 """
 
@@ -52,15 +52,19 @@ def settings(file):
     }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_converted_file_equals_its_source_and_our_export(run, saved, source, tmp_path, case):
-    (folder, oracle), path = saved(case), tmp_path / "theirs.gguf"
-    result = subprocess.run(
-        [sys.executable, "-c", CONVERT, folder, path], cwd=source, capture_output=True, text=True
-    )
+def convert(source, folder, oracle, path, *options, script=CONVERT):
+    command = [sys.executable, "-c", script, folder, "--outfile", path, *options]
+    result = subprocess.run(command, cwd=source, capture_output=True, text=True)
     if f"Model {type(oracle).__name__} is not supported" in result.stderr:
         pytest.skip(f"this converter lacks {type(oracle).__name__}")
     assert result.returncode == 0, result.stderr
+    return path
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_converted_file_equals_its_source_and_our_export(run, saved, source, tmp_path, case):
+    folder, oracle = saved(case)
+    path = convert(source, folder, oracle, tmp_path / "theirs.gguf")
     assert_same_logits(path, oracle, length=21)
     assert_same_logits(path, oracle)
 

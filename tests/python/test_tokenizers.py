@@ -132,3 +132,14 @@ def test_qwen2_from_vocabulary_and_merges(tmp_path):
     small.byte_level("qwen2").model.save(str(tmp_path))
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "qwen2"}))
     assert_like_transformers(tmp_path, 40)
+
+
+def test_qwen3_5_has_its_own_split_though_its_files_name_qwen2s_class(tmp_path):
+    oracle = small.byte_level("qwen35")
+    oracle.model.save(str(tmp_path))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "qwen3_5"}))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "Qwen2Tokenizer"}))
+    text = "".join(small.corpus())
+    assert plancha.Tokenizer(tmp_path).encode(text) == oracle.encode(text).ids
+    oracle.save(str(tmp_path / "tokenizer.json"))
+    assert_like_transformers(tmp_path, 40)
