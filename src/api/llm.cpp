@@ -1,12 +1,14 @@
 #include "plancha/llm.h"
 
 #include <algorithm>
+#include <deque>
 #include <mutex>
 
 #include "api/marks.h"
 #include "api/stream.h"
 #include "base/error.h"
 #include "engine/jobs.h"
+#include "text/chat/reply_parser.h"
 #include "text/chat/template.h"
 #include "text/stop_filter.h"
 #include "text/stream_decoder.h"
@@ -29,6 +31,27 @@ class Lazy {
   mutable std::optional<T> value_;
 };
 
+// An agent sends the same tools at every turn, and their grammar takes milliseconds to compile.
+class RecentFormats {
+ public:
+  std::shared_ptr<const text::ReplyFormat> get(text::ReplyLayout layout, const std::string& salt) const {
+    std::unique_lock lock(mutex_);
+    for (const auto& [its_salt, format] : recent_)
+      if (its_salt == salt && format->layout == layout) return format;
+    lock.unlock();
+    auto format = std::make_shared<const text::ReplyFormat>(std::move(layout));
+    if (!format->grammar) return format;
+    lock.lock();
+    if (recent_.size() == kKept) recent_.pop_front();
+    return recent_.emplace_back(salt, std::move(format)).second;
+  }
+
+ private:
+  static constexpr size_t kKept = 4;
+  mutable std::mutex mutex_;
+  mutable std::deque<std::pair<std::string, std::shared_ptr<const text::ReplyFormat>>> recent_;
+};
+
 // Adds the text to pieces of tokens, on the thread that reads them.
 class TextSource : public Stream::Source {
  public:
@@ -36,7 +59,7 @@ class TextSource : public Stream::Source {
     std::shared_ptr<const text::Tokenizer> tokenizer;
     std::shared_ptr<const engine::Rules> rules;
     text::StopFilter stops;
-    std::optional<text::ReplyFormat> format;  // of a chat
+    std::shared_ptr<const text::ReplyFormat> format;  // of a chat
     bool continues_text;
   };
 
@@ -79,7 +102,9 @@ class TextSource : public Stream::Source {
  private:
   struct Writer {
     explicit Writer(const Setup& setup)
-        : decoder(*setup.tokenizer, setup.continues_text), stops(setup.stops), parser(setup.format) {}
+        : decoder(*setup.tokenizer, setup.continues_text), stops(setup.stops) {
+      if (setup.format) parser.emplace(setup.format);
+    }
     text::StreamDecoder decoder;
     text::StopFilter stops;
     std::optional<text::ReplyParser> parser;
@@ -95,6 +120,12 @@ class TextSource : public Stream::Source {
   Setup setup_;
   std::map<int, Writer> writers_;
 };
+
+std::shared_ptr<const text::Grammar> grammar_of(const GenerateOptions& options) {
+  if (options.regex) return text::compile_regex(*options.regex);
+  if (options.choices) return text::compile_choices(*options.choices);
+  return options.json_schema.empty() ? nullptr : text::compile_schema(options.json_schema);
+}
 
 }  // namespace
 
@@ -123,13 +154,35 @@ struct LLM::State {
     return tokens;
   }
 
+  // What ends a turn in one family, such as <|end|>, may part two messages of a reply in another.
+  Tokens turn_ends(const text::ChatPrompt& prompt) const {
+    Tokens ends = pipeline->turn_end_tokens();
+    std::erase_if(ends, [&, markers = prompt.layout.markers()](int32_t token) {
+      return prompt.layout.has_headers && markers.contains(pipeline->token_bytes(token));
+    });
+    for (const std::string_view name : prompt.turn_ends)
+      if (const std::optional<int32_t> token = pipeline->find(name)) ends.push_back(*token);
+    return ends;
+  }
+
   Stream start(std::vector<Tokens> prompts, const GenerateOptions& options,
-               std::optional<text::ReplyFormat> format, bool continues_text) const {
+               std::optional<text::ChatPrompt> chat, bool continues_text) const {
     const LoadedModel& loaded = *model.loaded();
     auto jobs = generation_jobs(loaded, std::move(prompts), options,
-                                format && !options.eos_token_ids ? pipeline->turn_end_tokens() : Tokens());
-    if (format) jobs.front().marks = chat_marks(*pipeline, jobs.front().tokens, format->reasoning_open);
-    std::vector<std::string> stops = own_stop_strings(loaded, options);
+                                chat && !options.eos_token_ids ? turn_ends(*chat) : Tokens());
+    std::shared_ptr<const text::Grammar> grammar = grammar_of(options);
+    std::shared_ptr<const text::ReplyFormat> format;
+    if (chat) {
+      jobs.front().marks = chat_marks(*pipeline, jobs.front().tokens, chat->reasoning_open);
+      format = grammar ? std::make_shared<const text::ReplyFormat>(std::move(chat->layout), grammar)
+                       : formats.get(std::move(chat->layout), options.cache_salt);
+      grammar = format->grammar;
+    }
+    const bool is_demanded = format && !format->layout.is_free;
+    if (is_demanded && jobs.front().rules->beams > 1)
+      fail(ErrorKind::kUnsupported, "beam search cannot force a tool call");
+    std::vector<std::string> stops =
+        is_demanded ? std::vector<std::string>() : own_stop_strings(loaded, options);
     stops.insert(stops.end(), options.stop.begin(), options.stop.end());
     // A grammar sees each token with its leading space, so the text must keep it.
     continues_text =
@@ -138,10 +191,7 @@ struct LLM::State {
                             continues_text};
 
     std::function<text::GrammarMatcher()> constrain;
-    if (options.constrained()) {
-      const auto grammar = options.regex     ? text::compile_regex(*options.regex)
-                           : options.choices ? text::compile_choices(*options.choices)
-                                             : text::compile_schema(options.json_schema);
+    if (grammar) {
       const auto index =
           token_index.get([&] { return text::index_tokens(*pipeline, loaded.info.vocab_size); });
       constrain = [=, ends = setup.rules->end_tokens] { return text::GrammarMatcher(grammar, index, ends); };
@@ -156,6 +206,7 @@ struct LLM::State {
   bool trust_system;
   Lazy<text::ChatTemplate> chat_template;
   Lazy<std::shared_ptr<const text::TokenIndex>> token_index;
+  RecentFormats formats;
 };
 
 LLM::LLM(const std::string& model, const LoadOptions& options) {
@@ -192,15 +243,8 @@ Stream LLM::stream(const Conversation& conversation, const GenerateOptions& opti
   const text::Quote quote = [&](std::string_view text) { return pipeline.quote(text); };
   text::ChatPrompt prompt =
       state_->prepare(conversation, {options.constrained(), quote, state_->trust_system});
-  GenerateOptions chosen = options;
-  if (!prompt.schema.empty()) {  // the reply is a forced call, and has no text for the caller's grammar
-    chosen.json_schema = std::move(prompt.schema);
-    chosen.regex.reset();
-    chosen.choices.reset();
-  }
   Tokens tokens = state_->encode(prompt.text, {.add_special_tokens = false, .quoted = true});
-  return state_->start({std::move(tokens)}, chosen, std::move(prompt.format),
-                       conversation.continue_final_message);
+  return state_->start({std::move(tokens)}, options, std::move(prompt), conversation.continue_final_message);
 }
 
 std::string LLM::prompt(const Conversation& conversation) const {

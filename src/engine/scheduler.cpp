@@ -99,9 +99,10 @@ void Scheduler::advance() {
 
 // One sequence that needs the host holds back all, or the batch would part into two that take turns.
 bool Scheduler::may_run_ahead() const {
+  static_assert(Runner::kStepsInFlight <= 2, "an idle grammar vouches for two tokens");
   return std::ranges::none_of(roster_.running(), [&](const SequencePtr& it) {
-    return it->awaited > 0 &&
-           (it->checking || it->job.grammar || it->job.rules->need_history() || wants_to_guess(*it));
+    return it->awaited > 0 && (it->checking || (it->job.grammar && !it->job.grammar->idle()) ||
+                               it->job.rules->need_history() || wants_to_guess(*it));
   });
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "text/reply_layout.h"
 #include "text/tokenizer.h"
 
 // Constrained decoding: which tokens keep a reply on its way to a text that a grammar accepts.
@@ -26,6 +27,13 @@ std::shared_ptr<const Grammar> compile_schema(std::string_view schema);
 std::shared_ptr<const Grammar> compile_regex(std::string_view pattern);
 /// One of these texts.
 std::shared_ptr<const Grammar> compile_choices(const std::vector<std::string>& texts);
+
+/// A chat reply with its reasoning and calls. `answer` is the caller's grammar for its content, if it has
+/// one. Null if nothing holds the reply. Throws, as compile_schema does, for a tool that is strict.
+std::shared_ptr<const Grammar> compile_reply(const ReplyLayout& layout,
+                                             std::shared_ptr<const Grammar> answer);
+
+class Distinct;
 
 /// One sequence's place in a grammar. A copy is cheap and goes its own way, so guessed tokens are tried on
 /// one. Copies share their masks, and so belong to one thread at a time.
@@ -49,10 +57,12 @@ class GrammarMatcher {
  private:
   class Machine;
   void start_afresh();
+  const std::vector<uint32_t>& grammar_mask();
 
   std::shared_ptr<Machine> machine_;
   int32_t state_;
-  bool was_idle_ = false;  // before the last token
+  std::shared_ptr<const Distinct> distinct_;  // within a set
+  bool was_idle_ = false;                     // before the last token
 };
 
 }  // namespace plancha::text

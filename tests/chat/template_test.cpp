@@ -1,8 +1,4 @@
-#include "text/chat/template.h"
-
-#include <gmock/gmock.h>
-
-#include "plancha/error.h"
+#include "chat/support.h"
 
 namespace plancha::text {
 namespace {
@@ -10,39 +6,31 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-const std::string kHello = R"([{"role": "user", "content": "Hi"}])";
-const std::string kTools = R"([{"type": "function", "function": {"name": "now"}},
-    {"type": "function", "function": {"name": "add", "parameters":
-        {"properties": {"a": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}}}}])";
 const std::string kHistory =
     R"([{"role": "assistant", "content": null, "tool_calls": [{"id": "call_0123456789",
     "function": {"name": "add", "arguments": "{\"a\": 1}"}}]}, {"role": "tool", "tool_call_id": "7", "content": "2"}])";
 
 // Each prints its inputs, and has in a comment the marks by which a family is known.
 const std::string kPlain = "{% for m in messages %}[{{ m.role }}: {{ m.content }}]{% endfor %}";
-const std::string kHermes =
-    R"({# <tool_call> "arguments" #}{{ messages | tojson }} {{ tools | length if tools }})";
-const std::string kLlamaTemplate = R"({# <|start_header_id|> "parameters": tools #})";
-const std::string kMistral = "{# [TOOL_CALLS] tools #}{{ messages | tojson }}";
-
-ChatTemplate make(const std::string& source) { return {{{"default", source}}, {}}; }
+const std::string kDump = "{# tool_calls #}{{ messages | tojson }} {{ tools | length if tools }}",
+                  kHermes = kQwen + kDump;
 
 TEST(ChatTemplate, BringsOpenAiShapesToThoseOfTemplates) {
   const Conversation parts{
       R"([{"role": "developer", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
       {"role": "assistant", "content": "c", "reasoning": "d", "tool_calls": [], "refusal": null}])"};
-  EXPECT_EQ(make(kHermes).prepare(parts).text,
+  EXPECT_EQ(template_of(kHermes).prepare(parts).text,
             R"([{"role": "system", "content": "a\nb"}, {"thinking": "d", "role": "assistant", )"
             R"("content": "c", "reasoning": "d", "reasoning_content": "d"}] )");
-  EXPECT_THAT(make(kHermes).prepare({kHistory}).text,
+  EXPECT_THAT(template_of(kHermes).prepare({kHistory}).text,
               HasSubstr(R"("arguments": {"a": 1}}}], "content": "")"));
-  EXPECT_THAT(make(kMistral).prepare({kHistory}).text,
+  EXPECT_THAT(template_of(kMistral + kDump).prepare({kHistory}).text,
               testing::AllOf(HasSubstr(R"("123456789")"), HasSubstr(R"("000000007")")));
 }
 
 TEST(ChatTemplate, NamesTheFieldThatIsWrong) {
   const auto refuses = [](const Conversation& conversation, const char* cause) {
-    EXPECT_THAT([&] { make(kPlain).prepare(conversation); }, ThrowsMessage<Error>(HasSubstr(cause)));
+    EXPECT_THAT([&] { template_of(kPlain).prepare(conversation); }, ThrowsMessage<Error>(HasSubstr(cause)));
   };
   refuses({"[]"}, "at least one");
   refuses({"[{"}, "invalid JSON in 'messages'");
@@ -59,22 +47,17 @@ TEST(ChatTemplate, NamesTheFieldThatIsWrong) {
               ThrowsMessage<Error>(HasSubstr("no chat template")));
 }
 
-TEST(ChatTemplate, DetectsTheToolSyntax) {
-  EXPECT_EQ(make(kHermes).prepare({kHello, kTools}).format.tools, ToolSyntax::kHermes);
-  EXPECT_EQ(make(kLlamaTemplate).prepare({kHello, kTools}).format.tools, ToolSyntax::kLlama);
-  EXPECT_EQ(make(kMistral).prepare({kHello, kTools}).format.tools, ToolSyntax::kMistralList);
-  EXPECT_EQ(make(kMistral + "[ARGS]").prepare({kHello, kTools}).format.tools, ToolSyntax::kMistralNamed);
-  EXPECT_EQ(make(kHermes).prepare({kHello}).format.tools, ToolSyntax::kNone);
-  const ChatPrompt none = make(kHermes).prepare({kHello, kTools, "", "none"});
-  EXPECT_EQ(none.format.tools, ToolSyntax::kNone);
+TEST(ChatTemplate, OffersToolsOnlyWhereTheyMayBeCalled) {
+  EXPECT_EQ(template_of(kHermes).prepare({kHello, kTools}).layout.tools.size(), 2);
+  const ChatPrompt none = template_of(kHermes).prepare({kHello, kTools, "", "none"});
+  EXPECT_TRUE(none.layout.tools.empty());
   EXPECT_EQ(none.text, kHello + " ");
   const ChatTemplate both({{"default", kPlain}, {"tool_use", kHermes}}, {});
   EXPECT_EQ(both.prepare({kHello}).text + both.prepare({kHello, kTools}).text, "[user: Hi]" + kHello + " 2");
 }
 
 TEST(ChatTemplate, DescribesToolsWhereTheTemplateHasNone) {
-  const ChatPrompt prompt = make(kPlain).prepare({kHistory, kTools});
-  EXPECT_EQ(prompt.format.tools, ToolSyntax::kHermes);
+  const ChatPrompt prompt = template_of(kPlain).prepare({kHistory, kTools});
   EXPECT_THAT(prompt.text,
               testing::StartsWith("[system: These functions are available:\n<tools>\n{\"type\""));
   EXPECT_THAT(prompt.text,
@@ -82,61 +65,83 @@ TEST(ChatTemplate, DescribesToolsWhereTheTemplateHasNone) {
                                 "</tool_call>][user: <tool_response>\n2\n</tool_response>]"));
 }
 
-TEST(ChatTemplate, OpensAForcedCallThatTheParserFinishes) {
-  const auto finish = [](const std::string& source, const char* choice, std::string_view generated) {
-    const ChatPrompt prompt = make(source).prepare({kHello, kTools, "", choice});
-    EXPECT_TRUE(prompt.text.ends_with(prompt.format.opening));
-    ReplyParser parser(prompt.format);
-    Reply reply = parser.feed(generated);
-    reply.append(parser.finish());
-    EXPECT_EQ(reply.content + reply.tool_calls.at(0).name + reply.tool_calls.at(0).arguments, "add{}");
-    return prompt.schema;
-  };
-  EXPECT_THAT(finish(kHermes, "required", R"({"name": "add", "arguments": {}})"),
-              testing::AllOf(HasSubstr("now"), HasSubstr(R"("#/anyOf/1/properties/arguments/$defs/n")")));
-  EXPECT_THAT(finish(kLlamaTemplate, "add", R"({"name": "add", "parameters": {}})"),
-              testing::Not(HasSubstr("now")));
-  finish(kMistral, "add", R"({"name": "add", "arguments": {}})");
-  finish(kMistral + "[ARGS]", "required", R"({"name": "add", "arguments": {}})");
-  EXPECT_THAT(finish(kMistral + "[ARGS]", "add", "{}"), HasSubstr(R"("#/$defs/n")"));
-}
-
-TEST(ChatTemplate, LeavesNoReasoningOpenUnderASchema) {
-  const ChatTemplate always = make("<think>\n\n"),
-                     optional = make("{{ '<think></think>' if enable_thinking is false }}");
-  EXPECT_EQ(always.prepare({kHello}).format.opening, "<think>");
+TEST(ChatTemplate, ReasonsUnderASchemaAloneOnlyIfAsked) {
+  const ChatTemplate always = template_of("<think>\n\n"),
+                     optional = template_of("{{ '<think></think>' if enable_thinking is false }}");
+  const std::string thinks = R"({"enable_thinking": true})", does_not = R"({"enable_thinking": false})";
   EXPECT_EQ(always.prepare({kHello}, {.constrained = true}).text, "<think>\n\n</think>\n\n");
-  EXPECT_EQ(always.prepare({kHello}, {.constrained = true}).format.opening, "");
+  EXPECT_EQ(always.prepare({kHello, kTools, does_not, "f"}).text, "<think>\n\n</think>\n\n");
+  EXPECT_EQ(always.prepare({kHello, kTools, "", "f"}).text, "<think>\n");
   EXPECT_EQ(optional.prepare({kHello}).text, "");
   EXPECT_EQ(optional.prepare({kHello}, {.constrained = true}).text, "<think></think>");
+  EXPECT_EQ(parse(format_of("<think>", {kHello, "", thinks}, compile_regex("b")), "a</think>\n\nb"), "a|b");
+}
+
+TEST(ChatTemplate, GoesOnFromAMessageThatIsUnfinished) {
+  const auto continued = [](const char* source, std::string_view start, std::string_view rest) {
+    const std::string messages = formatted(R"([{{"role": "assistant", "content": "{}"}}])", start);
+    return parse(
+        format_of(source + kPlain, {.messages = messages, .tools = kTools, .continue_final_message = true}),
+        rest);
+  };
+  EXPECT_EQ(continued(kCoder, "So", " <think>"), "| <think>");
+  EXPECT_EQ(continued(kCoder, "<think>So", "a</think>b"), "a|b");
+  EXPECT_EQ(continued(kHarmony, "So", " to be"), "| to be");
+}
+
+const std::string kTwoCalls = R"([{"role": "assistant", "content": "c", "reasoning": "r", "tool_calls": [
+    {"id": "1", "function": {"name": "f", "arguments": "{\"s\": \"é\", \"b\": true}"}},
+    {"id": "2", "function": {"name": "g", "arguments": "{}"}}]},
+    {"role": "tool", "tool_call_id": "2", "content": "G"}, {"role": "tool", "tool_call_id": "1", "content": "F"}])";
+
+TEST(ChatTemplate, TakesBackWhateverAReplyMayHold) {
+  const std::string list =
+      "{% for m in messages %}[{{ m.thinking }}/{{ m.content }}"
+      "{% for c in m.tool_calls %}/{{ c.function.name }}{{ c.function.arguments }}{% endfor %}]{% endfor %}";
+  EXPECT_EQ(template_of(kLlama + list).prepare({kTwoCalls}).text,
+            "[r/c/f{'s': 'é', 'b': True}][/F][//g{}][/G]");
+  EXPECT_EQ(template_of(kHarmony + list).prepare({kTwoCalls}).text,
+            "[r\n\nc//f{'s': 'é', 'b': True}][/F][//g{}][/G]");
+  EXPECT_EQ(template_of(kFunctionary2 + list).prepare({kTwoCalls}).text,
+            R"([r/c/f{"s": "é", "b": true}/g{}][/G][/F])");
+  const std::string cut =
+      R"([{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"s"}}]}])";
+  EXPECT_EQ(template_of(kCoder + list).prepare({cut}).text, R"([//f{'arguments': '{"s'}])");
+}
+
+TEST(ChatTemplate, WritesPastCallsWhereTheTemplateDoesNot) {
+  for (const char* source : {kLfm, kGranite, kPhi, kQwen}) {
+    const std::string text =
+        template_of(source + std::string("{{ messages[0].content }}")).prepare({kTwoCalls}).text;
+    EXPECT_EQ(parse(format_of(source), text), R"(|c|f {"s": "é", "b": true}|g {})") << text;
+  }
+  EXPECT_THAT(template_of(kPhi + std::string("{{ messages[0].role ~ messages[0].tools }}"))
+                  .prepare({kHello, kTools})
+                  .text,
+              testing::StartsWith(R"(system[{"name": "g"}, {"name": "f")"));
 }
 
 TEST(ChatTemplate, DescribesToolsToTheUserWhereThereIsNoSystemRole) {
   const std::string refusing = "{{ raise_exception('no') if messages[0].role == 'system' }}" + kPlain;
-  const std::string text = make(refusing).prepare({kHello, kTools}).text;
+  const std::string text = template_of(refusing).prepare({kHello, kTools}).text;
   EXPECT_THAT(text, testing::StartsWith("[user: These functions are available"));
   EXPECT_THAT(text, testing::EndsWith("</tool_call>\n\nHi]"));
-}
-
-TEST(ChatTemplate, PartsReasoningThatComesInAChannel) {
-  const ReplyFormat format = make("{# <|channel>thought #}").prepare({kHello}).format;
-  EXPECT_TRUE(format.is_marker("<|channel>") && format.is_marker("<channel|>"));
-  const Reply reply = ReplyParser(format).feed("<|channel>thought\nHm.<channel|>Yes.");
-  EXPECT_EQ(reply.reasoning + "|" + reply.content, "Hm.|Yes.");
+  EXPECT_THAT(template_of(refusing).prepare({kHistory, kTools}).text, testing::StartsWith("[user: These"));
 }
 
 TEST(ChatTemplate, QuotesSystemMessagesUnlessTheyAreTrusted) {
   const Quote quote = [](std::string_view text) { return std::string(text == "<s>" ? "quoted" : text); };
   const Conversation conversation{
       R"([{"role": "system", "content": "<s>"}, {"role": "user", "content": "<s>"}])"};
-  EXPECT_EQ(make(kPlain).prepare(conversation, {.quote = quote}).text, "[system: quoted][user: quoted]");
-  EXPECT_EQ(make(kPlain).prepare(conversation, {.quote = quote, .trust_system = true}).text,
+  EXPECT_EQ(template_of(kPlain).prepare(conversation, {.quote = quote}).text,
+            "[system: quoted][user: quoted]");
+  EXPECT_EQ(template_of(kPlain).prepare(conversation, {.quote = quote, .trust_system = true}).text,
             "[system: <s>][user: quoted]");
 }
 
 TEST(ChatTemplate, StopsAtItsLimits) {
   const auto stops = [](const std::string& source, const char* cause) {
-    EXPECT_THAT([&] { make(source).render({kHello}, true); }, ThrowsMessage<Error>(HasSubstr(cause)))
+    EXPECT_THAT([&] { template_of(source).render({kHello}, true); }, ThrowsMessage<Error>(HasSubstr(cause)))
         << source.substr(0, 200);
   };
   const auto repeat = [](const std::string& start, const std::string& step) {

@@ -3,7 +3,7 @@ if(NOT PLANCHA_FUZZ)
   return()
 endif()
 
-add_library(fuzz_support OBJECT support.cpp)
+add_library(fuzz_support OBJECT drawing.cpp support.cpp)
 target_link_libraries(fuzz_support PUBLIC plancha_text plancha_chat plancha_models)
 target_compile_options(fuzz_support PRIVATE -fno-sanitize=all)
 

@@ -172,7 +172,7 @@ def template_seeds(_):
         {"role": "assistant", "content": "a</think>b", "tool_calls": [call]},
         {"role": "tool", "content": "2", "tool_call_id": call["id"]},
     ]
-    parameters = {"properties": {"x": {"$ref": "#/$defs/x"}}, "$defs": {"x": {"type": "integer"}}}
+    parameters = {"properties": {"x": {"$ref": "#/$defs/x"}, "y": {}}, "$defs": {"x": {"type": "integer"}}}
     tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
     loop = "{%- for m in messages if m.role %}{{ loop.index0 ~ m['content']|trim }}{% else %}-{% endfor -%}"
     expressions = [
@@ -192,11 +192,22 @@ def template_seeds(_):
         "{% endfor %}{% set t %}a{% endset %}{% filter trim %} b{% endfilter %}{% raw %}{{{% endraw %}"
     )
     yield join(statements, messages, "", "auto", "")
+    named = '{"name": "f", "arguments": {"x": 1}}'
     replies = {
-        "<think></think><tool_call>": '<think>a</think><tool_call>{"name": "f", "arguments": {}}</tool_call>',
-        '<|python_tag|>ipython "parameters"': '{"name": "f", "parameters": {"x": "\\""}}',
-        "[TOOL_CALLS]": '[TOOL_CALLS][{"name": "f", "arguments": {"x": 1}}]',
+        '<think><tool_call>"arguments"': f"<think>a</think><tool_call>{named}</tool_call>```json\n{named}```",
+        '<|start_header_id|>"parameters": ': '{"name": "f", "parameters": {"x": "\\""}}',
+        "[TOOL_CALLS]": f"[TOOL_CALLS][{named}, {named}]",
         "[TOOL_CALLS][ARGS]": '[TOOL_CALLS]f[ARGS]{"x": 1}',
+        "<think><tool_call><function=<parameter=": "<think><tool_call>\n<function=f>\n<parameter=x>\n1\n"
+        "</parameter>\n<parameter=y>\n['a', None]\n</parameter>\n</function>\n</tool_call>",
+        "<|tool_call>": '<|tool_call>call:f{x:1,y:{a b:[<|"|>c<|"|>]}}<tool_call|>',
+        "<|channel|><|message|>": "<|channel|>analysis<|message|>a<|end|><|start|>assistant"
+        '<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"x": 1}',
+        "<atem:invoke<|eom|>": ' to=f<|message|><atem:function_calls><atem:invoke name="f">'
+        '<atem:parameter name="x">1</atem:parameter></atem:invoke></atem:function_calls>',
+        "List of tools: <|im_start|>": "<|tool_call_start|>[f(x=True, y='\\''), f()]<|tool_call_end|>",
+        "<|tool|><|/tool|>": f"functools[{named}]",
+        ">>>all": 'all\na>>>f\n{"x": 1}',
     }
     for markers, reply in replies.items():
         for choice in ("auto", "required"):
@@ -211,6 +222,10 @@ def schema_seeds(_):
         {"items": {"type": "string", "format": "date-time"}},
         {"type": ["string", "null"], "minLength": 1, "maxLength": 3},
         {"type": "integer", "minimum": -12, "exclusiveMaximum": 1000},
+        {"format": "duration", "pattern": "H", "minLength": 5, "maxLength": 9},
+        {"items": {"multipleOf": 0.25, "minimum": 0, "maximum": 1}, "uniqueItems": True, "minItems": 2},
+        {"patternProperties": {"^a": {"type": "null"}, "b$": {}}, "minProperties": 2, "maxProperties": 3},
+        {"propertyNames": {"enum": ["a", "é"]}, "additionalProperties": {"uniqueItems": True}},
         {"type": "number", "exclusiveMinimum": 0.25, "maximum": 7.5},
         {"prefixItems": [{"type": "boolean"}], "items": {"$ref": "#"}, "minItems": 0, "maxItems": 3},
         {

@@ -127,11 +127,11 @@ def test_json(chat):
         jsonschema.validate(json.loads(choice.message.content), CITY)
     opened = chat(response_format={"type": "json_object"}, max_tokens=2).choices[0].message.content
     assert opened.lstrip().startswith("{")
-    with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+    with pytest.raises(openai.BadRequestError, match="contains"):
         chat(
             response_format={
                 "type": "json_schema",
-                "json_schema": {"name": "x", "schema": {"uniqueItems": True}},
+                "json_schema": {"name": "x", "schema": {"contains": {}}},
             }
         )
 

@@ -18,7 +18,20 @@ NUMBERS = st.integers(-1200, 1200) | st.floats(-20, 20) | st.sampled_from([2**53
 VALUES = st.none() | st.booleans() | NUMBERS | st.text(max_size=3) | st.lists(SMALL, max_size=2)
 TYPES = st.sampled_from(["null", "boolean", "integer", "number", "string", "array", "object"])
 PATTERNS = [r"^[a-f\d]{2,4}(-\w+)?$", r"a.b", r'^[^a-z\s]\\"?$|^é+', r"^(\S|\n){3}$"]
-FORMATS = ["date", "time", "date-time", "uuid", "ipv4", "email", "uri"]
+FORMATS = [
+    "date",
+    "time",
+    "date-time",
+    "duration",
+    "uuid",
+    "ipv4",
+    "ipv6",
+    "email",
+    "hostname",
+    "uri",
+    "uri-reference",
+    "json-pointer",
+]
 
 
 def typed(type, **optional):
@@ -32,9 +45,22 @@ def around(schemas):
         "properties": st.dictionaries(NAMES, members, max_size=3),
         "required": st.lists(NAMES, max_size=2, unique=True),
     }
+    names = {
+        "patternProperties": st.dictionaries(st.sampled_from(["^a", "b$", r"^\w{2}$"]), members, max_size=2),
+        "propertyNames": STRINGS | st.fixed_dictionaries({"enum": st.lists(NAMES, min_size=1)}),
+    }
+    array = {"items": members, "prefixItems": several, "minItems": SMALL, "maxItems": SMALL}
     return st.one_of(
         typed("object", **properties, additionalProperties=members),
-        typed("array", items=members, prefixItems=several, minItems=SMALL, maxItems=SMALL),
+        typed(
+            "object",
+            **properties,
+            **names,
+            additionalProperties=members,
+            minProperties=SMALL,
+            maxProperties=SMALL,
+        ),
+        typed("array", **array, uniqueItems=st.booleans()),
         st.fixed_dictionaries({"anyOf": several}, optional={"type": TYPES, "minimum": NUMBERS, **properties}),
         st.fixed_dictionaries({"allOf": several}),
         st.fixed_dictionaries({"oneOf": several}),
@@ -42,11 +68,12 @@ def around(schemas):
 
 
 BOUNDS = dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], NUMBERS)
+STEPS = st.sampled_from([2, 7, 0.5, 2.25])  # jsonschema divides floats, so 0.07 is no multiple of 0.01 to it
+STRINGS = typed("string", minLength=SMALL, maxLength=st.integers(0, 6), pattern=st.sampled_from(PATTERNS))
 SCALARS = st.one_of(
-    typed("string", minLength=SMALL, maxLength=SMALL),
-    typed("string", pattern=st.sampled_from(PATTERNS)),
-    typed("integer", **BOUNDS),
-    typed("number", **BOUNDS),
+    STRINGS,
+    typed("integer", **BOUNDS, multipleOf=STEPS),
+    typed("number", **BOUNDS, multipleOf=STEPS),
     st.fixed_dictionaries({"type": st.lists(TYPES, min_size=1, max_size=3, unique=True)}),
     st.fixed_dictionaries(
         {"enum": st.lists(VALUES, min_size=1)}, optional={"type": TYPES, "maximum": NUMBERS}
@@ -96,6 +123,7 @@ def test_finished_replies_validate(finished_replies, examples):
                 "no value satisfies" not in str(error)
                 and "is not supported" not in str(error)
                 and '"oneOf"' not in str(error)
+                and "more values than there are" not in str(error)
             )
             raise
         for value in values:
@@ -117,8 +145,8 @@ def test_formats(finished_replies, name):
 
 
 def test_an_unenforceable_keyword_is_refused_by_name(finished_replies):
-    with pytest.raises(ValueError, match="multipleOf"):
-        finished_replies({"type": "integer", "multipleOf": 3}, 1)
+    with pytest.raises(ValueError, match="contains"):
+        finished_replies({"contains": {"const": 3}}, 1)
 
 
 def test_a_long_repetition_that_may_begin_anywhere(llm):

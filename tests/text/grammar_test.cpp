@@ -116,6 +116,60 @@ TEST(Grammar, OrdersPropertiesAndKeepsOthersApart) {
          {R"({"ab": 1})", R"({"a\u0062": 1})", R"({"c": null})"});
 }
 
+TEST(Grammar, JoinsPatternsFormatsAndLengths) {
+  expect(R"json({"pattern": "^(é|bbbbb)+!$", "minLength": 3, "maxLength": 6})json",
+         {R"("éé!")", R"("bbbbb!")", R"("ééééé!")"}, {R"("é!")", R"("éééééé!")"});
+  expect(R"({"format": "email", "pattern": "@a\\.org$"})", {R"("b@a.org")"}, {R"("b@c.org")", R"("@a.org")"});
+  expect(R"({"enum": ["ab", "c", 1], "pattern": "b"})", {R"("ab")", "1"}, {R"("c")"});
+  expect(R"({"format": "ipv4network"})", {R"("172.16.0.0/12")"}, {R"("172.17.0.0/12")"});
+  GrammarMatcher matcher = matcher_of(R"json({"pattern": "^(é|bbbbb)+!$", "maxLength": 6})json");
+  EXPECT_FALSE(follow(matcher, "\"éb")) << "it could not end in time";
+}
+
+TEST(Grammar, TakesExactlyTheMultiples) {
+  for (int value = -130; value <= 130; value += 3) {
+    EXPECT_EQ(
+        takes(R"({"type": "integer", "minimum": -100, "multipleOf": 3.5, "allOf": [{"multipleOf": 2}]})",
+              std::to_string(value)),
+        value >= -100 && value % 14 == 0)
+        << value;
+  }
+  expect(R"({"multipleOf": 0.25, "exclusiveMaximum": 10})", {"0", "-3.5", "9.75", "2.50"},
+         {"10", "0.3", "0.255"});
+  expect(R"({"multipleOf": 0.01, "enum": [0.07, 0.075]})", {"0.07"}, {"0.075"});
+}
+
+TEST(Grammar, KeepsTheItemsOfASetApart) {
+  expect(R"({"uniqueItems": true})", {"[]", R"([1, 10, "a b", "ab", [1, 1], {"a": 1}, {"a": 2}])"},
+         {"[1, 2, 1]", "[1, 1.0]", R"(["a", "\u0061"])", R"([{"a": 1, "b": 2}, {"b":2,"a":1}])"});
+  expect(R"({"uniqueItems": true, "items": {"uniqueItems": true}})", {"[[1], [1, 2], []]"},
+         {"[[1, 1]]", "[[1], [ 1]]"});
+  // Nothing is begun that could only end as a repeat.
+  const std::string colours = R"({"uniqueItems": true, "items": {"enum": ["red", "rose"]}})";
+  for (const char* start : {R"(["red", "re)", R"(["red", "rose",)"}) {
+    GrammarMatcher matcher = matcher_of(colours);
+    EXPECT_FALSE(follow(matcher, start)) << start;
+  }
+  GrammarMatcher matcher = matcher_of(R"({"uniqueItems": true})");
+  ASSERT_TRUE(follow(matcher, R"(["ab", "a)"));
+  EXPECT_FALSE(matcher.allows(*tokenizer().find("b\",")));
+  EXPECT_TRUE(matcher.allows('b'));
+}
+
+TEST(Grammar, NamesAndCountsProperties) {
+  expect(R"({"properties": {"n_a": {"minimum": 5}}, "additionalProperties": {"type": "null"},
+             "patternProperties": {"^n_": {"type": "integer"}, "_z$": {"maximum": 0}}})",
+         {R"({"n_a": 5, "n_b": 1, "n_z": 0, "_z": "", "c": null})"},
+         {R"({"n_a": 5.5})", R"({"n_b": null})", R"({"n_z": 1})", R"({"c": 1})"});
+  expect(R"({"propertyNames": {"enum": ["a", "b"]}})", {"{}", R"({"b": 1, "a": 1})"},
+         {R"({"c": 1})", R"({"a": 1, "a": 1})"});
+  expect(R"({"minProperties": 2, "maxProperties": 3})", {R"({"a": 1, "b": {}})"},
+         {R"({"a": 1})", R"({"a": 1, "a": 1})", R"({"a": 1, "b": 1, "c": 1, "d": 1})"});
+  expect(
+      R"({"properties": {"a": true, "b": true, "c": true}, "required": ["c"], "minProperties": 2, "maxProperties": 2})",
+      {R"({"a": 1, "c": 1})", R"({"b": 1, "c": 1})"}, {R"({"c": 1})", R"({"a": 1, "b": 1, "c": 1})"});
+}
+
 TEST(Grammar, CountsItems) {
   expect(R"({"items": {"type": "integer"}, "minItems": 2, "maxItems": 3})", {"[1, 2]", "[1,2,3]"},
          {"[]", "[1]", "[1,2,3,4]", "[1,[]]"});
@@ -184,7 +238,9 @@ TEST(Grammar, StopsWhenItsReadingsMultiply) {
 TEST(Grammar, RefusesByName) {
   const std::map<std::string, std::string> causes{
       {R"({"properties": {"a": {"not": {}}}})", "\"not\""},
-      {R"({"type": "array", "uniqueItems": true})", "\"uniqueItems\""},
+      {R"({"items": {"enum": [1, 2]}, "uniqueItems": true, "minItems": 3})", "no value"},
+      {R"({"multipleOf": 0})", "\"multipleOf\""},
+      {R"({"propertyNames": {"anyOf": [{}]}})", "\"propertyNames\""},
       {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "\"oneOf\""},
       {R"({"minLength": -1})", "\"minLength\""},
       {R"({"type": "text"})", "\"text\""},
@@ -192,7 +248,7 @@ TEST(Grammar, RefusesByName) {
       {R"({"type": "integer", "minimum": 0.2, "maximum": 0.8})", "no value"},
       {std::string(200, '[') + std::string(200, ']'), "nested"},
       {R"json({"pattern": "a(?=b)"})json", "\"pattern\""},
-      {R"({"pattern": "a", "maxLength": 3})", "\"pattern\""},
+      {R"json({"type": "string", "pattern": "^(ab)+$", "minLength": 3, "maxLength": 3})json", "no value"},
       {R"({"format": "regex"})", "\"regex\""},
       {R"({"pattern": "(a{9999}){9999}"})", "too complex"},
       {"{", "not valid JSON"}};

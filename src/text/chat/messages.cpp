@@ -1,7 +1,6 @@
 #include "text/chat/messages.h"
 
 #include "text/chat/jinja/json.h"
-#include "text/chat/jinja/operators.h"
 #include "text/chat/jinja/strings.h"
 
 namespace plancha::text {
@@ -21,8 +20,6 @@ const Value& require(const Value& value, Type type, const std::string& where) {
                              : "an object");
 }
 
-Value short_id(const Value& id) { return jinja::slice("000000000" + id.str(), -9, nullptr, nullptr); }
-
 Value content_text(const Value& content, const std::string& where) {
   if (!content.is(Type::kList)) return require(content, Type::kText, where);
   std::string text;
@@ -39,7 +36,7 @@ Value content_text(const Value& content, const std::string& where) {
   return text;
 }
 
-Value normalise_call(const Value& given, const std::string& where, const MessageStyle& style) {
+Value normalise_call(const Value& given, const std::string& where) {
   Dict call = require(given, Type::kDict, where).dict();
   const Dict source = require(call.get("function"), Type::kDict, where + ".function").dict();
   Value arguments = source.get("arguments");
@@ -49,7 +46,6 @@ Value normalise_call(const Value& given, const std::string& where, const Message
   function.set("name", require(source.get("name"), Type::kText, where + ".function.name"));
   function.set("arguments", arguments);
   call.set("function", std::move(function));
-  if (style.short_ids) call.set("id", short_id(call.get("id")));
   return call;
 }
 
@@ -69,20 +65,12 @@ Value normalise_message(const Value& given, const std::string& where, const Mess
     List list;
     const std::string field = where + ".tool_calls";
     for (const Value& call : require(*calls, Type::kList, field).array()) {
-      list.push_back(normalise_call(call, formatted("{}[{}]", field, list.size()), style));
+      list.push_back(normalise_call(call, formatted("{}[{}]", field, list.size())));
     }
     message.set("tool_calls", std::move(list));
   }
-  if (style.short_ids && role == "tool") message.set("tool_call_id", short_id(message.get("tool_call_id")));
   const bool trusted = style.trust_system && (role == "system" || role == "developer");
   return trusted ? Value(std::move(message)) : quote_strings(std::move(message), style.quote);
-}
-
-Value plain_message(const Value& role, std::string content) {
-  Dict message;
-  message.set("role", role);
-  message.set("content", std::move(content));
-  return message;
 }
 
 Value tidy_message(const Dict& given) {
@@ -95,14 +83,6 @@ Value tidy_message(const Dict& given) {
     if (!value.is_nothing()) message.set(key, value);
   if (!reasoning.is_nothing()) message.set("reasoning_content", reasoning);
   return message;
-}
-
-std::string describe_tools(const List& tools) {
-  std::string text = "These functions are available:\n<tools>\n";
-  for (const Value& tool : tools) text += jinja::to_json(tool) + "\n";
-  return text +
-         "</tools>\nTo call one, reply with:\n<tool_call>\n{\"name\": NAME, \"arguments\": "
-         "{...}}\n</tool_call>";
 }
 
 }  // namespace
@@ -137,43 +117,6 @@ Value quote_strings(const Value& value, const Quote& quote) {
   for (const auto& [key, element] : value.dict().entries())
     dict.set(quote_strings(key, quote), quote_strings(element, quote));
   return dict;
-}
-
-List without_system(List messages) {
-  const auto field = [&](size_t index, const char* name) { return messages[index].dict().get(name); };
-  if (messages.size() < 2 || field(1, "role") != "user") return messages;
-  messages[1] = plain_message("user", field(0, "content").text() + "\n\n" + field(1, "content").text());
-  messages.erase(messages.begin());
-  return messages;
-}
-
-List with_tools_as_text(const List& messages, const Value& tools) {
-  const auto field = [&](size_t index, const char* name) { return messages[index].dict().get(name); };
-  List result;
-  size_t i = 0;
-  if (tools.truth()) {
-    const std::string system = field(0, "role") == "system" ? field(i++, "content").text() + "\n\n" : "";
-    result.push_back(plain_message("system", system + describe_tools(tools.array())));
-  }
-  while (i < messages.size()) {
-    std::string text;
-    const auto add_block = [&](std::string_view tag, const std::string& body) {
-      text += formatted("{0}<{1}>\n{2}\n</{1}>", text.empty() ? "" : "\n", tag, body);
-    };
-    if (field(i, "role") == "tool") {
-      while (i < messages.size() && field(i, "role") == "tool")
-        add_block("tool_response", field(i++, "content").text());
-      result.push_back(plain_message("user", std::move(text)));
-    } else if (field(i, "tool_calls").truth()) {
-      text = field(i, "content").text();
-      for (const Value& call : field(i, "tool_calls").elements())
-        add_block("tool_call", jinja::to_json(call.dict().get("function")));
-      result.push_back(plain_message(field(i++, "role"), std::move(text)));
-    } else {
-      result.push_back(messages[i++]);
-    }
-  }
-  return result;
 }
 
 }  // namespace plancha::text

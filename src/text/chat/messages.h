@@ -7,7 +7,6 @@ namespace plancha::text {
 
 struct MessageStyle {
   bool knows_developer = false;  // if not, that role becomes "system"
-  bool short_ids = false;        // Mistral's templates take only call ids of nine characters
   Quote quote;
   bool trust_system = false;  // system and developer messages are not quoted
 };
@@ -21,12 +20,5 @@ jinja::List normalise_messages(const jinja::Value& messages, const MessageStyle&
 
 /// Quotes each string in a JSON value.
 jinja::Value quote_strings(const jinja::Value& value, const Quote& quote);
-
-/// For a template with no system role: the first user's message starts with the system's text.
-jinja::List without_system(jinja::List messages);
-
-/// For a template with no tool syntax that we can read: the system message describes the tools, if any, and
-/// earlier calls and results become text, all in Hermes' syntax.
-jinja::List with_tools_as_text(const jinja::List& messages, const jinja::Value& tools);
 
 }  // namespace plancha::text

@@ -1,42 +1,33 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <string_view>
 
 #include "plancha/chat.h"
+#include "text/grammar.h"
 
 namespace plancha::text {
 
-enum class ToolSyntax {
-  kNone,
-  kHermes,        // <tool_call>{"name": "f", "arguments": {}}</tool_call>, as Qwen writes too
-  kLlama,         // {"name": "f", "parameters": {}} as the whole reply
-  kMistralList,   // [TOOL_CALLS][{"name": "f", "arguments": {}}]
-  kMistralNamed,  // [TOOL_CALLS]f[ARGS]{}
-};
-
-/// What comes before a reply's first call.
-std::string_view call_opening(ToolSyntax syntax);
-/// Whether a name can stand without quotes, as in kMistralNamed.
-bool is_function_name(std::string_view name);
-
-/// How a reply marks its reasoning and its calls.
+/// A reply's layout, and the grammar that was compiled from it.
 struct ReplyFormat {
-  ToolSyntax tools = ToolSyntax::kNone;
-  bool parallel_calls = true;
-  std::string reasoning_open, reasoning_close;  // empty if the reply has no reasoning
-  std::string opening;                          // the start of the reply, which the prompt already holds
+  /// `answer` is the caller's grammar for the content, if the layout has a place for one.
+  explicit ReplyFormat(ReplyLayout sections, std::shared_ptr<const Grammar> answer = {})
+      : layout(std::move(sections)),
+        grammar(compile_reply(layout, std::move(answer))),
+        markers(layout.markers()) {}
 
   /// Whether this special token must reach the parser as text; the others are skipped as usual.
-  bool is_marker(std::string_view token) const;
+  bool is_marker(std::string_view token) const { return !token.empty() && markers.contains(token); }
+
+  ReplyLayout layout;
+  std::shared_ptr<const Grammar> grammar;  // null if nothing holds the reply
+  std::string markers;
 };
 
 /// Splits generated text into content, reasoning and tool calls as it arrives, in linear time. The pieces
 /// join to the same reply however the text is cut. What only looks like the start of a call is content.
 class ReplyParser {
  public:
-  explicit ReplyParser(ReplyFormat format);
+  explicit ReplyParser(std::shared_ptr<const ReplyFormat> format);
   ReplyParser(ReplyParser&&) noexcept;
   ReplyParser& operator=(ReplyParser&&) noexcept;
   ~ReplyParser();

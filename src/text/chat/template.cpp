@@ -1,5 +1,8 @@
 #include "text/chat/template.h"
 
+#include <algorithm>
+
+#include "text/chat/history.h"
 #include "text/chat/jinja/json.h"
 #include "text/chat/jinja/strings.h"
 #include "text/chat/jinja/template.h"
@@ -39,25 +42,6 @@ jinja::Dict variables_of(const Conversation& conversation,
   return variables;
 }
 
-ReplyFormat detect_format(std::string_view source) {
-  const auto has = [&](std::string_view part) { return source.find(part) != std::string_view::npos; };
-  ReplyFormat format;
-  if (has("[THINK]")) format = {.reasoning_open = "[THINK]", .reasoning_close = "[/THINK]"};
-  if (has("<think>") || has("</think>"))
-    format = {.reasoning_open = "<think>", .reasoning_close = "</think>"};
-  if (has("<|channel>thought"))
-    format = {.reasoning_open = "<|channel>thought", .reasoning_close = "<channel|>"};
-  if (!has("tools")) return format;
-  if (has("[TOOL_CALLS]")) {
-    format.tools = has("[ARGS]") ? ToolSyntax::kMistralNamed : ToolSyntax::kMistralList;
-  } else if (has("<tool_call>") && (has(R"("arguments")") || has(R"(\"arguments\")"))) {
-    format.tools = ToolSyntax::kHermes;
-  } else if (has("<|start_header_id|>") && has(R"("parameters": )")) {
-    format.tools = ToolSyntax::kLlama;
-  }
-  return format;
-}
-
 /// Gemma 2's template refuses a system message, and some others drop it.
 bool shows_system(const jinja::Template& program, jinja::Dict variables) try {
   variables.set("messages", *jinja::parse_json(R"([{"role": "system", "content": "PLANCHA_SYSTEM"},
@@ -90,20 +74,17 @@ std::string render_unfinished(const jinja::Template& program, jinja::Dict variab
   return text[end + mark.size()] == ' ' ? kept : std::string(jinja::strip_right(kept));
 }
 
-/// Some templates open the reply's reasoning themselves, and so may a message that is `unfinished`. Under a
-/// grammar there is no room for any.
-void settle_reasoning(ChatPrompt& prompt, std::string_view unfinished, bool constrained) {
-  ReplyFormat& format = prompt.format;
-  const bool opened =
-      !format.reasoning_open.empty() &&
-      (jinja::strip_right(prompt.text).ends_with(format.reasoning_open) ||
-       (unfinished.contains(format.reasoning_open) && !unfinished.contains(format.reasoning_close)));
-  if (!constrained) {
-    if (opened) format.opening = format.reasoning_open;
-    return;
-  }
-  if (opened) prompt.text += "\n" + format.reasoning_close + "\n\n";
-  format.reasoning_open = format.reasoning_close = "";
+/// Some templates open the reply's reasoning themselves or close it, and a message that is `unfinished` may
+/// have opened it.
+Demands::Start find_start(std::string_view prompt, const std::optional<std::string>& unfinished,
+                          const ReasoningSyntax* reasoning) {
+  const Demands::Start usual = unfinished ? Demands::kInContent : Demands::kAtStart;
+  if (reasoning == nullptr) return usual;
+  prompt = jinja::strip_right(prompt);
+  if (prompt.ends_with(reasoning->open) ||
+      (unfinished && unfinished->contains(reasoning->open) && !unfinished->contains(reasoning->close)))
+    return Demands::kInReasoning;
+  return prompt.ends_with(reasoning->close) ? Demands::kAfterReasoning : usual;
 }
 
 }  // namespace
@@ -111,11 +92,15 @@ void settle_reasoning(ChatPrompt& prompt, std::string_view unfinished, bool cons
 struct ChatTemplate::Variant {
   explicit Variant(std::string_view source)
       : program(source),
-        format(detect_format(source)),
-        knows_developer(source.find("developer") != std::string_view::npos) {}
+        calls(find_call_syntax(source)),
+        reasoning(calls != nullptr && !calls->headers.start.empty() ? nullptr
+                                                                    : find_reasoning_syntax(source)),
+        knows_developer(source.contains("developer")),
+        writes_calls(source.contains("tool_calls")) {}
   jinja::Template program;
-  ReplyFormat format;
-  bool knows_developer;
+  const CallSyntax* calls;
+  const ReasoningSyntax* reasoning;
+  bool knows_developer, writes_calls;
 };
 
 ChatTemplate::ChatTemplate(const std::map<std::string, std::string>& sources,
@@ -146,38 +131,46 @@ std::string ChatTemplate::render(const Conversation& conversation, bool add_gene
 ChatPrompt ChatTemplate::prepare(const Conversation& conversation, const PromptStyle& style) const {
   const jinja::Budget budget;
   jinja::Dict variables = variables_of(conversation, special_tokens_, style.quote);
-  const Tools tools(variables.get("tools"), conversation);
-  const Variant& chosen = variant(variables.get("tools").truth());
-  const ToolSyntax native = chosen.format.tools,
-                   syntax = native == ToolSyntax::kNone ? ToolSyntax::kHermes : native;
+  Tools tools(variables.get("tools"), conversation);
+  // A template for tools is of no use if we cannot read the calls that it teaches.
+  const bool takes_tools = !default_ || (tool_use_ && tool_use_->calls != nullptr);
+  const Variant& chosen = variant(takes_tools && variables.get("tools").truth());
+  const CallSyntax& syntax = chosen.calls != nullptr ? *chosen.calls : hermes_syntax();
 
-  const bool mistral = native == ToolSyntax::kMistralList || native == ToolSyntax::kMistralNamed;
-  jinja::List messages = normalise_messages(
-      variables.get("messages"), {chosen.knows_developer, mistral, style.quote, style.trust_system});
-  const bool continues = conversation.continue_final_message;
-  const std::string unfinished = continues ? messages.back().dict().get("content").text() : "";
-  const Value offered = tools.offered().empty() ? nullptr : quote_strings(tools.offered(), style.quote);
-  if (native == ToolSyntax::kNone) messages = with_tools_as_text(messages, offered);
-  if (native == ToolSyntax::kNone && offered.truth() && !shows_system(chosen.program, variables))
-    messages = without_system(std::move(messages));
-  variables.set("messages", std::move(messages));
-  variables.set("tools", native == ToolSyntax::kNone ? nullptr : offered);
-  variables.set("add_generation_prompt", !continues);
-
-  const std::optional<ForcedCall> forced = tools.forced_call(syntax);
-  const bool constrained = forced || style.constrained;
-  if (constrained && variables.find("enable_thinking") == nullptr) variables.set("enable_thinking", false);
-  ChatPrompt prompt{
-      .text = continues ? render_unfinished(chosen.program, variables) : chosen.program.render(variables),
-      .format = chosen.format};
-  prompt.format.tools = forced || (offered.truth() && !constrained) ? syntax : ToolSyntax::kNone;
-  prompt.format.parallel_calls = conversation.parallel_tool_calls;
-  settle_reasoning(prompt, unfinished, constrained);
-  if (forced) {
-    prompt.schema = forced->schema;
-    prompt.format.opening = forced->opening;
-    prompt.text += forced->opening;
+  jinja::List messages = normalise_messages(variables.get("messages"),
+                                            {chosen.knows_developer, style.quote, style.trust_system});
+  std::optional<std::string> unfinished;
+  if (conversation.continue_final_message) unfinished = messages.back().dict().get("content").text();
+  jinja::List offered = quote_strings(tools.offered, style.quote).array();
+  if ((syntax.needs & CallSyntax::kWholeTools) != 0)
+    std::ranges::transform(offered, offered.begin(), whole_tool);
+  if (chosen.calls != nullptr) {
+    messages = fit_history(std::move(messages), offered, syntax, chosen.writes_calls);
+  } else {
+    messages = with_tools_as_text(messages, offered);
+    if (!offered.empty() && !shows_system(chosen.program, variables))
+      messages = without_system(std::move(messages));
   }
+  variables.set("messages", std::move(messages));
+  variables.set("tools", chosen.calls == nullptr || offered.empty() ? Value(nullptr) : offered);
+  variables.set("add_generation_prompt", !unfinished);
+  // Whoever wants only a value has seldom left tokens for reasoning, so there it must be asked for.
+  if (style.constrained && offered.empty() && variables.find("enable_thinking") == nullptr)
+    variables.set("enable_thinking", false);
+
+  ChatPrompt prompt{
+      .text = unfinished ? render_unfinished(chosen.program, variables) : chosen.program.render(variables),
+      .reasoning_open = chosen.reasoning != nullptr ? chosen.reasoning->open : "",
+      .turn_ends = syntax.turn_ends};
+  Demands demands{std::move(tools.callable), tools.forced, conversation.parallel_tool_calls,
+                  style.constrained && !tools.forced, find_start(prompt.text, unfinished, chosen.reasoning)};
+  const Value* thinks = variables.find("enable_thinking");
+  if ((style.constrained || tools.forced) && chosen.reasoning != nullptr && thinks != nullptr &&
+      !thinks->truth()) {
+    if (demands.start == Demands::kInReasoning) prompt.text += formatted("\n{}\n\n", chosen.reasoning->close);
+    demands.start = Demands::kAfterReasoning;
+  }
+  prompt.layout = lay_out_reply(syntax, chosen.reasoning, std::move(demands));
   return prompt;
 }
 

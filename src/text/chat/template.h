@@ -7,15 +7,16 @@
 #include <string_view>
 
 #include "plancha/chat.h"
-#include "text/chat/reply_parser.h"
+#include "text/reply_layout.h"
 
 namespace plancha::text {
 
 /// All that the engine needs to answer a conversation.
 struct ChatPrompt {
-  std::string text;    // to be tokenized without adding special tokens
-  std::string schema;  // the JSON schema of a forced call, or empty
-  ReplyFormat format;  // for each reply's ReplyParser
+  std::string text;  // to be tokenized without adding special tokens
+  ReplyLayout layout;
+  std::string_view reasoning_open;          // empty if no marker opens it
+  std::vector<std::string_view> turn_ends;  // tokens that end the reply, beside the usual ones
 };
 
 /// Keeps the special tokens in a message from being read as such.
@@ -38,8 +39,8 @@ class ChatTemplate {
   /// What transformers' apply_chat_template gives for the same messages, tools and variables.
   std::string render(const Conversation& conversation, bool add_generation_prompt) const;
 
-  /// Checks a conversation, brings OpenAI's shapes to those that templates expect, and applies tool_choice:
-  /// a forced call is opened in the prompt and finished under a schema.
+  /// Checks a conversation, brings OpenAI's shapes to those that templates expect, and lays out the
+  /// reply that its tools and tool_choice call for.
   ChatPrompt prepare(const Conversation& conversation, const PromptStyle& style = {}) const;
 
  private:

@@ -12,44 +12,42 @@ using jinja::Dict;
 using jinja::Type;
 using jinja::Value;
 
-/// A schema for use at `place` inside another, where its references must start from the new root.
-Value moved_to(const std::string& place, const Value& schema) {
-  if (schema.is(Type::kList)) {
-    jinja::List list;
-    for (const Value& element : schema.array()) list.push_back(moved_to(place, element));
-    return list;
-  }
-  if (!schema.is(Type::kDict)) return schema;
-  Dict dict;
-  for (const auto& [key, value] : schema.dict().entries()) {
-    const bool local = key == "$ref" && value.is_text() && value.text().starts_with('#');
-    dict.set(key, local ? place + value.text().substr(1) : moved_to(place, value));
-  }
-  return dict;
-}
-
-std::string arguments_schema(const Value& function, const std::string& place) {
-  const Value parameters = function.dict().get("parameters");
-  if (parameters.is_nothing()) return R"({"const": {}})";
-  Dict schema = moved_to(place, parameters).dict();
+Tool tool_of(const Dict& function, bool forced) {
+  const Value parameters = function.get("parameters");
+  Dict schema = parameters.is_nothing() ? Dict() : parameters.dict();
+  if (parameters.is_nothing()) schema.set("properties", Dict());
   schema.set("type", "object");
-  return jinja::to_json(std::move(schema));
+  return {function.get("name").text(), jinja::to_json(std::move(schema)),
+          forced || function.get("strict").truth()};
 }
 
 }  // namespace
 
+Value function_of(const Value& tool) {
+  return tool.is(Type::kDict) && tool.dict().find("function") != nullptr ? tool.dict().get("function") : tool;
+}
+
+Value whole_tool(const Value& tool) {
+  Dict function = function_of(tool).dict(), whole;
+  if (function.get("description").is_nothing()) function.set("description", "");
+  if (function.get("parameters").is_nothing()) function.set("parameters", Dict());
+  whole.set("type", "function");
+  whole.set("function", std::move(function));
+  return whole;
+}
+
 Tools::Tools(const Value& tools, const Conversation& conversation) {
   const std::string& choice = conversation.tool_choice;
+  forced = choice != "auto" && choice != "none";
   std::set<std::string> allowed;
   if (conversation.allowed_tools)
     allowed.insert(conversation.allowed_tools->begin(), conversation.allowed_tools->end());
   std::set<std::string> unknown = allowed;
   for (size_t i = 0; tools.truth() && i < tools.length(); ++i) {
     const Value& tool = tools.array()[i];
-    // transformers also takes a function with no wrapper.
-    const Value function =
-        tool.is(Type::kDict) && tool.dict().find("function") != nullptr ? tool.dict().get("function") : tool;
-    if (!function.is(Type::kDict) || !function.dict().get("name").is_text()) {
+    const Value function = function_of(tool);
+    if (!function.is(Type::kDict) || !function.dict().get("name").is_text() ||
+        !function.dict().get("name").truth()) {
       fail(ErrorKind::kInvalidArgument, "'tools[{}]' must be a function with a name", i);
     }
     if (const Value parameters = function.dict().get("parameters");
@@ -59,36 +57,18 @@ Tools::Tools(const Value& tools, const Conversation& conversation) {
     const std::string name = function.dict().get("name").text();
     unknown.erase(name);
     if (choice == "none" || (conversation.allowed_tools && !allowed.contains(name))) continue;
-    offered_.push_back(tool);
-    if (choice == "required" || (choice != "auto" && name == choice)) forced_.push_back(function);
+    offered.push_back(tool);
+    if (!forced || choice == "required" || name == choice)
+      callable.push_back(tool_of(function.dict(), forced));
   }
   if (!unknown.empty()) {
     fail(ErrorKind::kInvalidArgument, "'allowed_tools' names {}, but 'tools' has no such tool",
          jinja::text_repr(*unknown.begin()));
   }
-  if (choice != "auto" && choice != "none" && forced_.empty()) {
+  if (forced && callable.empty()) {
     fail(ErrorKind::kInvalidArgument, "'tool_choice' is {}, but 'tools' has no such tool",
          jinja::text_repr(choice));
   }
-}
-
-std::optional<ForcedCall> Tools::forced_call(ToolSyntax syntax) const {
-  if (forced_.empty()) return std::nullopt;
-  const std::string opening(call_opening(syntax));
-  if (syntax == ToolSyntax::kMistralNamed && forced_.size() == 1 &&
-      is_function_name(forced_[0].dict().get("name").text())) {
-    return ForcedCall{opening + forced_[0].dict().get("name").text() + "[ARGS]",
-                      arguments_schema(forced_[0], "#")};
-  }
-  const std::string_view key = syntax == ToolSyntax::kLlama ? "parameters" : "arguments";
-  std::string calls;
-  for (size_t i = 0; i < forced_.size(); ++i) {
-    calls += formatted(R"({0}{{"type": "object", "properties": {{"name": {{"const": {1}}}, "{2}": {3}}}, )"
-                       R"("required": ["name", "{2}"], "additionalProperties": false}})",
-                       i > 0 ? ", " : "", jinja::to_json(forced_[i].dict().get("name")), key,
-                       arguments_schema(forced_[i], formatted("#/anyOf/{}/properties/{}", i, key)));
-  }
-  return ForcedCall{opening, R"({"anyOf": [)" + calls + "]}"};
 }
 
 }  // namespace plancha::text

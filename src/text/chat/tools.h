@@ -1,27 +1,23 @@
 #pragma once
 
+#include "plancha/chat.h"
 #include "text/chat/jinja/value.h"
-#include "text/chat/reply_parser.h"
+#include "text/reply_layout.h"
 
 namespace plancha::text {
 
-/// The prompt ends with `opening`, and the model writes the rest of the call under `schema`.
-struct ForcedCall {
-  std::string opening, schema;
-};
-
 /// A request's tools, checked, with its tool_choice.
-class Tools {
- public:
+struct Tools {
   Tools(const jinja::Value& tools, const Conversation& conversation);
 
-  /// Those that the model is told of.
-  const jinja::List& offered() const { return offered_; }
-  std::optional<ForcedCall> forced_call(ToolSyntax syntax) const;
-
- private:
-  jinja::List offered_;
-  jinja::List forced_;  // the functions of which one must be called
+  jinja::List offered;  // that the model is told of
+  std::vector<Tool> callable;
+  bool forced;  // one of them must be called
 };
+
+/// transformers also takes a function with no wrapper.
+jinja::Value function_of(const jinja::Value& tool);
+/// In OpenAI's shape, with a description and parameters even if they are empty.
+jinja::Value whole_tool(const jinja::Value& tool);
 
 }  // namespace plancha::text

@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -25,6 +28,9 @@ struct Grammar {
       kCountBelow,  // needs the counter below `argument`, and raises it
       kCountUpTo,   // raises the counter, but not past `argument`
       kAtLeast,     // needs the counter at `argument` or more
+      kClaim,       // needs the bits of `argument` clear in the counter, and sets them
+      kHasClaimed,  // needs them set
+      kNeeds,       // is pruned unless some text leads from `argument` to its end
     };
     Kind kind;
     uint8_t low = 0, high = 0;
@@ -40,9 +46,13 @@ struct Grammar {
     kCommits,  // a byte that leads here ends every reading that does not
   };
 
+  /// What a byte that leads to a place does to a set, whose items must differ.
+  enum Event : uint8_t { kOpens = 1, kBeginsItem = 2, kEndsItem = 4, kCloses = 8 };
+
   struct Place {
     std::vector<Edge> edges;
     Role role = Role::kPlain;
+    uint8_t events = 0;
     /// If positive, any string characters may come here and after, until the counter would pass this.
     int32_t text_limit = 0;
     /// Within a repetition that is written out, as in a{1,500}: the same place in its first turn.
@@ -53,6 +63,12 @@ struct Grammar {
   Node start = kReturn;
   Node resume = kReturn;                    // where free text goes on, after what only looked like a call
   std::string_view source = "JSON schema";  // what errors call it
+  std::string markers;                      // special tokens that occur in this may be written
+  std::string_view marked_quote;            // Notation::quote
+  /// For a tool whose values stand between tags: the rule for each parameter's values that are not strings.
+  /// Other parameters have the one with no name, and other tools that with an empty one.
+  using TypedValues = std::map<std::optional<std::string>, Node>;
+  std::map<std::string, TypedValues> typed_values;
 
   Node add();
   /// These add an edge and return its end, which is a new node unless one is given.
@@ -66,18 +82,29 @@ struct Grammar {
   Node at_least(Node from, int32_t least, Node to = kNew) {
     return link(from, Edge::Kind::kAtLeast, least, to);
   }
+  Node claim(Node from, int32_t bits) { return link(from, Edge::Kind::kClaim, bits, kNew); }
+  Node has_claimed(Node from, int32_t bits, Node to) { return link(from, Edge::Kind::kHasClaimed, bits, to); }
+  Node needs(Node from, Node rule) { return link(from, Edge::Kind::kNeeds, rule, kNew); }
+  Node mark(Node node, uint8_t events) {
+    places[node].events = events;
+    return node;
+  }
 
   [[noreturn]] void refuse(std::string_view problem) const;
-  /// Counts a step of work against the limit on a grammar's size.
-  void grow();
+  /// These count against the limits on a grammar's size, and on the work of making it.
+  void grow(size_t parts = 1);
+  void work(size_t steps);
+  void renew_limits() { parts_ = work_ = 0; }
 
+  /// For each node, whether some text leads from it to the end of its rule.
+  std::vector<bool> finishing() const;
   /// Removes the edges after which no text could be finished. Returns whether any text is left.
   bool prune();
 
  private:
   Node link(Node from, Edge::Kind kind, int32_t argument, Node to);
 
-  size_t parts_ = 0;
+  size_t parts_ = 0, work_ = 0;
 };
 
 template <class... Args>

@@ -1,25 +1,24 @@
 #pragma once
 
-#include "text/grammar/automaton.h"
+#include "text/grammar/language.h"
 
-// Characters as a JSON string spells them.
+// Characters as a reply spells them.
 namespace plancha::text {
 
-constexpr char32_t kLastCharacter = 0x10ffff;
+/// What encloses a string with escapes. Text with none has kNoQuote.
+constexpr char kNoQuote = 0;
 
-/// Whether a JSON string holds this ASCII byte as it is.
-inline bool is_plain_ascii(uint8_t byte) { return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\'; }
+/// Whether strings of every notation hold this ASCII byte as it is, and no marker that ends one starts with
+/// it.
+inline bool is_plain_ascii(uint8_t byte) {
+  return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\' && byte != '\'' && byte != '<';
+}
 
-/// Paths for the characters in a range: in UTF-8, or as an escape such as \n. Those that need \u get none.
-void add_characters(Grammar& grammar, Grammar::Node from, char32_t low, char32_t high, Grammar::Node to);
+/// Paths for these characters: in UTF-8, or as an escape such as \n. Those that need \u get none.
+void add_characters(Grammar& grammar, Grammar::Node from, const Ranges& ranges, char quote, Grammar::Node to);
 
-/// A rule for strings in which an ECMAScript regular expression finds a match, quotes included.
-Grammar::Node add_pattern(Grammar& grammar, std::string_view pattern);
-
-/// A rule for plain texts that match it from end to end.
-Grammar::Node add_regex(Grammar& grammar, std::string_view pattern);
-
-/// A pattern for strings of a `format`.
-std::string format_pattern(std::string_view format);
+/// Paths for a language's texts of at most `most` characters, and where they start. They use the counter.
+Grammar::Node add_texts(Grammar& grammar, const Language& language, int32_t most, char quote,
+                        Grammar::Node to);
 
 }  // namespace plancha::text

@@ -1,10 +1,11 @@
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "text/grammar.h"
 #include "text/grammar/characters.h"
-#include "text/grammar/states.h"
+#include "text/grammar/distinct.h"
 #include "text/tokenizer/trie.h"
 #include "text/tokenizer/unicode.h"
 
@@ -20,7 +21,7 @@ constexpr size_t kMaxMasks = 128;     // kept by a matcher: 2 MB for 128,000 tok
 
 void allow(Mask& mask, int32_t token) { mask[token / 32] |= 1U << token % 32; }
 
-/// Whole characters that a JSON string holds as they are.
+/// Whole characters that every string holds as they are.
 bool is_plain(std::string_view bytes) {
   return std::ranges::all_of(bytes, [](uint8_t byte) { return byte >= 0x80 || is_plain_ascii(byte); }) &&
          is_utf8(bytes) && count_characters(bytes) <= kLongestPlain;
@@ -30,6 +31,7 @@ bool is_plain(std::string_view bytes) {
 
 struct TokenIndex {
   std::vector<std::string> bytes;  // empty for special tokens
+  std::vector<std::pair<int32_t, std::string>> special;
   Trie plain, others;
   std::vector<Mask> plain_up_to;  // by the most characters
 };
@@ -41,7 +43,8 @@ std::shared_ptr<const TokenIndex> index_tokens(const Tokenizer& tokenizer, int l
   masks.assign(kLongestPlain + 1, Mask(ceil_div(logits, 32)));
   std::vector<Trie::Entry> plain, others;
   for (int32_t token = 0; token < logits; ++token) {
-    if (!tokenizer.is_special(token)) index->bytes[token] = tokenizer.token_bytes(token);
+    (tokenizer.is_special(token) ? index->special.emplace_back(token, "").second : index->bytes[token]) =
+        tokenizer.token_bytes(token);
     const std::string_view bytes = index->bytes[token];
     const bool fits_strings = !bytes.empty() && is_plain(bytes);
     (fits_strings ? plain : others).push_back({bytes, token});
@@ -62,9 +65,12 @@ class GrammarMatcher::Machine {
           std::vector<int32_t> ends)
       : grammar(std::move(rules)), index(std::move(tokens)), end_tokens(std::move(ends)), states(*grammar) {
     std::erase_if(end_tokens, [&](int32_t token) { return !is_known(token); });
+    for (const auto& [token, text] : index->special)
+      if (!text.empty() && grammar->markers.contains(text)) markers_.emplace(token, text);
   }
 
   std::string_view bytes_of(int32_t token) const {
+    if (const auto marker = markers_.find(token); marker != markers_.end()) return marker->second;
     return is_known(token) ? std::string_view(index->bytes[token]) : "";
   }
 
@@ -74,11 +80,27 @@ class GrammarMatcher::Machine {
     Mask mask = index->plain_up_to[std::min<size_t>(room, kLongestPlain)];
     if (size_t(room) < kLongestPlain) walk(index->plain, Trie::kRoot, outside_text, mask);
     walk(index->others, Trie::kRoot, state, mask);
+    for (const auto& [token, text] : markers_)
+      if (states.next(state, text) != States::kDead) allow(mask, token);
     for (const int32_t token : end_tokens) {
       allow(mask, token);
       if (!states.can_end(state)) mask[token / 32] ^= 1U << token % 32;
     }
     return mask;
+  }
+
+  /// Text that leaves room for one more character of any kind can still become anything.
+  const Mask& without_repeats(const Mask& mask, States::Id state, const Distinct& distinct) {
+    const auto room = size_t(states.split_text(state).first);
+    const Mask& safe = index->plain_up_to[std::clamp<size_t>(room, 1, kLongestPlain + 1) - 1];
+    filtered_ = mask;
+    for (size_t word = 0; word < mask.size(); ++word) {
+      for (uint32_t bits = mask[word] & ~safe[word]; bits != 0; bits &= bits - 1) {
+        const int bit = std::countr_zero(bits);
+        if (!distinct.admits(states, state, bytes_of(int32_t(word) * 32 + bit))) filtered_[word] ^= 1U << bit;
+      }
+    }
+    return filtered_;
   }
 
   std::shared_ptr<const Grammar> grammar;
@@ -98,6 +120,9 @@ class GrammarMatcher::Machine {
       walk(trie, child, next, mask);
     }
   }
+
+  std::unordered_map<int32_t, std::string_view> markers_;  // the special tokens that the grammar has
+  Mask filtered_;
 };
 
 GrammarMatcher::GrammarMatcher(std::shared_ptr<const Grammar> grammar,
@@ -115,6 +140,16 @@ void GrammarMatcher::start_afresh() {
 const std::vector<uint32_t>& GrammarMatcher::allowed() {
   static const Mask all;
   if (was_idle_ || idle()) return all;
+  const Mask& mask = grammar_mask();
+  if (!distinct_) return mask;
+  machine_->states.start_token();
+  const Mask& filtered = machine_->without_repeats(mask, state_, *distinct_);
+  if (std::ranges::all_of(filtered, std::logical_not()))
+    machine_->grammar->refuse("\"uniqueItems\" or \"minProperties\" asks for more values than there are");
+  return filtered;
+}
+
+const std::vector<uint32_t>& GrammarMatcher::grammar_mask() {
   if (const auto known = machine_->masks.find(state_); known != machine_->masks.end()) return known->second;
   if (machine_->states.is_full() || machine_->masks.size() >= kMaxMasks) start_afresh();
   Mask mask;
@@ -123,7 +158,7 @@ const std::vector<uint32_t>& GrammarMatcher::allowed() {
   } catch (const Error&) {  // too much work for one token
     if (!machine_->states.follow_fewer_turns()) throw;
     start_afresh();
-    return allowed();
+    return grammar_mask();
   }
   if (std::ranges::all_of(mask, std::logical_not()) && !finished())
     machine_->grammar->refuse("the model's vocabulary has no token that can continue the text");
@@ -143,11 +178,15 @@ void GrammarMatcher::accept(int32_t token) {
   if (states.can_end(state_) && std::ranges::count(machine_->end_tokens, token) > 0) return;
   states.start_token();
   States::Id state = bytes.empty() && !unmasked ? States::kDead : states.next(state_, bytes);
+  Distinct distinct = distinct_ && state != States::kDead ? *distinct_ : Distinct();
+  if (state != States::kDead && !distinct.put(states, state_, bytes)) state = States::kDead;
+  distinct.settle();
   // A call's marker was followed by something else, as in "<tool_call> is a tag".
   if (state == States::kDead && unmasked) state = states.next(states.start(grammar.resume), bytes);
   if (state == States::kDead && unmasked) state = states.start(grammar.resume);
   if (state == States::kDead) grammar.refuse(formatted("token {} is not allowed here", token));
   state_ = state;
+  distinct_ = distinct.is_active() ? std::make_shared<Distinct>(std::move(distinct)) : nullptr;
 }
 
 bool GrammarMatcher::finished() const { return !machine_->states.can_go_on(state_); }

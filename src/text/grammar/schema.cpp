@@ -3,11 +3,12 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <set>
 
 #include "base/strings.h"
-#include "text/grammar/characters.h"
+#include "text/grammar/patterns.h"
 #include "text/tokenizer/unicode.h"
 
 namespace plancha::text {
@@ -19,21 +20,10 @@ constexpr size_t kMaxBytes = 1 << 20, kMaxDepth = 128, kMaxSchemas = 1 << 16;
 
 // Keywords that no draft defines are annotations, as the specification says.
 bool is_unenforceable(std::string_view keyword) {
-  static const std::set<std::string_view> keywords{"$dynamicRef",
-                                                   "$recursiveRef",
-                                                   "contains",
-                                                   "dependencies",
-                                                   "dependentRequired",
-                                                   "dependentSchemas",
-                                                   "if",
-                                                   "maxProperties",
-                                                   "minProperties",
-                                                   "multipleOf",
-                                                   "not",
-                                                   "patternProperties",
-                                                   "propertyNames",
-                                                   "unevaluatedItems",
-                                                   "unevaluatedProperties"};
+  static const std::set<std::string_view> keywords{
+      "$dynamicRef",       "$recursiveRef",        "contains", "dependencies",
+      "dependentRequired", "dependentSchemas",     "if",       "not",
+      "unevaluatedItems",  "unevaluatedProperties"};
   return keywords.contains(keyword);
 }
 
@@ -58,10 +48,30 @@ Literal literal_of(element value) {
   } else if (value.is_string()) {
     literal.number = count_characters(std::string_view(value));
     literal.type = kString;
+    literal.text = std::string_view(value);
   } else {
     literal.type = value.is_null() ? kNull : value.is_bool() ? kBoolean : value.is_array() ? kArray : kObject;
   }
   return literal;
+}
+
+std::string identity_of(element value) {
+  if (value.is_number()) return formatted("{}", number_of(value) + 0.0L);
+  std::vector<std::string> parts;
+  if (value.is_array()) {
+    for (const element item : value) parts.push_back(identity_of(item));
+    return "[" + join(parts, ",") + "]";
+  }
+  if (!value.is_object()) return simdjson::minify(value);
+  std::map<std::string_view, std::string> members;
+  for (const auto [key, member] : simdjson::dom::object(value)) members[key] = identity_of(member);
+  for (const auto& [key, member] : members) parts.push_back(json_quote(key) + member);
+  return "{" + join(parts, ",") + "}";
+}
+
+std::string pattern_of(std::string_view pattern) {
+  if (pattern.size() > kMaxPatternBytes) refuse_schema("a \"pattern\" is over {} bytes", kMaxPatternBytes);
+  return std::string(pattern);
 }
 
 unsigned types_of(element value) {
@@ -99,7 +109,7 @@ bool is_decimal(element first, element second) {
 /// Works through a queue, so that long chains of references need no stack.
 class Reader {
  public:
-  explicit Reader(element root) : root_(root) { by_pointer_[""] = add(root); }
+  Reader(element root, bool lenient) : root_(root), lenient_(lenient) { by_pointer_[""] = add(root); }
 
   std::deque<Schema> read() {
     for (; !queue_.empty(); queue_.pop_front()) read_schema(queue_.front().first, *queue_.front().second);
@@ -155,26 +165,34 @@ class Reader {
       schema.limits.types = bool(json) ? unsigned(kAnyType) : 0;
       return;
     }
+    if (!json.is_object() && lenient_) return;
     if (!json.is_object()) refuse_schema("each schema must be an object or a boolean");
     for (const auto [keyword, value] : simdjson::dom::object(json)) {
-      // Below the root, $id would change what references mean.
-      if (is_unenforceable(keyword) || (keyword == "$id" && &schema != &schemas_.front()) ||
-          (keyword == "uniqueItems" && simdjson::minify(value) != "false")) {
-        refuse_schema("the keyword \"{}\" is not supported", keyword);
-      }
       try {
-        if (keyword == "pattern") schema.patterns.emplace_back(std::string_view(value));
-        if (keyword == "format") schema.patterns.push_back(format_pattern(std::string_view(value)));
-        read_limit(keyword, value, schema.limits);
-        read_members(keyword, value, schema);
-        read_combination(keyword, value, schema);
+        read_keyword(keyword, value, schema);
       } catch (const simdjson::simdjson_error&) {
-        refuse_schema("the value of \"{}\" is not valid", keyword);
+        if (!lenient_) refuse_schema("the value of \"{}\" is not valid", keyword);
+      } catch (const Error&) {
+        if (!lenient_ || schemas_.size() == kMaxSchemas || referenced_bytes_ > kMaxBytes) throw;
       }
     }
     // Before draft 2020-12, a list of items was followed by additionalItems.
     if (element rest; json["items"].is_array() && !json["additionalItems"].get(rest))
       schema.other_items = add(rest);
+  }
+
+  void read_keyword(std::string_view keyword, element value, Schema& schema) {
+    // Below the root, $id would change what references mean.
+    if (is_unenforceable(keyword) || (keyword == "$id" && &schema != &schemas_.front()))
+      refuse_schema("the keyword \"{}\" is not supported", keyword);
+    if (keyword == "pattern") schema.patterns.push_back(pattern_of(std::string_view(value)));
+    if (keyword == "format") {
+      if (auto pattern = format_pattern(std::string_view(value), lenient_))
+        schema.patterns.push_back(*pattern);
+    }
+    read_limit(keyword, value, schema.limits);
+    read_members(keyword, value, schema);
+    read_combination(keyword, value, schema);
   }
 
   static void read_limit(std::string_view keyword, element value, Limits& limits) {
@@ -183,6 +201,14 @@ class Reader {
     if (keyword == "maxLength") limits.characters.most = length_of(value);
     if (keyword == "minItems") limits.items.least = length_of(value);
     if (keyword == "maxItems") limits.items.most = length_of(value);
+    if (keyword == "minProperties") limits.members.least = length_of(value);
+    if (keyword == "maxProperties") limits.members.most = length_of(value);
+    if (keyword == "uniqueItems") limits.distinct_items = bool(value);
+    if (keyword == "multipleOf") {
+      limits.step = number_of(value) > 0 ? in_units(number_of(value)).value_or(0) : 0;
+      if (limits.step == 0)
+        refuse_schema("\"multipleOf\" must be above 0, within 64 bits and {} decimals", kDecimals);
+    }
     if (keyword == "minimum" || keyword == "exclusiveMinimum") {
       limits.narrow({.lower = {number_of(value), keyword != "minimum"}});
     }
@@ -200,6 +226,11 @@ class Reader {
       }
     } else if (keyword == "required") {
       for (const element name : value) schema.required.emplace_back(std::string_view(name));
+    } else if (keyword == "patternProperties") {
+      for (const auto [pattern, json] : simdjson::dom::object(value))
+        schema.pattern_properties.emplace_back(pattern_of(pattern), add(json));
+    } else if (keyword == "propertyNames") {
+      schema.property_names = add(value);
     } else if (keyword == "additionalProperties") {
       schema.other_properties = add(value);
     } else if (keyword == "prefixItems" || (keyword == "items" && value.is_array())) {
@@ -222,12 +253,14 @@ class Reader {
     } else if (keyword == "const") {
       add_conjunct(schema).values = {literal_of(value)};
     } else if (keyword == "enum") {
+      const simdjson::dom::array members = value;
       schema.values.emplace();
-      for (const element member : value) schema.values->push_back(literal_of(member));
+      for (const element member : members) schema.values->push_back(literal_of(member));
     }
   }
 
   element root_;
+  bool lenient_;
   size_t referenced_bytes_ = 0;
   std::deque<Schema> schemas_;
   std::deque<std::pair<element, Schema*>> queue_;
@@ -245,9 +278,41 @@ void Limits::narrow(const Limits& other) {
   negated_upper = std::max(negated_upper, other.negated_upper);
   characters = common(characters, other.characters);
   items = common(items, other.items);
+  members = common(members, other.members);
+  step = step == 0 || other.step == 0 ? step + other.step : common_multiple(step, other.step);
+  distinct_items |= other.distinct_items;
 }
 
-std::deque<Schema> parse_schema(std::string_view text) {
+Limits limits_of(const Schema::List& schemas) {
+  Limits limits;
+  for (const Schema* schema : schemas) limits.narrow(schema->limits);
+  return limits;
+}
+
+std::optional<Wide> in_units(long double number) {
+  number = std::abs(number);
+  if (number > UINT64_MAX) return {};
+  if (number == std::floor(number)) return Wide(number) * power_of_ten(kDecimals);
+  std::array<char, 40> text;
+  const auto [end, error] =
+      std::to_chars(text.data(), text.data() + text.size(), double(number), std::chars_format::fixed);
+  const auto decimals = int(end - std::find(text.data(), end, '.')) - 1;
+  if (error != std::errc() || decimals > kDecimals) return {};
+  Wide units = 0;
+  for (const char digit : std::string_view(text.data(), end))
+    if (digit != '.') units = units * 10 + (digit - '0');
+  return units * power_of_ten(kDecimals - decimals);
+}
+
+Wide common_multiple(Wide first, Wide second) {
+  Wide divisor = first;
+  for (Wide rest = second; rest != 0;) divisor = std::exchange(rest, divisor % rest);
+  if (first / divisor > UINT64_MAX * power_of_ten(kDecimals) / second)
+    refuse_schema("the values of \"multipleOf\" have no common multiple within 64 bits");
+  return first / divisor * second;
+}
+
+std::deque<Schema> parse_schema(std::string_view text, bool lenient) {
   if (text.size() > kMaxBytes) refuse_schema("it is longer than {} bytes", kMaxBytes);
   text = without_byte_order_mark(text);
   simdjson::dom::parser parser;
@@ -256,16 +321,13 @@ std::deque<Schema> parse_schema(std::string_view text) {
   if (!error) error = parser.parse(text.data(), text.size()).get(root);
   if (error == simdjson::DEPTH_ERROR) refuse_schema("it is nested more than {} deep", kMaxDepth);
   if (error) refuse_schema("it is not valid JSON: {}", simdjson::error_message(error));
-  return Reader(root).read();
+  return Reader(root, lenient).read();
 }
 
-std::string json_quote(std::string_view text) {
-  std::string out = "\"";
-  for (const char byte : text) {
-    if (byte == '"' || byte == '\\') out += '\\';
-    out += uint8_t(byte) < ' ' ? formatted("\\u{:04x}", int(byte)) : std::string(1, byte);
-  }
-  return out + '"';
+std::string json_identity(std::string_view json) {
+  simdjson::dom::parser parser;
+  element value;
+  return parser.parse(json.data(), json.size()).get(value) ? std::string(json) : identity_of(value);
 }
 
 }  // namespace plancha::text

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "text/grammar/automaton.h"
+#include "text/grammar/value_reader.h"
 
 namespace plancha::text {
 
@@ -22,11 +23,19 @@ enum JsonType : unsigned {
   kAnyType = 127,
 };
 
+using Wide = __int128;
+constexpr int kDecimals = 15;  // of numbers with bounds or steps
+constexpr Wide power_of_ten(int exponent) { return exponent == 0 ? 1 : 10 * power_of_ten(exponent - 1); }
+/// A magnitude's shortest decimal form, in units of its last decimal. None if it has more, or passes 64 bits.
+std::optional<Wide> in_units(long double number);
+Wide common_multiple(Wide first, Wide second);
+
 /// A value of `enum` or `const`.
 struct Literal {
   std::string json;
   unsigned type;
   long double number = 0;  // or a string's length
+  std::string text;        // of a string
 };
 
 /// A lower bound on numbers. An upper one is kept as the lower bound on their negatives.
@@ -47,7 +56,9 @@ struct Lengths {
 struct Limits {
   unsigned types = kAnyType;
   Bound lower, negated_upper;
-  Lengths characters, items;
+  Lengths characters, items, members;
+  Wide step = 0;  // of multipleOf, in_units
+  bool distinct_items = false;
 
   void narrow(const Limits& other);
 };
@@ -61,7 +72,8 @@ struct Schema {
   std::optional<std::vector<std::string>> property_order;
   std::map<std::string, const Schema*> properties;
   std::vector<std::string> required;
-  const Schema* other_properties = nullptr;
+  std::vector<std::pair<std::string, const Schema*>> pattern_properties;
+  const Schema *other_properties = nullptr, *property_names = nullptr;
   List first_items;
   const Schema* other_items = nullptr;
   List all_of;             // with the target of $ref, and a schema each for const, anyOf and oneOf
@@ -69,10 +81,13 @@ struct Schema {
   bool exclusive = false;  // and only one
 };
 
-/// The root and every schema that it reaches, root first. Refuses keywords that cannot be enforced.
-std::deque<Schema> parse_schema(std::string_view text);
+Limits limits_of(const Schema::List& schemas);
 
-/// As a JSON string.
-std::string json_quote(std::string_view text);
+/// The root and every schema that it reaches, root first. Keywords that cannot be enforced are refused, or if
+/// `lenient` passed over.
+std::deque<Schema> parse_schema(std::string_view text, bool lenient);
+
+/// The same for JSON texts of equal values: 1 and 1.0 are, and objects with their keys in another order.
+std::string json_identity(std::string_view json);
 
 }  // namespace plancha::text

@@ -28,6 +28,12 @@ States::Traits States::traits_of(const Stacks& stacks) const {
   Traits traits;
   for (const int32_t index : stacks) {
     const Grammar::Place& place = grammar_.places[frames_[index].node];
+    if (place.events != 0) {
+      traits.events |= place.events;
+      traits.depth = 0;
+      for (int32_t frame = index; frame >= 0; frame = frames_[frame].caller) ++traits.depth;
+      if (std::ranges::count(place.edges, kBytes, &Grammar::Edge::kind) == 0) continue;
+    }
     (frames_[index].node == Grammar::kReturn ? traits.can_end : traits.can_go_on) = true;
     traits.is_free |= place.role == Grammar::Role::kFree;
     traits.is_watched |= place.role == Grammar::Role::kWatched;
@@ -91,13 +97,17 @@ States::Id States::follow_free_edges(std::vector<Frame> open) {
     const int32_t index = index_of(frame);
     if (std::exchange(visits_[index], search_) == search_) continue;
     spend(1 + grammar_.places[frame.node].edges.size());
-    bool rests = frame.node == Grammar::kReturn;
+    bool rests = frame.node == Grammar::kReturn || grammar_.places[frame.node].events != 0;
     for (const Grammar::Edge& edge : grammar_.places[frame.node].edges) {
       Frame after{edge.to, frame.counter, frame.caller};
       const bool below = frame.counter < edge.argument;
       rests = rests || edge.kind == kBytes;
       if (edge.kind == kBytes || (edge.kind == kCountBelow && !below) || (edge.kind == kAtLeast && below))
         continue;
+      const int32_t claimed = frame.counter & edge.argument;
+      if ((edge.kind == kClaim && claimed != 0) || (edge.kind == kHasClaimed && claimed != edge.argument))
+        continue;
+      if (edge.kind == kClaim) after.counter |= edge.argument;
       if (below && (edge.kind == kCountBelow || edge.kind == kCountUpTo)) ++after.counter;
       open.push_back(edge.kind == kCall ? Frame{edge.argument, 0, index_of(after)} : after);
     }

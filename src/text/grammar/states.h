@@ -27,6 +27,10 @@ class States {
   /// In free text, with no call in sight.
   bool is_idle(Id state) const { return traits_[state].is_free && !traits_[state].is_watched; }
 
+  /// The Grammar::Event bits of the byte that led here, and how deep in rules it was.
+  std::pair<uint8_t, int> events(Id state) const { return {traits_[state].events, traits_[state].depth}; }
+  const Grammar& grammar() const { return grammar_; }
+
   /// How many characters of any kind a state takes within a string, and its stacks that are not in one.
   std::pair<int32_t, Id> split_text(Id state);
 
@@ -51,9 +55,11 @@ class States {
       return ((size_t(frame.node) << 24) + frame.counter) * 0x9e3779b97f4a7c15 + frame.caller;
     }
   };
-  using Stacks = std::vector<int32_t>;  // rising; each top takes a byte next, or ends the text
+  using Stacks = std::vector<int32_t>;  // rising; each top takes a byte next, ends the text or has events
   struct Traits {
     bool can_end = false, can_go_on = false, is_free = false, is_watched = false;
+    uint8_t events = 0;
+    int depth = 0;
   };
 
   Traits traits_of(const Stacks& stacks) const;
