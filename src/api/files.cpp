@@ -99,7 +99,9 @@ void export_model(const std::string& model, const std::string& output, const Exp
 void read_weights(const std::string& path, const std::function<void(const Array&)>& visit) {
   std::error_code absent;
   const bool folder = std::filesystem::is_directory(path, absent);
-  const Tensors tensors = folder ? Checkpoint{.name = path, .folder = path}.read_tensors("")
+  Checkpoint files{.name = path, .folder = path};
+  if (folder) files.config = read_model_config(files).value_or(Config());
+  const Tensors tensors = folder                           ? files.read_tensors("")
                           : path.ends_with(".safetensors") ? read_safetensors(path)
                                                            : models::read_model(path).tensors;
   std::vector<std::byte> scratch;

@@ -5,10 +5,12 @@
 
 #include "api/arrays.h"
 #include "backends/footprint.h"
+#include "backends/held.h"
 #include "backends/placement.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/scheme.h"
 #include "models/files.h"
 #include "options/table.h"
 #include "plan/custom.h"
@@ -62,10 +64,35 @@ models::Network build_draft(const models::Network& target, const LoadOptions& op
   return draft;
 }
 
-Precision precision_of(const ModelInfo& model, const LoadOptions& options) {
+Precision precision_of(const Checkpoint& checkpoint, const Program& program, const LoadOptions& options) {
+  std::vector<int64_t> bytes(formats().size());
+  for (const Tensor& weight : program.weights) bytes[int(weight.format)] += weight.bytes();
+  // Quantised weights that fit no layout are read as F32, but are not stored so.
   const bool stored = options.dtype == "stored" && options.cache_type == "auto" &&
-                      model.formats.front().first == info(Format::kF32).name;
+                      bytes[int(Format::kF32)] == std::ranges::max(bytes) && !find_scheme(checkpoint.config);
   return stored || options.dtype == "float32" ? Precision::kFloat32 : Precision::kAuto;
+}
+
+void count_weights(ModelInfo& model, const Program& program, int format_count, Precision precision) {
+  std::map<std::string, int64_t> formats;
+  for (const Tensor& weight : program.weights) {
+    const auto [format, bytes] = held(weight, format_count, precision);
+    model.parameters += weight.rows() * weight.columns();
+    model.weight_bytes += bytes;
+    formats[std::string(info(format).name)] += bytes;
+  }
+  model.formats.assign(formats.begin(), formats.end());
+  std::ranges::stable_sort(model.formats, std::greater(), [](const auto& format) { return format.second; });
+}
+
+// Of the first device that the options name. Listing the devices is slow, and most models are alike on all.
+int likely_format_count(const Program& program, const LoadOptions& options) {
+  const std::string name = options.device.substr(0, options.device.find(','));
+  if (name != "cpu" &&
+      std::ranges::any_of(program.weights, [](auto& it) { return int(it.format) >= kFormatCount; }))
+    for (const DeviceDescription& device : list_devices())
+      if (name == "auto" || device.id.starts_with(name)) return device.format_count;
+  return name.starts_with("cuda") ? kFormatCount : kCompactFormatCount;
 }
 
 ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network, const LoadOptions& options) {
@@ -84,16 +111,8 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
                   .head_dim = keys.head_dim,
                   .vocab_size = network.vocab_size,
                   .context = network.context};
-  std::map<std::string, int64_t> formats;
-  for (const Tensor& weight : program.weights) {
-    model.parameters += weight.rows() * weight.columns();
-    model.weight_bytes += weight.bytes();
-    formats[std::string(info(weight.format).name)] += weight.bytes();
-  }
-  model.formats.assign(formats.begin(), formats.end());
-  std::ranges::stable_sort(model.formats, std::greater(), [](const auto& format) { return format.second; });
   model.cache_bytes_per_token =
-      cache_bytes(program, precision_of(model, options), network.context, {0, network.layers}) /
+      cache_bytes(program, precision_of(checkpoint, program, options), network.context, {0, network.layers}) /
       network.context;
   model.state_bytes = state_bytes(program, {0, network.layers});
   return model;
@@ -142,12 +161,14 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
   std::optional<models::Network> draft;
   if (!options.draft.empty()) draft = build_draft(network, options);
   info = describe(checkpoint, network, options);
-  const Precision precision = precision_of(info, options);
-  int64_t draft_bytes = 0;
-  if (draft)
-    for (const Tensor& weight : draft->program.weights) draft_bytes += weight.bytes();
+  const Precision precision = precision_of(checkpoint, network.program, options);
+  const int64_t draft_bytes =
+      !draft ? 0
+             : weight_bytes(draft->program, precision, likely_format_count(draft->program, options),
+                            {0, draft->layers});
   OpenedDevice opened = place(network.program, precision, options, draft_bytes);
   info.device = opened.reason;
+  count_weights(info, network.program, opened.device->description().format_count, precision);
   log_debug("{} runs on {}", info.name, info.device);
 
   LoadOptions kept = options;
@@ -176,7 +197,12 @@ TextModel load_with_tokenizer(const Checkpoint& checkpoint, const models::BuildO
 
 ModelInfo inspect(const std::string& model, const LoadOptions& options) {
   const Checkpoint checkpoint = open_model(model, options);
-  return describe(checkpoint, build(checkpoint, {}, options), options);
+  const models::Network network = build(checkpoint, {}, options);
+  const Program& program = network.program;
+  ModelInfo about = describe(checkpoint, network, options);
+  count_weights(about, program, likely_format_count(program, options),
+                precision_of(checkpoint, program, options));
+  return about;
 }
 
 std::vector<DeviceInfo> devices() {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/held.h"
+
 namespace plancha {
 namespace {
 
@@ -29,9 +31,10 @@ Usage usage_of(const Program& program, LayerRange layers) {
 
 }  // namespace
 
-int64_t weight_bytes(const Program& program, LayerRange layers) {
+int64_t weight_bytes(const Program& program, Precision precision, int format_count, LayerRange layers) {
   int64_t bytes = 0;
-  for (const int weight : usage_of(program, layers).weights) bytes += program.weights[weight].bytes();
+  for (const int weight : usage_of(program, layers).weights)
+    bytes += held(program.weights[weight], format_count, precision).bytes;
   return bytes;
 }
 

@@ -7,6 +7,7 @@
 #include "checkpoint/grilly.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/scheme.h"
 
 namespace plancha {
 namespace {
@@ -23,7 +24,6 @@ Checkpoint open_folder(Checkpoint checkpoint, bool need_weights) {
   if (checkpoint.has_file(kVocabularyFile) && !checkpoint.has_file("tokenizer.json"))
     checkpoint.vocabulary = read_gguf_vocabulary(read_gguf(checkpoint.folder / kVocabularyFile).metadata);
   if (!need_weights) return checkpoint;
-  check_weights_readable(checkpoint.config);
   checkpoint.tensors = checkpoint.read_tensors("");
   return checkpoint;
 }
@@ -31,17 +31,12 @@ Checkpoint open_folder(Checkpoint checkpoint, bool need_weights) {
 }  // namespace
 
 std::optional<Config> read_model_config(const Checkpoint& folder) {
-  if (folder.has_file(kConfigFile)) return folder.read_config(kConfigFile);
-  return folder.read_config(kGrillyConfigFile).transform(from_grilly);
+  if (!folder.has_file(kConfigFile)) return folder.read_config(kGrillyConfigFile).transform(from_grilly);
+  const Config config = *folder.read_config(kConfigFile);
+  return folder.has_file(kModelOptFile) ? with_model_opt(config, *folder.read_config(kModelOptFile)) : config;
 }
 
-void check_weights_readable(const Config& config) {
-  if (const auto scheme = config.find("quantization_config"))
-    scheme->refuse("",
-                   formatted("asks for {}, which is not supported: use the float model or a GGUF file",
-                             scheme->get<std::string>("quant_method", "quantised safetensors")),
-                   ErrorKind::kUnsupported);
-}
+void check_weights_readable(const Config& config) { read_scheme(config); }
 
 bool Checkpoint::has_file(std::string_view relative) const {
   if (!stays_inside(relative))
@@ -76,7 +71,10 @@ std::optional<Config> Checkpoint::read_config(std::string_view relative) const {
 
 Tensors Checkpoint::read_tensors(std::string_view subfolder) const {
   const auto within = [&](std::string_view file) { return (fs::path(subfolder) / file).generic_string(); };
-  if (has_file(within(kWeightsFile))) return read_safetensors(folder / within(kWeightsFile));
+  const auto scheme = subfolder.empty() ? read_scheme(config) : std::nullopt;
+  const auto whole = [&](Tensors all) { return scheme ? assemble(std::move(all), *scheme, name) : all; };
+  if (has_file(within(kWeightsFile)))
+    return whole(read_safetensors(folder / within(kWeightsFile), scheme.has_value()));
   const auto index = read_config(within(kIndexFile));
   if (!index)
     refuse_weights(subfolder.empty() ? name : (fs::path(name) / subfolder).string(),
@@ -84,12 +82,12 @@ Tensors Checkpoint::read_tensors(std::string_view subfolder) const {
   Tensors all;
   for (const std::string& shard : shard_files(*index)) {
     const fs::path path = folder / within(shard);
-    Tensors part = read_safetensors(path);
+    Tensors part = read_safetensors(path, scheme.has_value());
     all.merge(part);
     if (!part.empty())
       fail(ErrorKind::kBadFile, "{}: tensor {} is in another shard too", path.string(), part.begin()->first);
   }
-  return all;
+  return whole(std::move(all));
 }
 
 Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options) {

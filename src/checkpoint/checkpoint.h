@@ -33,7 +33,8 @@ struct Checkpoint {
   std::optional<std::filesystem::path> find_file(std::string_view relative) const;
   std::optional<std::string> read_file(std::string_view relative) const;
   std::optional<Config> read_config(std::string_view relative) const;
-  /// The weights in a subfolder, such as a sentence-transformers module's "2_Dense".
+  /// The weights in a subfolder, such as a sentence-transformers module's "2_Dense". The folder's own
+  /// are put together as `config` says that they are quantised.
   Tensors read_tensors(std::string_view subfolder) const;
 };
 

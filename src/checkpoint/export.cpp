@@ -11,6 +11,7 @@
 #include "checkpoint/gguf.h"
 #include "checkpoint/grilly.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/scheme.h"
 #include "checkpoint/views.h"
 
 namespace plancha {
@@ -40,7 +41,7 @@ Texts small_files(const Checkpoint& checkpoint, const FolderOptions& options) {
     write_gguf_vocabulary(*checkpoint.vocabulary, metadata);
     texts[std::string(kVocabularyFile)] = gguf_header({Config(std::move(metadata), checkpoint.name)});
   }
-  nlohmann::json config = checkpoint.config.json();
+  nlohmann::json config = without_scheme(checkpoint.config).json();
   // transformers 5 reads the first, and 4 the second.
   if (options.format) config["dtype"] = config["torch_dtype"] = dtype_name(*options.format);
   texts[std::string(kConfigFile)] = pretty(config);
@@ -69,7 +70,7 @@ FileNames leftovers(const Checkpoint& target, const Texts& texts, bool side) {
   FileNames names;
   const auto add = [&](const auto& more) { names.insert(more.begin(), more.end()); };
   if (side) add(tokenizer_files(files)), add(settings_files(files, std::nullopt));
-  names.emplace(kIndexFile);
+  names.emplace(kIndexFile), names.emplace(kModelOptFile);
   try {
     if (side) add(side_files(files, target));
     if (const auto index = target.read_config(kIndexFile)) add(shard_files(*index));
@@ -139,6 +140,9 @@ void export_folder(const Checkpoint& checkpoint, const fs::path& folder, const F
   Tensors tensors = without_tied_copies(checkpoint);
   if (!options.overwrite && holds_another_model(target, checkpoint, tensors, in_place))
     refuse_to_replace(folder, "another model");
+  if (!options.overwrite && (target.has_file(kWeightsFile) || target.has_file(kIndexFile)) &&
+      find_scheme(read_model_config(target).value_or(Config())))
+    refuse_to_replace(folder, "quantised weights");
   for (auto& [name, tensor] : tensors) {
     const Format format =
         options.format.value_or(info(tensor.format).quantised() ? Format::kF32 : tensor.format);

@@ -12,6 +12,8 @@ using FileNames = std::set<std::string, std::less<>>;
 constexpr std::string_view kConfigFile = "config.json", kGrillyConfigFile = "grilly_config.json";
 constexpr std::string_view kWeightsFile = "model.safetensors", kIndexFile = "model.safetensors.index.json";
 constexpr std::string_view kGenerationFile = "generation_config.json";
+/// Where ModelOpt says how it quantised a model, if config.json does not.
+constexpr std::string_view kModelOptFile = "hf_quant_config.json";
 constexpr std::string_view kPickleFile = "pytorch_model.bin",
                            kPickleIndexFile = "pytorch_model.bin.index.json";
 

@@ -16,24 +16,41 @@ enum class Format {
   kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1,
   kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K,
   kIQ4_NL, kIQ4_XS,
-  kIQ3_S, kMXFP4, kF8_E4M3,
+  kIQ3_S, kIQ3_XXS, kIQ2_S, kIQ2_XS, kIQ2_XXS, kIQ1_S, kIQ1_M,
+  kQ2_0, kQ1_0, kTQ1_0, kTQ2_0,
+  kMXFP4, kFP4, kINT4, kFP8,
+  kNVFP4, kF8_E4M3,
+  kU8, kI8, kI32, kI64,  // parts of a quantised safetensors weight, which no model sees
 };
 // clang-format on
-/// Of the formats that back ends take. Those after them reach a back end in a wider one.
-constexpr int kFormatCount = int(Format::kIQ4_XS) + 1;
+/// A back end takes the formats up to one of these counts, and gets the rest in wider ones.
+constexpr int kFormatCount = int(Format::kIQ4_XS) + 1, kCompactFormatCount = int(Format::kFP8) + 1;
+constexpr int kNotInGguf = -1;
+
+constexpr bool is_integer(Format format) { return format >= Format::kU8; }
 
 constexpr int kBlockWeights = 32;
 
 /// 32 consecutive weights of a row, without loss. With h = i / 16,
-/// weight[i] = scale * sub_scale[h] * level(codes[i]) + offset * sub_offset[h].
+/// weight[i] = scale * sub_scale[h] * level(codes[i]) + offset * sub_offset[h], unless its Scaling differs.
 struct Block {
   std::array<uint8_t, kBlockWeights> codes;  // below 2^bits
   uint16_t scale, offset;                    // f16
   std::array<int8_t, 2> sub_scale;
   std::array<uint8_t, 2> sub_offset;
+  float float_scale;
 };
 
-/// The level of each 4-bit code. IQ4's is here because kernels compile it in.
+enum class Scaling {
+  kHalf,
+  kZeroPoint,  // the offset is in steps of the scale
+  kPower,      // the scale is a byte, and stands for 2^(scale - 128)
+  kFloat,      // float_scale replaces it
+  kFloat8,     // the same, and the sub-scales are E4M3 floats
+};
+
+/// The level of each code. IQ4's is here because kernels compile it in. It is the only one under f16 scales,
+/// and the only one with levels past 63.
 using Codebook = std::array<int8_t, 16>;
 inline constexpr Codebook kIq4Codebook = {-127, -104, -83, -65, -49, -35, -22, -10,
                                           1,    13,   25,  38,  53,  69,  89,  113};
@@ -46,7 +63,7 @@ struct FormatInfo {
   int file_block_weights, file_block_bytes;
   int bits;  // of a code, or of a float
   // These describe a quantised format's Blocks.
-  int zero;                  // level(code) = code - zero, unless there is a codebook
+  int zero;                  // level(code) = code - zero, with a 1-bit code doubled; or else:
   const Codebook* codebook;  // level(code) = (*codebook)[code]
   bool offset;               // false: Block::offset is 0
   bool two_level;  // true: eight Blocks share scale and offset. False: sub_scale and sub_offset are 1
@@ -58,10 +75,17 @@ struct FormatInfo {
   // A float format has these instead.
   void (*to_floats)(const uint8_t* data, std::span<float> weights);
   bool (*from_floats)(std::span<const float> weights, uint8_t* data);  // false if one overflows
-  bool bfloat_scale;                                                   // Block::scale is not f16
-  std::optional<Format> widened;  // if no back end takes it: one that holds its weights exactly
+  // The formats after the first kFormatCount may need these.
+  Scaling scaling;
+  int scale_blocks = 1;           // Blocks that share a scale, if it has one level: 1 or 4
+  bool float8_codes;              // level(code) is that E4M3 float, whose NaN reads as 480
+  std::optional<Format> widened;  // one of the first kFormatCount that holds its weights
+  bool rounds;                    // `widened` holds them only to float16's precision
 
   bool quantised() const { return bits <= 8; }
+  bool has_integer_levels() const { return quantised() && !float8_codes; }
+  constexpr bool has_float_scale() const { return scaling >= Scaling::kFloat; }
+  constexpr int scale_bytes() const { return has_float_scale() ? 4 : scaling == Scaling::kPower ? 1 : 2; }
 };
 
 std::span<const FormatInfo> formats();
@@ -73,6 +97,9 @@ int64_t stored_bytes(Format format, int64_t weights);
 /// Quantised formats only. `blocks` covers whole file blocks; `data` need not be aligned.
 void unpack(Format format, const std::byte* data, std::span<Block> blocks);
 
+/// Its inverse, for a format that has one.
+void pack(Format format, std::span<const Block> blocks, std::byte* data);
+
 /// Any format. `weights` covers whole file blocks; `data` need not be aligned.
 void dequantise(Format format, const std::byte* data, std::span<float> weights);
 
@@ -80,7 +107,10 @@ void dequantise(Format format, const std::byte* data, std::span<float> weights);
 /// finite and the format is quantised.
 [[nodiscard]] bool quantise(Format format, std::span<const float> weights, std::byte* data);
 
-/// Writes `weights` weights in the format's `widened` one. False if that cannot hold them exactly.
+/// The format in which a back end that takes the first `format_count` gets this one.
+Format taken_as(Format format, int format_count, bool may_round);
+
+/// Writes `weights` weights in the format's `widened` one, which is quantised. False if a scale does not fit.
 [[nodiscard]] bool widen(Format format, const std::byte* data, int64_t weights, std::byte* to);
 
 }  // namespace plancha

@@ -24,10 +24,8 @@ constexpr uint64_t kMaxValues = 1 << 22;  // keys, tensors and array items in al
 constexpr int kMaxArrayDepth = 4;
 
 std::string unsupported_type_name(uint32_t type) {
-  static const std::map<uint32_t, const char*> kNames = {
-      {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
-      {22, "IQ2_S"}, {24, "I8"},    {25, "I16"},     {26, "I32"},    {27, "I64"},     {28, "F64"},
-      {29, "IQ1_M"}, {34, "TQ1_0"}, {35, "TQ2_0"},   {40, "NVFP4"},  {41, "Q1_0"},    {42, "Q2_0"}};
+  static const std::map<uint32_t, const char*> kNames = {{9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"}, {25, "I16"},
+                                                         {26, "I32"}, {27, "I64"},  {28, "F64"}};
   return kNames.contains(type) ? kNames.at(type) : formatted("number {}", type);
 }
 
@@ -89,7 +87,7 @@ class HeaderReader {
     const auto type = number<uint32_t>();
     for (const FormatInfo& format : formats()) {
       tensor.format = format.format;
-      if (uint32_t(format.gguf_type) == type) return {std::move(tensor), number<int64_t>()};
+      if (format.gguf_type == int64_t(type)) return {std::move(tensor), number<int64_t>()};
     }
     fail(ErrorKind::kUnsupported, "{}: tensor {} has type {}, which is not supported", file_, tensor.name,
          unsupported_type_name(type));

@@ -74,6 +74,7 @@ fs::path fetch_folder(Repository& repository, const OpenOptions& options) {
   if (options.weights && weights == readable.end()) refuse_weights(repository.id(), files);
   const bool exported = !files.contains(kConfigFile) && files.contains(kGrillyConfigFile);
   repository.fetch(std::string(exported ? kGrillyConfigFile : kConfigFile));
+  if (files.contains(kModelOptFile)) repository.fetch(std::string(kModelOptFile));
   Checkpoint folder{.name = repository.id(), .folder = repository.snapshot()};
   if (options.weights) {
     folder.config = *read_model_config(folder);

@@ -13,10 +13,12 @@ namespace plancha {
 namespace {
 
 // Empty for a buffer that no model here reads, such as position_ids or a causal mask.
-std::optional<Format> stored_format(const Config& entry, std::string_view name) {
+std::optional<Format> stored_format(const Config& entry, std::string_view name, bool integers) {
   const auto dtype = entry.get<std::string>("dtype");
+  if (integers && dtype == "F8_E8M0") return Format::kU8;  // a power of two, which other files hold so
   for (const FormatInfo& format : formats())
-    if (format.to_floats && dtype == format.name) return format.format;
+    if (format.to_floats && dtype == format.name && (integers || !is_integer(format.format)))
+      return format.format;
   const bool integral = dtype == "BOOL" || dtype.starts_with('I') || dtype.starts_with('U');
   if (integral && !name.ends_with("weight")) return std::nullopt;
   entry.refuse("", formatted("is stored as {}, which is not supported", dtype), ErrorKind::kUnsupported);
@@ -24,7 +26,7 @@ std::optional<Format> stored_format(const Config& entry, std::string_view name) 
 
 }  // namespace
 
-Tensors read_safetensors(const std::filesystem::path& path) {
+Tensors read_safetensors(const std::filesystem::path& path, bool integers) {
   const auto file = open_model_file(path);
   const std::string name = path.string();
   int64_t length = 0;
@@ -40,7 +42,7 @@ Tensors read_safetensors(const std::filesystem::path& path) {
   for (const std::string& key : header.keys()) {
     if (key == "__metadata__") continue;
     const Config entry = header.get(key);
-    const std::optional<Format> format = stored_format(entry, key);
+    const std::optional<Format> format = stored_format(entry, key, integers);
     const auto shape = entry.get<std::vector<int64_t>>("shape");
     const auto range = entry.get<std::vector<int64_t>>("data_offsets");
     if (range.size() != 2 || range[0] < 0 || range[1] < range[0])

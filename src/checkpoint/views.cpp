@@ -163,7 +163,7 @@ class Converted : public RowSource {
     std::vector<float> floats(original_.columns());
     const int64_t bytes = stored_bytes(format_, original_.columns());
     scratch.resize(count * bytes);
-    if (info(original_.format).widened == format_) {
+    if (info(original_.format).widened == format_ && info(format_).quantised()) {
       if (!widen(original_.format, from, count * original_.columns(), scratch.data()))
         fail(ErrorKind::kUnsupported,
              "tensor {} has a scale beyond float16's range: export the model in bfloat16", original_.name);

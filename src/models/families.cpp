@@ -43,7 +43,7 @@ Config text_config(const Config& whole) {
   const auto stated = whole.get<Config>("text_config", {});
   nlohmann::json text = stated.json();
   if (!stated.has("model_type")) text["model_type"] = family_of(whole).model_types.front();
-  for (const char* key : {"architectures", "id2label", "num_labels", "quantization_config", "is_causal"})
+  for (const char* key : {"architectures", "id2label", "num_labels", "is_causal"})
     if (whole.has(key)) text[key] = whole.json()[key];
   if (whole.get<bool>("tie_word_embeddings", true)) text["tie_word_embeddings"] = true;
   return {std::move(text), whole.file()};

@@ -146,7 +146,7 @@ Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
   if (options.sentence) options.task = Task::kFeatureExtraction;
   Blueprint blueprint{config, options, Builder(checkpoint.name, std::move(text.tensors), options.recipe)};
   blueprint.network.task = options.task == Task::kAuto ? saved_task(checkpoint) : options.task;
-  blueprint.refuse_if(config.has("quantization_config"), "quantization_config");
+  check_weights_readable(checkpoint.config);
   blueprint.refuse_if(config.get<bool>("add_cross_attention", false), "add_cross_attention");
   blueprint.refuse_if(!config.get<Config>("pruned_heads", {}).keys().empty(), "pruned_heads");
   // The heads of other tasks, and buffers that some versions of transformers saved.

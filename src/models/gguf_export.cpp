@@ -61,6 +61,8 @@ Tensors write_tensors(GgufExport& file, const GgufOptions& options, bool table_i
     WeightRole role{renamed->entry->role, renamed->layer, file.setting("block_count")};
     if (role.kind == WeightRole::kEmbedding && table_is_head && !file.tensors.contains("lm_head.weight"))
       role.kind = WeightRole::kHead;
+    if (const FormatInfo& stored = info(tensor.format); stored.gguf_type == kNotInGguf)
+      tensor = convert(tensor, options.format && !options.recipe ? *options.format : *stored.widened);
     if (matrix && options.recipe) tensor = options.recipe->apply(tensor, role);
     Format format = options.format.value_or(tensor.format);
     if (options.recipe && info(tensor.format).quantised()) format = tensor.format;

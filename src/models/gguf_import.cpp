@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/scaled.h"
 #include "checkpoint/views.h"
 #include "models/files.h"
 #include "models/gguf.h"
@@ -183,8 +184,8 @@ Checkpoint from_gguf(Checkpoint stored) {
   const Config metadata = stored.config;
   const Family& family = gguf_family(metadata);
   const bool usual = metadata.get<std::string>("general.architecture") == family.gguf.architecture;
-  GgufImport file{metadata, usual ? family.gguf : family.encoder_gguf, std::exchange(stored.tensors, {}),
-                  std::move(stored)};
+  GgufImport file{metadata, usual ? family.gguf : family.encoder_gguf,
+                  with_gguf_scales(std::exchange(stored.tensors, {})), std::move(stored)};
   file.checkpoint.generation =
       Config(read_generation(metadata, file.checkpoint.vocabulary.get(), file.form), metadata.file());
   read_settings(file, family);

@@ -58,7 +58,10 @@ Program Builder::finish() {
     const auto in_name = [&](const std::string& fragment) {
       return name.find(fragment) != std::string::npos;
     };
-    if (!used_.contains(name) && std::ranges::none_of(optional_, in_name))
+    if (used_.contains(name) || std::ranges::any_of(optional_, in_name)) continue;
+    // GPTQ gives a bias of zeros to layers that have none.
+    if (!name.ends_with(".bias") ||
+        std::ranges::any_of(entry.second.to_floats(), [](float it) { return it != 0; }))
       fail(ErrorKind::kBadFile, "{}: the config has no use for the tensor {}", model_, name);
   }
   assign_cache_groups(program_.cache_layers);
@@ -111,7 +114,7 @@ Tensor Scope::tensor(std::string_view name, const std::vector<int64_t>& shape) c
 Weight Scope::add(Tensor tensor, Role role) const {
   if (role && builder_->recipe_)
     tensor = builder_->recipe_->apply(tensor, {*role, std::max(layer_, 0), layers_});
-  builder_->program_.weights.push_back(convert(tensor, info(tensor.format).widened.value_or(tensor.format)));
+  builder_->program_.weights.push_back(convert(tensor, taken_as(tensor.format, kCompactFormatCount, false)));
   return Weight(builder_->program_.weights.size()) - 1;
 }
 

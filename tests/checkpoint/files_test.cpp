@@ -125,8 +125,8 @@ TEST_F(Files, WeightsThatWeCannotReadSayWhatToDo) {
   write("config.json", "{}");
   write("pytorch_model.bin", "");
   EXPECT_THAT([&] { open_checkpoint(folder_); }, fails_with("optimum-grilly-export"));
-  write("config.json", R"({"quantization_config": {"quant_method": "awq"}})");
-  EXPECT_THAT([&] { open_checkpoint(folder_); }, fails_with("awq"));
+  write("config.json", R"({"quantization_config": {"quant_method": "hqq"}})");
+  EXPECT_THAT([&] { open_checkpoint(folder_); }, fails_with("hqq"));
 }
 
 }  // namespace

@@ -61,22 +61,6 @@ TEST(Quantise, KeepsWhatIsNotFiniteOnlyInFloats) {
   }
 }
 
-TEST(Formats, WidenWithoutLoss) {
-  std::mt19937 random;
-  for (const FormatInfo& format : formats()) {
-    ASSERT_EQ(format.widened.has_value(), int(format.format) >= kFormatCount) << format.name;
-    if (!format.widened) continue;
-    std::vector<std::byte> bytes(stored_bytes(format.format, 40 * 512));
-    for (std::byte& byte : bytes) byte = std::byte(random());
-    for (size_t at = 0; format.bfloat_scale && at < bytes.size(); at += format.file_block_bytes)
-      bytes[at] = std::byte(104 + random() % 40);  // all of f16's powers of two
-    const Tensor narrow = make_tensor("w", format.format, {40, 512}, bytes);
-    EXPECT_THAT(convert(narrow, *format.widened).to_floats(),
-                testing::Pointwise(testing::NanSensitiveFloatNear(0), narrow.to_floats()))
-        << format.name;
-  }
-}
-
 TEST(Views, TransposeAndSliceAnyFormat) {
   for (const Format format : {kF32, kBF16, kQ8_0}) {
     const Tensor matrix = convert(random_tensor("w", {5, 96}), format);

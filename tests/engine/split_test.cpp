@@ -1,4 +1,5 @@
 #include "backends/footprint.h"
+#include "backends/held.h"
 #include "backends/placement.h"
 #include "backends/split_program.h"
 #include "engine/stepper.h"
@@ -89,10 +90,11 @@ TEST(Split, KeepsALayerWithTheOneWhoseKeysItReads) {
 
 TEST(Split, CountsNeitherATableOnTheHostNorKeysPastAWindow) {
   Program program = models::build_network(tiny_mixed(9, 2), {}).program;
-  const int64_t before = weight_bytes(program, {0, 3});
+  const int64_t before = weight_bytes(program, Precision::kFloat32, kFormatCount, {0, 3});
   auto& embed = std::get<Embed>(program.plans[0].ops[0]);
   embed.on_host = true;
-  EXPECT_EQ(weight_bytes(program, {0, 3}), before - program.weights[embed.tokens].bytes());
+  EXPECT_EQ(weight_bytes(program, Precision::kFloat32, kFormatCount, {0, 3}),
+            before - held(program.weights[embed.tokens], kFormatCount, Precision::kFloat32).bytes);
   EXPECT_EQ(cache_bytes(program, Precision::kAuto, 100, {0, 3}),
             (100 + 2 * 9) * cache_bytes(program, Precision::kAuto, 1, {0, 1}));
 }

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import math
+import re
 import struct
 
 import gguf
@@ -84,6 +86,37 @@ def safetensors_seeds(_):
         }
     yield join(header, "x" * 32)
     yield struct.pack("<Q", len(join(header))) + join(header) + b"x" * 32
+
+
+def scheme_seeds(_):
+    def seed(method, layer, **settings):
+        header, data = {}, b""
+        for name, (dtype, shape, *content) in layer.items():
+            filler = content[0] if content else b"!"
+            size = math.prod(shape) * int(re.findall(r"\d+", dtype)[0]) // 8
+            header[f"layer.{name}"] = {
+                "dtype": dtype,
+                "shape": shape,
+                "data_offsets": [len(data), len(data) + size],
+            }
+            data += filler * (size // len(filler))
+        return join({"quantization_config": {"quant_method": method, **settings}}, header, "") + data
+
+    zeros = {"qzeros": ("I32", [1, 1]), "scales": ("F16", [1, 8])}
+    yield seed("awq", {"qweight": ("I32", [128, 1])} | zeros)
+    yield seed("gptq", {"qweight": ("I32", [4, 8]), "g_idx": ("I32", [32], b"\0")} | zeros, bits=4)
+    yield seed(
+        "fp8",
+        {"weight": ("F8_E4M3", [3, 128]), "weight_scale_inv": ("F32", [2, 1])},
+        weight_block_size=[2, 128],
+    )
+    yield seed(
+        "modelopt",
+        {"weight": ("U8", [1, 128]), "weight_scale": ("F8_E4M3", [1, 16]), "weight_scale_2": ("F32", [])},
+    )
+    packed = {"weight_packed": ("I32", [2, 3]), "weight_shape": ("I64", [2], struct.pack("<2q", 2, 32))}
+    scales = {"weight_scale": ("F16", [2, 2]), "weight_zero_point": ("I32", [1, 2])}
+    yield seed("compressed-tensors", packed | scales, config_groups={"a": {"weights": {"group_size": 16}}})
 
 
 def tokenizer_seeds(_):
@@ -249,6 +282,7 @@ def hub_name_seeds(_):
 SEEDS = {
     "gguf": gguf_seeds,
     "safetensors": safetensors_seeds,
+    "scheme": scheme_seeds,
     "tokenizer": tokenizer_seeds,
     "sentencepiece": sentencepiece_seeds,
     "template": template_seeds,

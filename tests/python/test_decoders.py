@@ -330,7 +330,7 @@ def test_export_refuses_what_the_file_would_lose(saved, tmp_path, refusal, case,
         ("granite4", {"layer_types": ["mamba", "attention"]}, "Mamba"),
         ("granite4", {"num_local_experts": 4}, "mixtures of experts"),
         ("phi4-mini", {"rope_parameters": {"rope_type": "longrope", "short_factor": [1.0]}}, "short_factor"),
-        ("ministral3-vision", {"quantization_config": {"quant_method": "fp8"}}, "fp8"),
+        ("ministral3-vision", {"quantization_config": {"quant_method": "hqq"}}, "hqq"),
         (
             "ministral3-vision",
             {"text_config": {"model_type": "mistral4", "kv_lora_rank": 8}},

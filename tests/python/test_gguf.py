@@ -197,7 +197,7 @@ def add_tensor(name, data, kind=None):
             "context_length must be a number",
         ),
         (add_tensor("blk.0.ssm_in.weight", np.zeros(4, np.float32)), "blk.0.ssm_in.weight"),
-        (add_tensor("cls.output.weight", np.zeros((1, 66), np.uint8), Type.IQ2_XXS), "IQ2_XXS"),
+        (add_tensor("cls.output.weight", np.zeros((1, 292), np.uint8), Type.Q8_K), "Q8_K"),
     ],
 )
 def test_a_contradiction_is_refused_by_file_and_cause(tiny, tmp_path, refusal, edit, cause):

@@ -287,7 +287,8 @@ def test_requests_are_tried_again_when_the_hub_says(hub, pull, refusal):
     ("config", "cause"),
     [
         ({"model_type": "mamba"}, "mamba"),
-        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "hqq"}}, "hqq"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "awq", "version": "gemv"}}, "gemv"),
     ],
 )
 def test_an_unsupported_model_is_refused_before_its_weights(hub, refusal, verb, config, cause):
@@ -296,14 +297,14 @@ def test_an_unsupported_model_is_refused_before_its_weights(hub, refusal, verb, 
     assert hub.downloads == [("config.json", 0)]
 
 
-@pytest.mark.parametrize("cause", [None, "mamba", "TQ1_0"])
+@pytest.mark.parametrize("cause", [None, "mamba", "Q8_K"])
 def test_a_gguf_file_is_judged_by_its_header(hub, run, refusal, tiny, tmp_path, cause):
     def edit(writer):
         writer.add_description("long " * 50_000)
         if cause == "mamba":
             writer.add_string("general.architecture", cause)
-        if cause == "TQ1_0":
-            writer.add_tensor("extra", np.zeros((1, 54), np.uint8), raw_dtype=gguf.GGMLQuantizationType.TQ1_0)
+        if cause == "Q8_K":
+            writer.add_tensor("extra", np.zeros((1, 292), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q8_K)
 
     whole = gguf_files.write(tmp_path / "m.gguf", tiny("qwen2").model, edit=edit).read_bytes() + bytes(
         8 << 20

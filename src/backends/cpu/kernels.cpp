@@ -33,6 +33,7 @@ HWY_BEFORE_NAMESPACE();
 #include "backends/cpu/kernels/rows.h"
 #include "backends/cpu/kernels/tiles.h"
 #include "backends/cpu/kernels/quantised.h"
+#include "backends/cpu/kernels/float8.h"
 #include "backends/cpu/kernels/linear.h"
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/scan.h"

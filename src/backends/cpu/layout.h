@@ -45,28 +45,35 @@ constexpr int input_bytes(Arithmetic arithmetic) {
 }
 
 /// Where the parts of a quantised chunk start, in bytes. Each is a list of arrays with an element an output.
-/// Scales and offsets are f16, a block each, or a chunk each with a byte a group as sub-scale and
-/// sub-offset. Codes go a block at a time, in planes of 8, 4, 2 or 1 bits: a 32-bit word of a plane holds
-/// four neighbouring weights in its bytes, and the next fours in the bits above them.
+/// Scales and offsets are one for every FormatInfo::scale_blocks, or a chunk each with a byte a group as
+/// sub-scale and sub-offset. Codes go a block at a time, in planes of 8, 4, 2 or 1 bits: a 32-bit word of a
+/// plane holds four neighbouring weights in its bytes, and the next fours in the bits above them.
 struct QuantisedParts {
   int offsets, sub_scales, sub_offsets, codes, end;
 
   constexpr QuantisedParts(const FormatInfo& format, int strip, int blocks) {
-    const int scale_bytes = 2 * strip * (format.two_level ? 1 : blocks);
+    const int scales = strip * (format.two_level ? 1 : blocks / format.scale_blocks);
     const int sub_bytes = format.two_level ? strip * kChunk / format.group : 0;
-    offsets = scale_bytes;
-    sub_scales = offsets + (format.offset ? scale_bytes : 0);
+    offsets = scales * format.scale_bytes();
+    sub_scales = offsets + (format.offset ? 2 * scales : 0);
     sub_offsets = sub_scales + (shares_sub_byte(format) ? 0 : sub_bytes);
     codes = sub_offsets + (format.offset ? sub_bytes : 0);
     end = codes + blocks * strip * 4 * format.bits;
   }
 
   /// The sub-scale is the low nibble and the sub-offset the high one.
-  static constexpr bool shares_sub_byte(const FormatInfo& format) { return format.bits == 2; }
+  static constexpr bool shares_sub_byte(const FormatInfo& format) {
+    return format.bits == 2 && format.offset;
+  }
 };
 
 /// The bits of a code that go in its first plane; the rest go in a second.
-constexpr int low_plane_bits(int bits) { return bits >= 8 ? 8 : bits >= 4 ? 4 : 2; }
+constexpr int low_plane_bits(int bits) { return bits >= 8 ? 8 : bits >= 4 ? 4 : bits >= 2 ? 2 : 1; }
+
+/// A chunk of FP8 is a float for each output, which is its scale as 16-bit integers; then one for each
+/// output and kFloat8Run inputs; then [input][output] bytes.
+constexpr int kFloat8Run = 128;
+constexpr int float8_codes_start(int strip, int depth) { return 4 * strip * (1 + depth / kFloat8Run); }
 
 /// A matrix in strips of outputs, two vectors wide, each strip a run of chunks. A lane is an output, so a
 /// product needs no sums across lanes and reads memory in order. Outputs and inputs are padded with zeros.

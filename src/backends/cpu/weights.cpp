@@ -15,6 +15,7 @@ constexpr int64_t kRunBytes = 2 << 20;
 
 int chunk_bytes(const Matrix& matrix, int strip, int depth) {
   const FormatInfo& format = info(matrix.format);
+  if (format.float8_codes) return float8_codes_start(strip, depth) + strip * depth;
   if (format.quantised()) return QuantisedParts(format, strip, depth / kBlockWeights).end;
   return strip * (matrix.arithmetic == Arithmetic::kInt16 ? 4 + 2 * depth : depth * format.bits / 8);
 }
@@ -22,7 +23,7 @@ int chunk_bytes(const Matrix& matrix, int strip, int depth) {
 Matrix lay_out(const Tensor& tensor, Precision precision, int strip) {
   Matrix matrix{.format = tensor.format, .outputs = int(tensor.rows()), .inputs = int(tensor.columns())};
   if (precision == Precision::kAuto)
-    matrix.arithmetic = info(tensor.format).quantised() ? Arithmetic::kInt8 : Arithmetic::kInt16;
+    matrix.arithmetic = info(tensor.format).has_integer_levels() ? Arithmetic::kInt8 : Arithmetic::kInt16;
   const int depth = round_up(matrix.inputs, kBlockWeights);
   matrix.chunk_bytes = chunk_bytes(matrix, strip, kChunk);
   matrix.strip_bytes = int64_t(depth / kChunk) * matrix.chunk_bytes;
@@ -73,9 +74,13 @@ void pack_quantised(Format stored, const std::byte* from, int count, const Lane&
   const std::span<Block> blocks(unpacked.data(), count / kBlockWeights);
   unpack(stored, from, blocks);
   const QuantisedParts parts(format, to.strip, int(blocks.size()));
-  for (int b = 0; b < (format.two_level ? 1 : int(blocks.size())); ++b) {
-    to.put<uint16_t>(2 * b * to.strip, &blocks[b].scale);
-    if (format.offset) to.put<uint16_t>(parts.offsets + 2 * b * to.strip, &blocks[b].offset);
+  for (int i = 0; i < (format.two_level ? 1 : int(blocks.size()) / format.scale_blocks); ++i) {
+    const Block& block = blocks[size_t(i) * format.scale_blocks];
+    const int start = i * format.scale_bytes() * to.strip;
+    format.has_float_scale()    ? to.put<float>(start, &block.float_scale)
+    : format.scale_bytes() == 1 ? to.put<uint8_t>(start, &block.scale)
+                                : to.put<uint16_t>(start, &block.scale);
+    if (format.offset) to.put<uint16_t>(parts.offsets + 2 * i * to.strip, &block.offset);
   }
   const int halves = format.group == 16 ? 2 : 1;
   for (int b = 0; format.two_level && b < kChunkBlocks; ++b) {
@@ -87,8 +92,24 @@ void pack_quantised(Format stored, const std::byte* from, int count, const Lane&
     if (format.offset)
       to.put<uint8_t>(parts.sub_offsets + b * halves * to.strip, block.sub_offset.data(), halves);
   }
-  constexpr std::array kByBits = {pack_codes<2>, pack_codes<3>, pack_codes<4>, pack_codes<5>, pack_codes<6>};
-  (format.bits == 8 ? pack_codes<8> : kByBits[format.bits - 2])(blocks, parts.codes, to);
+  constexpr std::array kByBits = {pack_codes<1>, pack_codes<2>, pack_codes<3>,
+                                  pack_codes<4>, pack_codes<5>, pack_codes<6>};
+  (format.bits == 8 ? pack_codes<8> : kByBits[format.bits - 1])(blocks, parts.codes, to);
+}
+
+void pack_float8(const std::byte* from, int count, const Lane& to, const Kernels& kernels) {
+  std::array<Block, kChunkBlocks> blocks;
+  unpack(Format::kFP8, from, std::span(blocks).first(count / kBlockWeights));
+  for (int k = 0; k < count; k += kBlockWeights) {
+    const Block& block = blocks[k / kBlockWeights];
+    to.put<float>(4 * to.strip * (1 + k / kFloat8Run), &block.float_scale);
+    to.put<uint8_t>(float8_codes_start(to.strip, count) + k * to.strip, block.codes.data(), kBlockWeights);
+  }
+  float floats[kChunk];
+  dequantise(Format::kFP8, from, std::span(floats, count));
+  Int16Inputs encoded;
+  kernels.encode(Arithmetic::kInt16, floats, count, reinterpret_cast<std::byte*>(&encoded));
+  to.put<float>(0, &encoded.scale);
 }
 
 void pack_floats(const Matrix& matrix, const std::byte* from, int count, const Lane& to,
@@ -107,7 +128,7 @@ void pack_rows(const Tensor& tensor, int first, int count, const Matrix& matrix,
   std::vector<std::byte> scratch;
   const std::byte* rows = tensor.source->read(first, count, scratch);
   const int64_t row_bytes = tensor.row_bytes(), stored_chunk = stored_bytes(tensor.format, kChunk);
-  const bool quantised = info(tensor.format).quantised();
+  const FormatInfo& format = info(tensor.format);
   for (int strip = 0; strip < count; strip += kernels.strip) {
     for (int chunk = 0; chunk * kChunk < matrix.inputs; ++chunk) {
       Lane to{matrix.data + (first + strip) / kernels.strip * matrix.strip_bytes +
@@ -116,8 +137,9 @@ void pack_rows(const Tensor& tensor, int first, int count, const Matrix& matrix,
       const int depth = std::min(kChunk, matrix.inputs - chunk * kChunk);
       for (; to.lane < std::min(kernels.strip, count - strip); ++to.lane) {
         const std::byte* from = rows + (strip + to.lane) * row_bytes + chunk * stored_chunk;
-        quantised ? pack_quantised(tensor.format, from, depth, to)
-                  : pack_floats(matrix, from, depth, to, kernels);
+        format.float8_codes  ? pack_float8(from, depth, to, kernels)
+        : format.quantised() ? pack_quantised(tensor.format, from, depth, to)
+                             : pack_floats(matrix, from, depth, to, kernels);
       }
     }
   }

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/runner.h"
 #include "base/error.h"
+#include "checkpoint/views.h"
 
 namespace plancha::cuda {
 namespace {
@@ -45,7 +46,11 @@ class CudaDevice : public Device {
 
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {
     use(card_);
-    return std::make_unique<CudaRunner>(card_, program, precision);
+    Program widened = program;
+    for (Tensor& weight : widened.weights)
+      weight =
+          convert(weight, taken_as(weight.format, description_.format_count, precision == Precision::kAuto));
+    return std::make_unique<CudaRunner>(card_, widened, precision);
   }
 
  private:
@@ -84,7 +89,8 @@ Survey find_cards(std::vector<Card>& cards) {
            .driver = "CUDA " + version_text(driver),
            .tiers = {std::string(kTier)},
            .memory = int64_t(about.totalGlobalMem),
-           .step_rows = about.totalGlobalMem >= kRoomyBytes ? 4096 : 2048});
+           .step_rows = about.totalGlobalMem >= kRoomyBytes ? 4096 : 2048,
+           .format_count = kFormatCount});
     }
   }
   return found;

@@ -1,6 +1,7 @@
 #include "backends/gpu/layout.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -17,14 +18,23 @@ int item_index(const Layout& layout, int row, int item) {
   return tile * 32 + row * std::min(4, layout.row_items - tile * 4) + item % 4;
 }
 
+constexpr int low_bytes(int bits) { return bits < 2 ? 4 : bits < 4 ? 8 : 16; }
+
+// The scale and offset that are no sub-scales.
+int top_bytes(const FormatInfo& format) { return format.scale_bytes() + (format.offset ? 2 : 0); }
+uint32_t top_word(const FormatInfo& format, const Block& block) {
+  return format.has_float_scale() ? std::bit_cast<uint32_t>(block.float_scale)
+                                  : block.scale | uint32_t(block.offset) << 16;
+}
+
 int scale_bytes(const FormatInfo& format) {
   if (!format.quantised()) return 0;
   if (format.two_level) return format.offset || format.group == 16 ? 2 : 1;
-  return format.offset ? 4 : 2;
+  return top_bytes(format);
 }
 
 uint32_t scale_word(const FormatInfo& format, const Block& block) {
-  if (!format.two_level) return block.scale | uint32_t(block.offset) << 16;
+  if (!format.two_level) return top_word(format, block);
   const uint32_t first = uint8_t(block.sub_scale[0]), second = uint8_t(block.sub_scale[1]);
   if (!format.offset) return first | second << 8;
   if (format.group == kBlockWeights) return first | block.sub_offset[0] << 8;
@@ -41,7 +51,8 @@ std::array<uint32_t, 8> code_words(const Block& block) {
     std::memcpy(&codes, &block.codes[4 * i], 4);
     codes = (codes & 0xff0000ff) | (codes << 8 & 0xff0000) | (codes >> 8 & 0xff00);  // pairs become f16 pairs
     if (kBits == 8) words[i] = codes ^ 0x80808080;
-    if (kBits < 4) words[i / 4] |= (codes & 0x03030303) << i % 4 * 2;
+    if (kBits == 1) words[0] |= codes << i;
+    if (kBits == 2 || kBits == 3) words[i / 4] |= (codes & 0x03030303) << i % 4 * 2;
     if (kBits >= 4 && kBits < 8) words[i % 4] |= (codes & 0x0f0f0f0f) << i / 4 * 4;
     if (kBits == 3) words[2] |= (codes >> 2 & 0x01010101) << i;
     if (kBits == 5) words[4] |= (codes >> 4 & 0x01010101) << i;
@@ -53,9 +64,9 @@ std::array<uint32_t, 8> code_words(const Block& block) {
 template <int kBits>
 void pack_blocks(const Layout& layout, const std::byte* source, int row,
                  const std::array<std::byte*, kPlanes>& group) {
-  constexpr size_t kLowBytes = kBits < 4 ? 8 : 16, kHighBytes = size_t(4) * kBits - kLowBytes;
+  constexpr size_t kLowBytes = low_bytes(kBits), kHighBytes = size_t(4) * kBits - kLowBytes;
   const FormatInfo& format = info(layout.format);
-  const size_t scales = scale_bytes(format), supers = format.offset ? 4 : 2;
+  const size_t scales = scale_bytes(format), supers = top_bytes(format);
   thread_local std::vector<Block> blocks;
   blocks.resize(layout.row_items);
   unpack(layout.format, source, blocks);
@@ -65,8 +76,9 @@ void pack_blocks(const Layout& layout, const std::byte* source, int row,
     const auto words = code_words<kBits>(block);
     std::memcpy(group[kLow] + index * kLowBytes, words.data(), kLowBytes);
     std::memcpy(group[kHigh] + index * kHighBytes, words.data() + kLowBytes / 4, kHighBytes);
-    const uint32_t word = scale_word(format, block), super = block.scale | uint32_t(block.offset) << 16;
-    for (size_t i = 0; i < scales; ++i) group[kScales][index * scales + i] = std::byte(word >> 8 * i);
+    const uint32_t word = scale_word(format, block), super = top_word(format, block);
+    const size_t place = format.scale_blocks == 1 ? index : index / 4;
+    for (size_t i = 0; i < scales; ++i) group[kScales][place * scales + i] = std::byte(word >> 8 * i);
     if (format.two_level && item % kSuperItems == 0)
       std::memcpy(group[kSupers] + (item + row) * supers, &super, supers);
   }
@@ -104,10 +116,10 @@ Layout::Layout(Format format, int width) : format(format), width(width) {
   item_weights = about.quantised() ? kBlockWeights : 8;
   row_items = ceil_div(width, item_weights);
   const int64_t items = int64_t(kGroupRows) * row_items;
-  group_bytes[kLow] = items * (about.bits < 4 ? 8 : 16);
+  group_bytes[kLow] = items * low_bytes(about.bits);
   group_bytes[kHigh] = items * item_weights * about.bits / 8 - group_bytes[kLow];
-  group_bytes[kScales] = items * scale_bytes(about);
-  group_bytes[kSupers] = about.two_level ? items / kSuperItems * (about.offset ? 4 : 2) : 0;
+  group_bytes[kScales] = items / about.scale_blocks * scale_bytes(about);
+  group_bytes[kSupers] = about.two_level ? items / kSuperItems * top_bytes(about) : 0;
 }
 
 int64_t Layout::plane_start(int plane, int64_t groups) const {
@@ -118,7 +130,8 @@ bool pack_row(const Layout& layout, Format source_format, const std::byte* sourc
               const std::array<std::byte*, kPlanes>& group) {
   if (source_format != layout.format) return pack_narrowed(layout, source, row, group);
   const int bits = info(layout.format).bits;
-  const auto pack = bits == 2   ? pack_blocks<2>
+  const auto pack = bits == 1   ? pack_blocks<1>
+                    : bits == 2 ? pack_blocks<2>
                     : bits == 3 ? pack_blocks<3>
                     : bits == 4 ? pack_blocks<4>
                     : bits == 5 ? pack_blocks<5>

@@ -14,10 +14,10 @@ namespace plancha::gpu {
 constexpr int kGroupRows = 8;
 
 enum Plane {
-  kLow,     // the first 16 bytes of floats or 8-bit levels, or the low 4 or 2 bits of each code
+  kLow,     // the first 16 bytes of floats or 8-bit levels, or the low 4, 2 or 1 bits of each code
   kHigh,    // the rest
-  kScales,  // f16 scale and offset, or the small integers under a two-level scale
-  kSupers,  // f16 scale and offset of eight items, by pair of tiles and then row
+  kScales,  // scale and offset, of an item or of a tile's row; or the small numbers under a two-level scale
+  kSupers,  // scale and offset of eight items, by pair of tiles and then row
   kPlanes,
 };
 

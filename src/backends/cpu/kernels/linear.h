@@ -34,8 +34,9 @@ HWY_INLINE void run_tiles(const ChunkProduct& product, Weights... weights) {
 /// A chunk that is not 16-bit integers as [depth, kStrip] floats, in `buffer` unless it is that already.
 inline const float* float_chunk(Format format, const std::byte* chunk, int depth, float* buffer) {
   if (format == Format::kF32) return as<float>(chunk);
-  info(format).quantised() ? expand_to_floats(info(format), chunk, depth, buffer)
-                           : widen(format, chunk, depth * kStrip, buffer);
+  format == Format::kFP8     ? float8_to_floats(chunk, depth, buffer)
+  : info(format).quantised() ? expand_to_floats(info(format), chunk, depth, buffer)
+                             : widen(format, chunk, depth * kStrip, buffer);
   return buffer;
 }
 
@@ -51,7 +52,7 @@ inline void unpack_row(const Matrix& matrix, int output, float* to) {
   const int lane = output % kStrip;
   for (int done = 0; done < matrix.inputs; done += kChunk, chunk += matrix.chunk_bytes) {
     const int count = std::min(kChunk, matrix.inputs - done);
-    if (matrix.arithmetic == Arithmetic::kInt16) {
+    if (matrix.arithmetic == Arithmetic::kInt16 && matrix.format != Format::kFP8) {
       const auto* pairs = as<int16_t>(as<float>(chunk) + kStrip) + 2 * lane;
       for (int k = 0; k < count; ++k) {
         const int16_t level = pairs[k / 2 * 2 * kStrip + k % 2];
@@ -73,9 +74,20 @@ void multiply_bytes_with(const FormatInfo& format, const ChunkProduct& product) 
 }
 
 template <bool kDotInstructions>
+HWY_NOINLINE void multiply_float8(const ChunkProduct& product) {
+  if (product.rows == 1)
+    return multiply_float8_row(product.weights, product.depth, product.upcoming,
+                               *as<Int16Inputs>(product.inputs), product.sums);
+  alignas(64) int32_t buffer[(1 + kChunk / 2) * kStrip];
+  float8_to_int16(product.weights, product.depth, buffer);
+  run_tiles<Int16Tile<kDotInstructions>, Int16Inputs>(product, as<std::byte>(buffer));
+}
+
+template <bool kDotInstructions>
 void multiply_chunk(const ChunkProduct& product) {
   const Matrix& matrix = product.matrix;
   if (matrix.arithmetic == Arithmetic::kFloat) return multiply_floats(product);
+  if (matrix.format == Format::kFP8) return multiply_float8<kDotInstructions>(product);
   if (matrix.arithmetic == Arithmetic::kInt16)
     return run_tiles<Int16Tile<kDotInstructions>, Int16Inputs>(product, product.weights);
   const FormatInfo& format = info(matrix.format);
@@ -84,7 +96,7 @@ void multiply_chunk(const ChunkProduct& product) {
         format, product.weights, product.depth / kBlockWeights, product.upcoming,
         *as<Int8Inputs>(product.inputs), product.sums);
   }
-  const int bits = format.codebook ? 8 : format.bits;
+  const int bits = value_bits(format.bits, format.codebook != nullptr, format.scaling);
   if constexpr (ByteDot<kDotInstructions, 8>::kSigned) {
     if (bits == 8) return multiply_bytes_with<ByteDot<kDotInstructions, 8>>(format, product);
   }
@@ -102,7 +114,8 @@ void multiply_strip(const LinearTask& task, const Product& product, float* sums)
   const std::byte* inputs = product.inputs;
   const int depth = round_up(matrix.inputs, kBlockWeights);
   // A lone tile reads its chunk as it goes. Otherwise a chunk is needed whole, as soon as it is reached.
-  const bool streams = task.rows <= (matrix.arithmetic == Arithmetic::kInt8 ? 1 : kTileRows);
+  const bool streams =
+      task.rows <= (matrix.arithmetic == Arithmetic::kInt8 || matrix.format == Format::kFP8 ? 1 : kTileRows);
   const int lead = kFetchLead + (streams ? 0 : matrix.chunk_bytes);
   for (int i = 0; i < task.rows * kStrip; i += kLanes) hn::Store(splat(0), kF, sums + i);
   for (int done = 0; done < depth; done += kChunk) {

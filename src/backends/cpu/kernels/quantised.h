@@ -2,26 +2,39 @@
 // bytes that stay in the first-level cache for the tiles, and into floats.
 namespace plancha::cpu::HWY_NAMESPACE {
 
-enum Traits { kOffset = 1, kTwoLevel = 2, kLookUp = 4 };
+enum Traits { kOffset = 1, kTwoLevel = 2, kLookUp = 4, kFourShare = 8 };
+
+/// The bits of the unsigned numbers that a product multiplies.
+constexpr int value_bits(int bits, bool looks_up, Scaling scaling) {
+  return !looks_up ? std::max(bits, 2) : scaling == Scaling::kHalf ? 8 : 7;
+}
 
 /// Reads codes. A block is 16 vectors of them, the two halves of the strip in turn.
-template <int kCodeBits, int kGroupWeights, int kCodeTraits = 0>
+template <int kCodeBits, int kGroupWeights, int kCodeTraits = 0, Scaling kScaling = Scaling::kHalf>
 struct Codes {
   static constexpr int kBits = kCodeBits, kGroup = kGroupWeights, kTraits = kCodeTraits;
   static constexpr FormatInfo kFormat = {.bits = kBits,
                                          .offset = (kTraits & kOffset) != 0,
                                          .two_level = (kTraits & kTwoLevel) != 0,
-                                         .group = kGroup};
+                                         .group = kGroup,
+                                         .scaling = kScaling,
+                                         .scale_blocks = kTraits & kFourShare ? 4 : 1};
   static constexpr bool kLooksUp = (kTraits & kLookUp) != 0;
-  static constexpr int kBlockBytes = kBits * 4 * kStrip, kValueBits = kLooksUp ? 8 : kBits;
+  static constexpr int kBlockBytes = kBits * 4 * kStrip, kValueBits = value_bits(kBits, kLooksUp, kScaling);
+  static constexpr int kLevelBias = 1 << (kValueBits - 1);
 
-  static HWY_INLINE Ints get(const uint8_t* block, int vector) {
+  /// A codebook's levels, made positive.
+  static HWY_INLINE Bytes levels(const FormatInfo& format) {
+    if constexpr (!kLooksUp) return hn::Zero(kB);
+    return hn::LoadDup128(kB, as<uint8_t>(format.codebook->data())) + hn::Set(kB, kLevelBias);
+  }
+
+  static HWY_INLINE Ints get(const uint8_t* block, int vector, Bytes levels) {
     constexpr int kLow = low_plane_bits(kBits);
     block += vector % 2 * 4 * kLanes;
-    Ints codes = field<kLow>(block, vector / 2, 0);
+    Ints codes = field<kLow>(block, vector / 2, kBits == 1);
     if constexpr (kBits > kLow) codes |= field<kBits - kLow>(block + kLow * 4 * kStrip, vector / 2, kLow);
     if constexpr (!kLooksUp) return codes;
-    const Bytes levels = hn::LoadDup128(kB, as<uint8_t>(kIq4Codebook.data())) ^ hn::Set(kB, 128);
     return hn::TableLookupBytes(levels, codes);
   }
 
@@ -40,16 +53,22 @@ struct Codes {
 /// each loop be compiled without branches; a format with new traits needs an entry.
 template <template <class> class Use, class... Arguments>
 HWY_INLINE void with_codes(const FormatInfo& format, Arguments&&... arguments) {
-  const int traits = format.offset * kOffset | format.two_level * kTwoLevel | (format.codebook ? kLookUp : 0);
+  const int traits = format.offset * kOffset | format.two_level * kTwoLevel |
+                     (format.codebook ? kLookUp : 0) | (format.scale_blocks > 1 ? kFourShare : 0);
   const auto among = [&]<class... Code>(Code...) {
     return ((format.bits == Code::kBits && format.group == Code::kGroup && traits == Code::kTraits &&
-             (Use<Code>::run(format, arguments...), true)) ||
+             format.scaling == Code::kFormat.scaling && (Use<Code>::run(format, arguments...), true)) ||
             ...);
   };
+  using enum Scaling;
+  constexpr int kGrid = kLookUp | kTwoLevel;
   among(Codes<4, 32, kTwoLevel | kOffset>(), Codes<6, 16, kTwoLevel>(), Codes<4, 32>(), Codes<8, 32>(),
         Codes<5, 32, kTwoLevel | kOffset>(), Codes<5, 32>(), Codes<4, 32, kOffset>(), Codes<5, 32, kOffset>(),
         Codes<3, 16, kTwoLevel>(), Codes<2, 16, kTwoLevel | kOffset>(), Codes<4, 32, kLookUp>(),
-        Codes<4, 32, kLookUp | kTwoLevel>());
+        Codes<4, 32, kGrid>(), Codes<4, 32, kGrid, kFloat>(), Codes<3, 32, kGrid, kFloat>(),
+        Codes<3, 16, kGrid, kFloat>(), Codes<2, 32, kGrid, kFloat>(), Codes<4, 16, kGrid, kFloat8>(),
+        Codes<4, 32, kLookUp, kPower>(), Codes<4, 32, kOffset | kFourShare, kZeroPoint>(), Codes<2, 32>(),
+        Codes<2, 32, kFourShare>(), Codes<1, 32, kFourShare>());
 }
 
 /// Reads a chunk's scales and offsets, for codes from which the product first takes `taken`.
@@ -59,17 +78,22 @@ class Scales {
   HWY_INLINE Scales(const std::byte* chunk, int blocks, int zero, int taken)
       : parts_(Code::kFormat, kStrip, blocks),
         chunk_(chunk),
-        zero_(splat(float((Code::kLooksUp ? 128 : zero) - taken))) {}
+        zero_(splat(float((Code::kLooksUp ? Code::kLevelBias : zero) - taken))) {}
 
   HWY_INLINE const uint8_t* codes() const { return as<uint8_t>(chunk_ + parts_.codes); }
 
   /// weight = scale * code + offset
   HWY_INLINE void get(int group, int half, Floats& scale, Floats& offset) const {
     constexpr FormatInfo kFormat = Code::kFormat;
-    const int place = group * kStrip + half * kLanes, top = kFormat.two_level ? half * kLanes : place;
-    scale = load(as<Half>(chunk_) + top);
+    const int place = group * kStrip + half * kLanes;
+    const int top = (kFormat.two_level ? 0 : group / kFormat.scale_blocks * kStrip) + half * kLanes;
+    scale = top_scale(top);
     offset = kFormat.offset ? load(as<Half>(chunk_ + parts_.offsets) + top) : splat(0);
-    if constexpr (QuantisedParts::shares_sub_byte(kFormat)) {
+    if constexpr (kFormat.scaling == Scaling::kZeroPoint) {
+      offset *= scale;
+    } else if constexpr (kFormat.scaling == Scaling::kFloat8) {
+      scale = scale * splat(256) * load_float8(as<int8_t>(chunk_ + parts_.sub_scales) + place);
+    } else if constexpr (QuantisedParts::shares_sub_byte(kFormat)) {
       const Floats both = load(as<uint8_t>(chunk_ + parts_.sub_scales) + place);
       const Floats high = hn::Floor(both * splat(1.0F / 16));
       scale *= hn::NegMulAdd(high, splat(16), both);
@@ -82,6 +106,14 @@ class Scales {
   }
 
  private:
+  HWY_INLINE Floats top_scale(int index) const {
+    if constexpr (Code::kFormat.has_float_scale()) return load(as<float>(chunk_) + index);
+    if constexpr (Code::kFormat.scaling != Scaling::kPower) return load(as<Half>(chunk_) + index);
+    // The two smallest powers would be subnormal, and read as 0.
+    const Ints powers = hn::PromoteTo(kI, hn::LoadU(kNarrow<uint8_t>, as<uint8_t>(chunk_) + index));
+    return hn::BitCast(kF, hn::ShiftLeft<23>(hn::Max(powers - hn::Set(kI, 1), hn::Zero(kI))));
+  }
+
   QuantisedParts parts_;
   const std::byte* chunk_;
   Floats zero_;
@@ -107,6 +139,7 @@ struct OneRow {
       constexpr int kLines = ceil_div(kFetch, 64);
       const Scales<Code> scales(chunk, blocks, format.zero, Dot::kSigned ? 128 : 0);
       const Ints sign = hn::BitCast(kI, hn::Set(kB, Dot::kSigned ? 128 : 0));
+      const Bytes levels = Code::levels(format);
       const uint8_t* codes = scales.codes();
       Floats totals[] = {load(sums), load(sums + kLanes)};
       for (int block = 0; block < blocks; ++block, codes += Code::kBlockBytes) {
@@ -120,7 +153,7 @@ struct OneRow {
             for (int line = vector * kLines / 16; line < (vector + 1) * kLines / 16; ++line)
               prefetch_here(upcoming + block * kFetch + line * 64);
             const Ints x = splat_word(inputs.values + block * kBlockWeights + vector / 2 * 4);
-            dots[vector % 2] = Dot::add(dots[vector % 2], Code::get(codes, vector) ^ sign, x);
+            dots[vector % 2] = Dot::add(dots[vector % 2], Code::get(codes, vector, levels) ^ sign, x);
           }
           const int group = block * kGroups + part;
           const Floats sum = splat(inputs.sum(Code::kGroup, group));
@@ -156,10 +189,11 @@ struct Expand {
     const uint8_t* codes = plain.codes = scales.codes();
     if constexpr (Code::kBlockBytes == kBlockWeights * kStrip) return;  // already bytes
     plain.codes = plain.buffer;
+    const Bytes levels = Code::levels(format);
     for (int block = 0; block < blocks; ++block, codes += Code::kBlockBytes) {
 #pragma GCC unroll 16
       for (int vector = 0; vector < 16; ++vector)
-        hn::Store(hn::BitCast(kB, Code::get(codes, vector)), kB,
+        hn::Store(hn::BitCast(kB, Code::get(codes, vector, levels)), kB,
                   plain.buffer + (block * 16 + vector) * 4 * kLanes);
     }
   }

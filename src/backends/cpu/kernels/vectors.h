@@ -38,6 +38,12 @@ HWY_INLINE Floats load(const T* from) {
   }
 }
 
+/// E4M3 floats over 256: their bits are those of an f16 with another bias.
+HWY_INLINE Floats load_float8(const int8_t* from) {
+  const auto shifted = hn::ShiftLeft<7>(hn::PromoteTo(kNarrow<int16_t>, hn::LoadU(kNarrow<int8_t>, from)));
+  return hn::PromoteTo(kF, hn::BitCast(kNarrow<Half>, shifted & hn::Set(kNarrow<int16_t>, ~0x4000)));
+}
+
 /// `values` in the first `count` lanes and `other` in the rest. `count` may be any number.
 HWY_INLINE Floats first_lanes(int count, Floats values, float other = 0) {
   if (count >= kLanes) return values;

@@ -29,6 +29,17 @@ void Lowering::bind_matrix(Dispatch& dispatch, const gpu::Matrix& matrix) {
                       {"TWO_LEVEL", format.two_level},
                       {"SPLIT_SCALE", format.two_level && format.group == 16},
                       {"WIDTH", matrix.layout.width}});
+  if (int(format.format) >= kFormatCount) {
+    const auto levels =
+        std::bit_cast<std::array<uint32_t, 4>>(format.codebook ? *format.codebook : Codebook());
+    dispatch.constants({{"SCALING", int(format.scaling)},
+                        {"SCALE_ITEMS", format.scale_blocks},
+                        {"FLOAT8", format.float8_codes},
+                        {"LEVELS_0", levels[0]},
+                        {"LEVELS_1", levels[1]},
+                        {"LEVELS_2", levels[2]},
+                        {"LEVELS_3", levels[3]}});
+  }
   dispatch.set("matrix", matrix.address).set("items", matrix.items());
 }
 

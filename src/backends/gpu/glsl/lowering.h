@@ -26,7 +26,7 @@ struct Target {
 
   bool has_fragments() const { return tier == Tier::kFragments && precision == Precision::kAuto; }
   bool takes_int8(const gpu::Layout& layout) const {
-    return info(layout.format).quantised() && precision == Precision::kAuto && tier >= Tier::kInt8 &&
+    return info(layout.format).has_integer_levels() && precision == Precision::kAuto && tier >= Tier::kInt8 &&
            device.has_dot;
   }
 };
