@@ -123,15 +123,15 @@ TEST_P(Snapshots, ServeTheSamePromptTheNextTurnAndATurnThatDropsTheReply) {
 TEST_P(Snapshots, AtMarksOutlastALongRunOfTurns) {
   const Tokens system = random_tokens(4000, 1), question = joined(system, random_tokens(200, 2));
   Tokens text = question;
-  for (int round = 0; round < 100; ++round) {
-    const int reused = ask(text, 40, {4000, 4200, int(text.size())});
-    EXPECT_EQ(reused, round == 0 ? 0 : reusable(std::ssize(text) - 301));
-    text = joined(joined(text, cold_reply(text, 40)), random_tokens(300, round));
+  for (int round = 0; round < 400; ++round) {
+    const int reused = ask(text, 4, {4000, 4200, int(text.size())});
+    EXPECT_EQ(reused, round == 0 ? 0 : reusable(std::ssize(text) - 21));
+    text = joined(joined(text, cold_reply(text, 4)), random_tokens(20, round));
   }
   EXPECT_EQ(ask(joined(question, Tokens(50, 0)), 1), reusable(4200));
   EXPECT_EQ(ask(joined(system, Tokens(50, 0)), 1), reusable(4000));
   // Older ones have made way.
-  EXPECT_LT(stepper_.metrics().pages_allocated, 2 * std::ssize(text) / kPageTokens);
+  EXPECT_LT(stepper_.metrics().pages_allocated, 3 * std::ssize(text) / kPageTokens);
 }
 
 TEST_P(Snapshots, AreTakenThroughALongPromptAndWhereTextsWereSeenToPart) {

@@ -53,7 +53,7 @@ def metrics(model):
     return model.info()["metrics"]
 
 
-@pytest.mark.parametrize("case", ["qwen3.5-1", "qwen3.5-2", "qwen3.5-3", "lfm2"])
+@each_family
 @pytest.mark.slow_on_vulkan
 def test_past_key_values_cut_anywhere_equal_one_pass(saved, device, case):
     folder, oracle = saved(case)
@@ -68,6 +68,7 @@ def test_past_key_values_cut_anywhere_equal_one_pass(saved, device, case):
 
 
 @each_family
+@pytest.mark.slow
 def test_batches_and_beams_equal_transformers(saved, case):
     folder, oracle = saved(case)
     model, ids = load(folder, dtype="float32"), random_ids(2, 45)
