@@ -16,6 +16,7 @@ TYPES = {
     "text": "str",
     "texts": "str | Sequence[str]",
     "token ids": "Sequence[int]",
+    "lists of token ids": "Sequence[Sequence[int]]",
     "numbers by token id": "Mapping[int, float]",
     "flag or never": 'bool | Literal["never"]',
     "JSON": "Mapping[str, Any] | str | type",

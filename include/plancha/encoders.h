@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "plancha/model.h"
 #include "plancha/tokenizer.h"
 
@@ -20,6 +22,10 @@ struct EncodeOptions {
   ProgressCallback progress;
   bool truncate = true;    // if not, a text that is too long is an error
   std::string cache_salt;  // calls to a decoder with different salts never reuse each other's prefixes
+  int max_length = 0;      // in tokens, in place of SentenceSettings::max_length
+  /// "int8" and "uint8" spread each dimension's range in this call over 256 levels. "binary" and "ubinary"
+  /// pack eight signs in a byte. The values are then whole numbers.
+  std::string precision = "float32";
 };
 
 /// As in EncodeOptions.
@@ -28,7 +34,26 @@ struct RerankOptions {
   std::string cache_salt;
   std::string prompt_name;
   std::optional<std::string> prompt;  // goes before the query, or is the instruction in the model's template
+  int max_length = 0;
+  bool activation = true;  // if not, the logits as they are
+  bool softmax = false;    // then over the labels, if there are several
 };
+
+/// What a model's sentence-transformers files say, or leave to its defaults.
+struct SentenceSettings {
+  std::map<std::string, std::string> prompts;
+  std::string default_prompt_name;
+  int max_length = 0;
+  int dimensions = 0;    // of an embedding, before any are dropped
+  int truncate_dim = 0;  // those that are kept; 0 for all
+  std::string similarity;
+};
+
+/// Of each of the first vectors, a row, with each of the second or, if `pairwise`, with the one in its place.
+/// Vectors lie one after the other. `name` is "cosine", "dot", or "euclidean" or "manhattan" for minus that
+/// distance.
+Matrix similarity(std::span<const float> first, std::span<const float> second, int64_t width,
+                  std::string_view name = "cosine", bool pairwise = false);
 
 /// Equals sentence-transformers' SentenceTransformer.
 class Embedder {
@@ -37,9 +62,13 @@ class Embedder {
 
   const Model& model() const;
   int dimensions() const;
+  SentenceSettings settings() const;
   Encoded encode(std::span<const std::string> texts, const EncodeOptions& options = {}) const;
   /// Ids are taken as they are, with no prompt or special token added and none cut off.
   Encoded encode(std::span<const Tokens> texts, const EncodeOptions& options = {}) const;
+  /// For each text, a row a token: the states before pooling.
+  std::vector<Matrix> token_embeddings(std::span<const std::string> texts,
+                                       const EncodeOptions& options = {}) const;
   /// False for ids that this model's tokenizer would not give, such as another model's.
   bool recognizes(std::span<const int32_t> tokens) const;
 
@@ -58,6 +87,7 @@ class Reranker {
   explicit Reranker(const std::string& model, const LoadOptions& options = {});
 
   const Model& model() const;
+  SentenceSettings settings() const;
   /// A column a label, which is usually one, after the activation that the model's files name.
   Encoded predict(std::span<const TextPair> pairs, const ProgressCallback& progress = {},
                   const RerankOptions& options = {}) const;

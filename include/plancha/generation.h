@@ -40,6 +40,7 @@ struct GenerateOptions {
   Tokens stop_token_ids;        // end tokens beside the model's, or beside eos_token_ids
   std::string cache_salt;       // calls with different salts never reuse each other's prefixes
   int repetition_window = -1;   // how many of the last tokens repetition_penalty looks at; -1 for all
+  std::optional<std::vector<Tokens>> bad_words_ids;  // runs of tokens that are never generated
 
   // These need a tokenizer, so LLM takes them and Model does not.
   std::vector<std::string> stop;

@@ -51,6 +51,10 @@ struct LoadOptions {
   bool trust_system_messages = false;
   /// Take a Hub model from the cache alone, and make no request.
   bool local_files_only = false;
+  std::string cache_dir;             // of the Hub's models, in place of the environment's
+  std::optional<std::string> token;  // likewise; an empty one sends none
+  std::string subfolder;             // of the folder or the Hub's repository, that holds the model
+  std::string config_overrides;      // a JSON object, whose keys replace those of config.json
   /// Speculative decoding by the model's own prediction layer, if it has one and there is no draft.
   bool mtp = true;
 };
@@ -69,6 +73,7 @@ struct ModelInfo {
   std::vector<std::pair<std::string, int64_t>> formats;  // each weight format and its bytes, largest first
   /// Of a loaded model: where it runs, and why if that is the CPU or a split, in one line.
   std::string device;
+  std::string path;  // of the folder or GGUF file that it was read from
 };
 
 /// A model's shape and memory needs, from its files alone.

@@ -5,8 +5,12 @@
 
 #include "plancha/generation.h"
 #include "plancha/load.h"
+#include "plancha/tokenizer.h"
 
 namespace plancha {
+
+/// Among an Input's tokens: the place of an embedding that stands for none.
+constexpr int32_t kNoToken = -1;
 
 /// One sequence, with no padding.
 struct Input {
@@ -16,6 +20,9 @@ struct Input {
   /// transformers' past_key_values: results leave out this many leading tokens (the decoder's, in an
   /// encoder-decoder). If an earlier call had them, they are in the cache and are not computed again.
   int past = 0;
+  /// transformers' inputs_embeds: rows in place of the leading tokens' embeddings. Those tokens may be
+  /// kNoToken, or all be left out. Only inputs with the very same rows share their past.
+  Matrix embeddings, decoder_embeddings;
 };
 
 /// A row a token, unless noted.
@@ -40,6 +47,22 @@ struct Hooks {
   /// Gets each step's tokens, one a row. Not with beams.
   std::function<void(const Tokens& step)> streamer;
   ProgressCallback progress;
+};
+
+/// The rest of what transformers' generate() takes.
+struct GenerateExtras {
+  std::string generation_config;  // if given, the text of one to use instead of the model's
+  /// For GenerateOptions::stop and the config's stop_strings. The token that completes one is kept.
+  std::optional<Tokenizer> tokenizer;
+  bool logits = false, scores = false;  // which to keep of each step
+};
+
+struct Generated {
+  std::vector<Completion> completions;
+  /// A matrix a step, with the rows that Hooks see: as the model gives them, and after every penalty, hook
+  /// and filter. A beam search's scores are log-probabilities.
+  std::vector<Matrix> logits, scores;
+  std::vector<Tokens> beam_indices;  // of each of a beam search's completions: the row of each token
 };
 
 /// Counts since the model was loaded, and its state now.
@@ -76,6 +99,13 @@ class Model {
   Stream stream(std::vector<Tokens> prompts, const GenerateOptions& options = {}) const;
   std::vector<Completion> generate(std::vector<Tokens> prompts, const GenerateOptions& options = {},
                                    const Hooks& hooks = {}) const;
+  /// The same from tokens or embeddings, and an encoder-decoder's first tokens. Penalties, bans and stop
+  /// strings pass over prompts that have embeddings with no tokens.
+  Generated generate_from(std::span<const Input> inputs, const GenerateOptions& options = {},
+                          const Hooks& hooks = {}, const GenerateExtras& extras = {}) const;
+
+  /// For Input::embeddings: the tokens' own. If `stored`, as the table has them, before Gemma's scale.
+  Matrix input_embeddings(std::span<const int32_t> tokens, bool stored = false) const;
 
   /// For the library's own use.
   explicit Model(std::shared_ptr<LoadedModel> loaded) : loaded_(std::move(loaded)) {}

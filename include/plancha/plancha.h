@@ -62,7 +62,7 @@ typedef struct plancha_array {
 typedef enum plancha_event_kind {
   PLANCHA_EVENT_PROGRESS = 0, /* about ten times a second while a call waits */
   PLANCHA_EVENT_TEXT = 1,     /* a new piece of a completion */
-  /* These come only to those who ask plancha_generate_tokens for them; see Hooks in model.h. */
+  /* These come only to those who ask for them when they generate from tokens; see Hooks in model.h. */
   PLANCHA_EVENT_LOGITS = 2,   /* change `scores` */
   PLANCHA_EVENT_STOPPING = 4, /* set `stop` for the rows that end here */
   PLANCHA_EVENT_STEP = 8,     /* `tokens` has one new token a row */
@@ -88,6 +88,7 @@ typedef int (*plancha_callback)(const plancha_event* event);
 /* Models */
 
 typedef struct plancha_model plancha_model;
+typedef struct plancha_tokenizer plancha_tokenizer;
 
 typedef enum plancha_model_kind {
   PLANCHA_LLM = 0,        /* for plancha_generate and plancha_chat */
@@ -110,7 +111,8 @@ plancha_status plancha_load(plancha_model_kind kind, const char* name, const cha
 plancha_status plancha_load_arrays(const char* config, const plancha_array* weights, size_t count,
                                    const char* options, plancha_callback callback, void* user,
                                    plancha_model** model);
-/* JSON: ModelInfo, with Metrics under "metrics". */
+/* JSON: ModelInfo, with Metrics under "metrics" and an embedder's or reranker's SentenceSettings under
+ * "sentence". */
 plancha_status plancha_model_info(const plancha_model* model, plancha_result** result);
 void plancha_model_free(plancha_model* model);
 
@@ -141,6 +143,13 @@ plancha_status plancha_embed(const plancha_model* model, const char* const* text
 plancha_status plancha_embed_tokens(const plancha_model* model, const int32_t* tokens, const size_t* lengths,
                                     size_t count, const char* options, plancha_callback callback, void* user,
                                     plancha_result** result);
+/* A matrix for each text instead, with a row a token. */
+plancha_status plancha_embed_each_token(const plancha_model* model, const char* const* texts,
+                                        const size_t* sizes, size_t count, const char* options,
+                                        plancha_callback callback, void* user, plancha_result** result);
+/* Matrix 0, of `first` [rows, width] and `second` [others, width]; see encoders.h. */
+plancha_status plancha_similarity(const char* name, const float* first, size_t rows, const float* second,
+                                  size_t others, size_t width, int pairwise, plancha_result** result);
 /* Texts 0 and 1 are the first pair, and so on. */
 plancha_status plancha_rerank(const plancha_model* model, const char* const* texts, const size_t* sizes,
                               size_t count, plancha_callback callback, void* user, plancha_result** result);
@@ -157,10 +166,23 @@ plancha_status plancha_classify(const plancha_model* model, const char* const* t
 /* `inputs` is a JSON list of Input. JSON: a list of Forward, with each matrix that it has as an index. */
 plancha_status plancha_forward(const plancha_model* model, const char* inputs, int hidden_states,
                                plancha_callback callback, void* user, plancha_result** result);
+/* The same, where an input's "embeddings" and "decoder_embeddings" name one of the arrays [rows, width]. */
+plancha_status plancha_forward_with(const plancha_model* model, const char* inputs,
+                                    const plancha_array* arrays, size_t count, int hidden_states,
+                                    plancha_callback callback, void* user, plancha_result** result);
+/* Matrix 0: a row a token. */
+plancha_status plancha_input_embeddings(const plancha_model* model, const int32_t* tokens, size_t count,
+                                        int stored, plancha_result** result);
 /* `events` is a sum of the kinds to ask for. Options and result are those of generation above. */
 plancha_status plancha_generate_tokens(const plancha_model* model, const int32_t* tokens,
                                        const size_t* lengths, size_t count, const char* options, int events,
                                        plancha_callback callback, void* user, plancha_result** result);
+/* The same from inputs as plancha_forward_with takes them. Options: GenerateOptions and GenerateExtras, whose
+ * tokenizer comes beside them and may be NULL. JSON: a Generated, with each matrix as an index. */
+plancha_status plancha_generate_from(const plancha_model* model, const char* inputs,
+                                     const plancha_array* arrays, size_t count, const char* options,
+                                     const plancha_tokenizer* tokenizer, int events,
+                                     plancha_callback callback, void* user, plancha_result** result);
 /* The mean loss of logits [rows, columns]. With "cross-entropy", `targets` has a column's index for each row;
  * with "binary-cross-entropy" and "squared-error" it has the shape of the logits. */
 plancha_status plancha_loss(const char* name, const float* logits, const float* targets, size_t rows,
@@ -168,7 +190,6 @@ plancha_status plancha_loss(const char* name, const float* logits, const float* 
 
 /* Tokenizers */
 
-typedef struct plancha_tokenizer plancha_tokenizer;
 typedef struct plancha_decoder plancha_decoder;
 
 plancha_status plancha_tokenizer_load(const char* name, plancha_callback callback, void* user,

@@ -2,7 +2,7 @@
 
 from ._native import version as _version
 from .cache import cached_models, remove_model
-from .encoders import Classifier, Embedder, Reranker
+from .encoders import Classifier, CrossEncoder, Embedder, Reranker, SentenceTransformer
 from .kernels import Kernel, KernelCall, register_kernel
 from .llm import LLM, Completion
 from .loading import devices
@@ -14,12 +14,14 @@ __all__ = [
     "LLM",
     "Classifier",
     "Completion",
+    "CrossEncoder",
     "Embedder",
     "GenerateOptions",
     "Kernel",
     "KernelCall",
     "LoadOptions",
     "Reranker",
+    "SentenceTransformer",
     "Tokenizer",
     "cached_models",
     "devices",

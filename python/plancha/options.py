@@ -41,6 +41,16 @@ class LoadOptions(TypedDict, total=False):
     activation: str | None
     # A registered kernel that changes the logits
     logits_processor: str | None
+    # Keys that replace those of config.json
+    config_overrides: Mapping[str, Any] | str | type | None
+    # Of the folder or repository, that holds the model
+    subfolder: str | None
+    # The Hub's cache, in place of HF_HUB_CACHE
+    cache_dir: str | None
+    # For the Hub, in place of HF_TOKEN; an empty one sends none
+    token: str | None
+    # Ask the Hub nothing, as with HF_HUB_OFFLINE
+    local_files_only: bool | None
     n_gpu_layers: int | None  # llama.cpp's name for gpu_layers
 
 
@@ -71,6 +81,8 @@ class GenerateOptions(TypedDict, total=False):
     logit_bias: Mapping[int, float] | None
     # Ban repeats of this length
     no_repeat_ngram_size: int | None
+    # Runs of tokens that are never generated
+    bad_words_ids: Sequence[Sequence[int]] | None
     # Beam search
     num_beams: int | None
     # Of beam search

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "api/batching.h"
 #include "api/loading.h"
 #include "api/sentence_input.h"
+#include "api/vectors.h"
 #include "base/error.h"
 #include "text/entities.h"
 
@@ -27,13 +27,23 @@ struct Reader {
 
   engine::Engine& engine() const { return *loaded.model.loaded()->engine; }
 
-  text::Encoding fitted(bool truncate, size_t index,
-                        const std::function<text::Encoding(const text::EncodeOptions&)>& tokenize) const {
-    text::Encoding encoding = tokenize({.max_length = cut.max_length + (truncate ? 0 : 1)});
-    if (std::ssize(encoding.ids) > cut.max_length)
+  int max_length(int given) const {
+    if (given < 0) fail(ErrorKind::kInvalidArgument, "max_length must not be negative, but is {}", given);
+    return given > 0 ? std::min(given, INT32_MAX - 1) : cut.max_length;
+  }
+
+  static text::Encoding fitted(int length, bool truncate, size_t index,
+                               const std::function<text::Encoding(const text::EncodeOptions&)>& tokenize) {
+    text::Encoding encoding = tokenize({.max_length = length + (truncate ? 0 : 1)});
+    if (std::ssize(encoding.ids) > length)
       fail(ErrorKind::kInvalidArgument,
-           "input {} is longer than the context of {} tokens, and truncate is false", index, cut.max_length);
+           "input {} is longer than the context of {} tokens, and truncate is false", index, length);
     return encoding;
+  }
+
+  SentenceSettings settings(const models::SentenceModules& modules, int width) const {
+    return {modules.prompts, modules.default_prompt, cut.max_length,
+            width,           modules.dimensions,     modules.similarity};
   }
 
   Job job(text::Encoding encoding) const {
@@ -60,23 +70,6 @@ struct Reader {
   TextModel loaded;
   text::EncodeOptions cut;
 };
-
-void normalize(Matrix& vectors) {
-  for (int64_t row = 0; row < vectors.rows; ++row) {
-    float squares = 0;
-    for (const float value : vectors.row(row)) squares += value * value;
-    const float scale = 1 / std::max(std::sqrt(squares), 1e-12F);
-    for (float& value : vectors.row(row)) value *= scale;
-  }
-}
-
-void keep_columns(Matrix& vectors, int columns) {
-  if (columns >= vectors.columns) return;
-  for (int64_t row = 1; row < vectors.rows; ++row)
-    std::memmove(&vectors.values[row * columns], vectors.row(row).data(), columns * sizeof(float));
-  vectors.columns = columns;
-  vectors.values.resize(vectors.rows * columns);
-}
 
 void sigmoid(Matrix& scores) {
   for (float& score : scores.values) score = 1 / (1 + std::exp(-score));
@@ -117,17 +110,27 @@ struct Embedder::State {
     if (options.dimensions < 0 || options.dimensions > width())
       fail(ErrorKind::kInvalidArgument, "dimensions must be from 1 to {}, not {}", width(),
            options.dimensions);
+    check_precision(options.precision);
     const auto make_job = [&](size_t index) {
       Job job = reader.pooling_job(text(index), modules.pooling, skipped);
       job.cache_salt = options.cache_salt;
       return job;
     };
     Encoded result = read_rows(reader.engine(), count, make_job, options.progress);
-    if (modules.normalize) normalize(result.values);
+    if (modules.normalize) normalize_rows(result.values);
     if (const int kept = options.dimensions > 0 ? options.dimensions : modules.dimensions)
       keep_columns(result.values, kept);
-    if (options.normalize) normalize(result.values);
+    if (options.normalize) normalize_rows(result.values);
+    reduce_precision(result.values, options.precision);
     return result;
+  }
+
+  text::Encoding tokenize(const std::string& prompt, std::span<const std::string> texts, size_t index,
+                          const EncodeOptions& options) const {
+    return Reader::fitted(
+        reader.max_length(options.max_length), options.truncate, index, [&](const auto& cut) {
+          return input.encode(prompt, std::array<std::string_view, 1>{texts[index]}, cut.max_length);
+        });
   }
 
   models::SentenceModules modules;
@@ -140,6 +143,10 @@ Embedder::Embedder(const std::string& model, const LoadOptions& options)
 
 const Model& Embedder::model() const { return state_->reader.loaded.model; }
 
+SentenceSettings Embedder::settings() const {
+  return state_->reader.settings(state_->modules, state_->width());
+}
+
 int Embedder::dimensions() const {
   return state_->modules.dimensions > 0 ? std::min(state_->modules.dimensions, state_->width())
                                         : state_->width();
@@ -148,13 +155,27 @@ int Embedder::dimensions() const {
 Encoded Embedder::encode(std::span<const std::string> texts, const EncodeOptions& options) const {
   const SentenceInput& input = state_->input;
   const std::string prompt = input.prompt(options.prompt, options.prompt_name);
-  const auto tokenize = [&](size_t i) {
-    return state_->reader.fitted(options.truncate, i, [&](const auto& cut) {
-      return input.encode(prompt, std::array<std::string_view, 1>{texts[i]}, cut.max_length);
-    });
+  const auto tokenize = [&](size_t i) { return state_->tokenize(prompt, texts, i, options); };
+  return state_->encode(texts.size(), tokenize,
+                        input.unpooled(prompt, state_->reader.max_length(options.max_length)), options);
+}
+
+std::vector<Matrix> Embedder::token_embeddings(std::span<const std::string> texts,
+                                               const EncodeOptions& options) const {
+  if (options.precision != "float32") fail(ErrorKind::kUnsupported, "token embeddings come only as float32");
+  const Reader& reader = state_->reader;
+  const std::string prompt = state_->input.prompt(options.prompt, options.prompt_name);
+  const auto make_job = [&](size_t i) {
+    Job job = reader.job(state_->tokenize(prompt, texts, i, options));
+    job.readout = {{reader.engine().network().last_stack().hidden_states.back()}, 0, Output{}};
+    job.cache_salt = options.cache_salt;
+    return job;
   };
-  return state_->encode(texts.size(), tokenize, input.unpooled(prompt, state_->reader.cut.max_length),
-                        options);
+  std::vector<Matrix> states;
+  read_each(
+      reader.engine(), texts.size(), make_job,
+      [&](size_t, Matrix& rows) { states.push_back(std::move(rows)); }, options.progress);
+  return states;
 }
 
 Encoded Embedder::encode(std::span<const Tokens> texts, const EncodeOptions& options) const {
@@ -203,14 +224,16 @@ Reranker::Reranker(const std::string& model, const LoadOptions& options) {
 
 const Model& Reranker::model() const { return state_->reader.loaded.model; }
 
+SentenceSettings Reranker::settings() const { return state_->reader.settings(state_->modules, 0); }
+
 Encoded Reranker::predict(std::span<const TextPair> pairs, const ProgressCallback& progress,
                           const RerankOptions& options) const {
   const Reader& reader = state_->reader;
   const SentenceInput& input = state_->input;
   const std::string prompt = input.prompt(options.prompt, options.prompt_name);
-  const int skipped = input.unpooled(prompt, reader.cut.max_length);
+  const int length = reader.max_length(options.max_length), skipped = input.unpooled(prompt, length);
   const auto make_job = [&](size_t i) {
-    text::Encoding encoding = reader.fitted(options.truncate, i, [&](const auto& cut) {
+    text::Encoding encoding = Reader::fitted(length, options.truncate, i, [&](const auto& cut) {
       return input.encode(prompt, std::array<std::string_view, 2>{pairs[i].first, pairs[i].second},
                           cut.max_length);
     });
@@ -221,7 +244,8 @@ Encoded Reranker::predict(std::span<const TextPair> pairs, const ProgressCallbac
     return job;
   };
   Encoded result = read_rows(reader.engine(), pairs.size(), make_job, progress);
-  if (state_->squashed) sigmoid(result.values);
+  if (state_->squashed && options.activation) sigmoid(result.values);
+  if (options.softmax && result.values.columns > 1) softmax(result.values);
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "api/arrays.h"
 #include "backends/footprint.h"
@@ -26,7 +27,18 @@ std::optional<Custom> named_op(const std::string& name) {
   return name.empty() ? std::nullopt : std::optional(custom_op(find_kernel(name)));
 }
 
+Config overrides_of(const LoadOptions& options) {
+  const Config keys = options.config_overrides.empty()
+                          ? Config()
+                          : Config::parse(options.config_overrides, "config_overrides");
+  if (!keys.is_object()) fail(ErrorKind::kInvalidArgument, "config_overrides must be a JSON object");
+  return keys;
+}
+
 void check_options(LoadOptions options) {
+  overrides_of(options);
+  if (options.token && std::ranges::any_of(*options.token, [](unsigned char c) { return c <= ' '; }))
+    fail(ErrorKind::kInvalidArgument, "the token holds a space or a line break");
   check_limits(table_of(options));
   if (options.cache_type == "q8" && options.dtype == "float32")
     fail(ErrorKind::kInvalidArgument, "dtype float32 narrows nothing, so it cannot have a q8 cache");
@@ -53,7 +65,9 @@ models::Network build_draft(const models::Network& target, const LoadOptions& op
   // Tables are padded to different sizes, but by less than this.
   constexpr int kPadding = 512;
   if (!target.generates()) fail(ErrorKind::kInvalidArgument, "only a model that generates can have a draft");
-  const Checkpoint checkpoint = open_model(options.draft, options);
+  LoadOptions unchanged = options;
+  unchanged.subfolder = unchanged.config_overrides = "";
+  const Checkpoint checkpoint = open_model(options.draft, unchanged);
   models::Network draft =
       build(checkpoint, {.task = target.task},
             {.quantize = options.quantize, .cache_type = options.cache_type, .mtp = false});
@@ -111,6 +125,7 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
                   .head_dim = keys.head_dim,
                   .vocab_size = network.vocab_size,
                   .context = network.context};
+  model.path = checkpoint.folder.empty() ? checkpoint.config.file() : checkpoint.folder.string();
   model.cache_bytes_per_token =
       cache_bytes(program, precision_of(checkpoint, program, options), network.context, {0, network.layers}) /
       network.context;
@@ -144,11 +159,23 @@ OpenedDevice place(const Program& program, Precision precision, const LoadOption
 
 }  // namespace
 
+void override_config(Checkpoint& checkpoint, const LoadOptions& options) {
+  if (options.config_overrides.empty()) return;
+  nlohmann::json settings = checkpoint.config.json();
+  settings.update(overrides_of(options).json());
+  checkpoint.config = {std::move(settings), checkpoint.config.file()};
+}
+
 Checkpoint open_model(const std::string& model, const LoadOptions& options) {
   check_options(options);
-  return models::read_model(model, {.offline = options.local_files_only,
-                                    .progress = file_progress(options.progress),
-                                    .check = models::check_stored});
+  Checkpoint checkpoint =
+      models::read_model(model, {.offline = options.local_files_only,
+                                 .progress = file_progress(options.progress),
+                                 .check = options.config_overrides.empty() ? models::check_stored : nullptr,
+                                 .hub = {options.cache_dir, options.token},
+                                 .subfolder = options.subfolder});
+  override_config(checkpoint, options);
+  return checkpoint;
 }
 
 LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOptions& how,

@@ -14,6 +14,8 @@ struct LoadedModel {
   std::unique_ptr<engine::Engine> engine;
 };
 
+void override_config(Checkpoint& checkpoint, const LoadOptions& options);
+
 /// Checks the options first, so that a mistake in them costs no download.
 Checkpoint open_model(const std::string& model, const LoadOptions& options);
 

@@ -3,17 +3,21 @@
 #include <algorithm>
 
 #include "api/arrays.h"
-#include "api/stream.h"
+#include "api/loading.h"
 #include "base/error.h"
-#include "engine/lockstep.h"
+#include "engine/given_rows.h"
+#include "engine/jobs.h"
+#include "models/given_embeddings.h"
 
 namespace plancha {
 namespace {
 
 using engine::Job;
 
-Checkpoint checkpoint_in_memory(const std::string& config, std::span<const Array> weights) {
+Checkpoint checkpoint_in_memory(const std::string& config, std::span<const Array> weights,
+                                const LoadOptions& options) {
   Checkpoint checkpoint{.name = "the given weights", .config = Config::parse(config, "the given config")};
+  override_config(checkpoint, options);
   // Copied, since they are read again if the device fails.
   for (const auto& [name, view] : borrow_arrays(weights)) {
     std::vector<std::byte> scratch;
@@ -51,58 +55,30 @@ std::vector<Forward> run_encoder(engine::Engine& engine, std::span<const Input> 
   return results;
 }
 
-// Regroups a stream's pieces into steps, in which every unfinished row has one token.
-std::vector<Completion> stream_steps(Stream stream, size_t rows, int32_t pad, const Hooks& hooks) {
-  std::vector<Completion> completions(rows);
-  const Progress state{"generating"};
-  for (size_t step = 0; !stream.done();) {
-    const auto piece = stream.next(std::chrono::milliseconds(100));
-    if (!piece) ticker(hooks.progress, state)();
-    if (piece) completions[piece->index].append(*piece);
-    const auto has_token = [&](const Completion& it) { return it.tokens.size() > step; };
-    const auto has_arrived = [&](const Completion& it) { return has_token(it) || it.finish_reason; };
-    for (; std::ranges::all_of(completions, has_arrived) && std::ranges::any_of(completions, has_token);
-         ++step) {
-      Tokens tokens;
-      for (const Completion& completion : completions)
-        tokens.push_back(has_token(completion) ? completion.tokens[step] : pad);
-      hooks.streamer(tokens);
-    }
-  }
-  return completions;
-}
-
-std::vector<Job> token_jobs(const LoadedModel& model, std::vector<Tokens> prompts,
-                            const GenerateOptions& options) {
-  if (!options.stop.empty() || options.constrained())
-    fail(ErrorKind::kInvalidArgument,
-         "stop strings, JSON schemas, regex and choices need a tokenizer: use LLM");
-  if (!own_stop_strings(model, options).empty())
-    model.generation.refuse("stop_strings", "needs a tokenizer: use LLM, or give the end tokens instead",
-                            ErrorKind::kUnsupported);
-  return generation_jobs(model, std::move(prompts), options);
-}
-
 }  // namespace
 
 Model::Model(const std::string& model, Task task, const LoadOptions& options)
-    : loaded_(
-          std::make_shared<LoadedModel>(open_model(model, options), models::BuildOptions{task}, options)) {}
+    : loaded_(std::make_shared<LoadedModel>(open_model(model, options),
+                                            models::BuildOptions{.task = task, .given_embeddings = true},
+                                            options)) {}
 
 Model::Model(const std::string& config, std::span<const Array> weights, Task task, const LoadOptions& options)
-    : loaded_(std::make_shared<LoadedModel>(checkpoint_in_memory(config, weights), models::BuildOptions{task},
+    : loaded_(std::make_shared<LoadedModel>(checkpoint_in_memory(config, weights, options),
+                                            models::BuildOptions{.task = task, .given_embeddings = true},
                                             options)) {}
 
 const ModelInfo& Model::info() const { return loaded_->info; }
 
 Metrics Model::metrics() const { return loaded_->engine->metrics(); }
 
-std::vector<Forward> Model::forward(std::span<const Input> inputs, bool hidden_states,
+std::vector<Forward> Model::forward(std::span<const Input> given, bool hidden_states,
                                     const ProgressCallback& progress) const {
-  if (inputs.empty()) fail(ErrorKind::kInvalidArgument, "the batch is empty");
+  if (given.empty()) fail(ErrorKind::kInvalidArgument, "the batch is empty");
   engine::Engine& engine = *loaded_->engine;
   engine.check_queue();
   const models::Network& network = engine.network();
+  std::vector<Input> inputs;
+  for (const Input& input : given) inputs.push_back(engine::with_placeholders(network, input));
   const models::Stack& stack = network.last_stack();
   const bool extracts = network.task == Task::kFeatureExtraction,
              two_stacks = network.encoder && network.decoder;
@@ -141,27 +117,9 @@ std::vector<Forward> Model::forward(std::span<const Input> inputs, bool hidden_s
   return results;
 }
 
-Stream Model::stream(std::vector<Tokens> prompts, const GenerateOptions& options) const {
-  return Stream(generate_tokens(loaded_, token_jobs(*loaded_, std::move(prompts), options)));
-}
-
-std::vector<Completion> Model::generate(std::vector<Tokens> prompts, const GenerateOptions& options,
-                                        const Hooks& hooks) const {
-  std::vector<Job> jobs = token_jobs(*loaded_, std::move(prompts), options);
-  const auto rules = jobs.front().rules;
-  const Progress state{"generating"};
-  const auto tick = ticker(hooks.progress, state);
-  if (rules->beams > 1) {
-    engine::BeamSearch search(*loaded_->engine, std::move(jobs), hooks);
-    for (; !search.done(); tick()) search.step(tick);
-    return search.results();
-  }
-  if (hooks.logits_processor || hooks.stopping_criteria)
-    return engine::generate_in_lockstep(*loaded_->engine, jobs, hooks, tick);
-  const size_t rows = jobs.size() * rules->n;
-  Stream stream(generate_tokens(loaded_, std::move(jobs)));
-  return hooks.streamer ? stream_steps(std::move(stream), rows, rules->pad_token, hooks)
-                        : stream.collect(hooks.progress);
+Matrix Model::input_embeddings(std::span<const int32_t> tokens, bool stored) const {
+  engine::check_ids(tokens, info().vocab_size, "token id");
+  return models::look_up_embeddings(loaded_->engine->network(), tokens, stored);
 }
 
 }  // namespace plancha

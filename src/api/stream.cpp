@@ -111,11 +111,13 @@ class BeamSource : public Stream::Source {
 }  // namespace
 
 std::vector<engine::Job> generation_jobs(const LoadedModel& model, std::vector<Tokens> prompts,
-                                         const GenerateOptions& options, const Tokens& more_ends) {
-  engine::Rules rules = engine::make_rules(options, model.generation, model.info.vocab_size);
+                                         const GenerateOptions& options, const Tokens& more_ends,
+                                         const Config* defaults) {
+  const Config& settings = defaults ? *defaults : model.generation;
+  engine::Rules rules = engine::make_rules(options, settings, model.info.vocab_size);
   for (const int32_t token : more_ends)
     if (token < rules.vocab_size && !rules.ends_with(token)) rules.end_tokens.push_back(token);
-  auto jobs = engine::prompt_jobs(*model.engine, std::move(prompts), std::move(rules), model.generation);
+  auto jobs = engine::prompt_jobs(*model.engine, std::move(prompts), std::move(rules), settings);
   for (engine::Job& job : jobs) job.cache_salt = options.cache_salt;
   return jobs;
 }

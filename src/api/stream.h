@@ -16,9 +16,10 @@ class Stream::Source {
 };
 
 /// A job for each prompt. `more_ends` are end tokens beside those that the options and the model's files
-/// give.
+/// give. `defaults` stand in for its generation_config.json.
 std::vector<engine::Job> generation_jobs(const LoadedModel& model, std::vector<Tokens> prompts,
-                                         const GenerateOptions& options, const Tokens& more_ends = {});
+                                         const GenerateOptions& options, const Tokens& more_ends = {},
+                                         const Config* defaults = nullptr);
 
 /// Those of generation_config.json, unless the options say how the reply ends.
 std::vector<std::string> own_stop_strings(const LoadedModel& model, const GenerateOptions& options);

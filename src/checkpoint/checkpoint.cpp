@@ -31,8 +31,11 @@ Checkpoint open_folder(Checkpoint checkpoint, bool need_weights) {
 }  // namespace
 
 std::optional<Config> read_model_config(const Checkpoint& folder) {
-  if (!folder.has_file(kConfigFile)) return folder.read_config(kGrillyConfigFile).transform(from_grilly);
+  if (!folder.has_file(kConfigFile))
+    return folder.read_config(kGrillyConfigFile).transform([](const Config& it) { return from_grilly(it); });
   const Config config = *folder.read_config(kConfigFile);
+  if (folder.has_file(kGrillyConfigFile) && is_stub(config))
+    return from_grilly(*folder.read_config(kGrillyConfigFile), config);
   return folder.has_file(kModelOptFile) ? with_model_opt(config, *folder.read_config(kModelOptFile)) : config;
 }
 

@@ -38,6 +38,12 @@ struct Checkpoint {
   Tensors read_tensors(std::string_view subfolder) const;
 };
 
+/// What a caller says in place of the environment; see hub_settings.h.
+struct HubAccess {
+  std::filesystem::path cache_folder;
+  std::optional<std::string> token;
+};
+
 struct OpenOptions {
   bool weights = true;    // false: `tensors` may be empty, and safetensors files are not downloaded
   bool pickles = false;   // for locate_model: with no safetensors, download pytorch_model.bin
@@ -47,9 +53,12 @@ struct OpenOptions {
   /// Sees the config, and a GGUF file's tensors' shapes, before any weights are downloaded, and throws to
   /// refuse the model.
   std::function<void(const Checkpoint&)> check;
+  HubAccess hub;
+  std::string subfolder;  // that holds the model
 };
 
-/// A folder's config.json, or what its grilly_config.json says in those terms. Empty if it has neither.
+/// A folder's config.json, or what its grilly_config.json says in those terms if that is missing or a
+/// stub. Empty if it has neither.
 std::optional<Config> read_model_config(const Checkpoint& folder);
 /// Throws if the config says that the weights are stored in a way that we cannot read.
 void check_weights_readable(const Config& config);

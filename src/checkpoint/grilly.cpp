@@ -1,5 +1,7 @@
 #include "checkpoint/grilly.h"
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -164,7 +166,7 @@ Config to_grilly(const Config& config) {
   return {std::move(grilly), config.file()};
 }
 
-Config from_grilly(const Config& grilly) {
+Config from_grilly(const Config& grilly, const Config& stub) {
   const auto type = grilly.get<std::string>("model_type", "llama");
   const Family family = find_family(type);
   const Json architecture = read_architecture(grilly);
@@ -172,9 +174,19 @@ Config from_grilly(const Config& grilly) {
   config["model_type"] = type;
   for (const auto& [key, value] : architecture.items())
     if (const std::string name = hugging_face_key(family, key); !name.empty()) config.emplace(name, value);
+  for (const std::string& key : stub.keys()) config.emplace(key, stub.json()[key]);
   if (config.contains("rope_parameters") && config["rope_parameters"].contains("rope_theta"))
     config.erase("rope_theta");
   return {std::move(config), grilly.file()};
+}
+
+bool is_stub(const Config& config) {
+  const Family family = find_family(config.get<std::string>("model_type", "llama"));
+  const auto states = [&](const std::string& key) {
+    return config.has(key) || config.has(hugging_face_key(family, key));
+  };
+  return !config.has("text_config") &&
+         !std::ranges::all_of(std::array{"hidden_size", "num_hidden_layers", "num_attention_heads"}, states);
 }
 
 Config grilly_layer_map(const Config& grilly) {

@@ -9,8 +9,12 @@ namespace plancha {
 /// extra.
 Config to_grilly(const Config& config);
 
-/// Back to Hugging Face's keys. Where `extra` and `architecture` both speak, `extra` is right.
-Config from_grilly(const Config& grilly);
+/// Back to Hugging Face's keys. Where `extra` and `architecture` both speak, `extra` is right. Keys that
+/// neither has come from `stub`.
+Config from_grilly(const Config& grilly, const Config& stub = {});
+
+/// Whether a config.json leaves out the model's main sizes, which a grilly_config.json beside it then gives.
+bool is_stub(const Config& config);
 
 /// The list of layers that a grilly config's model_type and architecture imply.
 Config grilly_layer_map(const Config& grilly);

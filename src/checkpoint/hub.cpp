@@ -65,38 +65,62 @@ fs::path fetch_gguf(Repository& repository, const std::string& quant, const Open
   return repository.snapshot() / file;
 }
 
+// What the names of a subfolder's files start with.
+std::string folder_prefix(const OpenOptions& options) {
+  return options.subfolder.empty() ? "" : (fs::path(options.subfolder) / "").generic_string();
+}
+
+FileNames files_under(const FileNames& all, std::string_view prefix) {
+  FileNames files;
+  for (const std::string& name : all)
+    if (name.starts_with(prefix)) files.insert(name.substr(prefix.size()));
+  return files;
+}
+
+fs::path model_folder(const fs::path& root, const OpenOptions& options) {
+  return options.subfolder.empty() ? root : root / options.subfolder;
+}
+
 fs::path fetch_folder(Repository& repository, const OpenOptions& options) {
-  const FileNames& files = repository.files();
+  const std::string prefix = folder_prefix(options);
+  const FileNames files = files_under(repository.files(), prefix);
+  const auto fetch = [&](std::string_view name) { repository.fetch(prefix + std::string(name)); };
   const std::array candidates = {kWeightsFile, kIndexFile, kPickleFile, kPickleIndexFile};
   const auto readable = std::span(candidates).first(options.pickles ? 4 : 2);
   const auto weights =
       std::ranges::find_if(readable, [&](std::string_view file) { return files.contains(file); });
   if (options.weights && weights == readable.end()) refuse_weights(repository.id(), files);
-  const bool exported = !files.contains(kConfigFile) && files.contains(kGrillyConfigFile);
-  repository.fetch(std::string(exported ? kGrillyConfigFile : kConfigFile));
-  if (files.contains(kModelOptFile)) repository.fetch(std::string(kModelOptFile));
-  Checkpoint folder{.name = repository.id(), .folder = repository.snapshot()};
+  if (files.contains(kGrillyConfigFile)) fetch(kGrillyConfigFile);
+  if (files.contains(kConfigFile) || !files.contains(kGrillyConfigFile)) fetch(kConfigFile);
+  if (files.contains(kModelOptFile)) fetch(kModelOptFile);
+  Checkpoint folder{.name = repository.id(), .folder = model_folder(repository.snapshot(), options)};
   if (options.weights) {
     folder.config = *read_model_config(folder);
     check_weights_readable(folder.config);
     if (options.check) options.check(folder);
   }
-  if (files.contains("modules.json")) repository.fetch("modules.json");
-  for (const std::string& file : side_files(files, folder)) repository.fetch(file);
+  if (files.contains("modules.json")) fetch("modules.json");
+  for (const std::string& file : side_files(files, folder)) fetch(file);
   if (options.weights) {
-    repository.fetch(std::string(*weights));
+    fetch(*weights);
     if (weights->ends_with(".json"))
-      for (const std::string& shard : shard_files(*folder.read_config(*weights))) repository.fetch(shard);
+      for (const std::string& shard : shard_files(*folder.read_config(*weights))) fetch(shard);
   }
-  return repository.snapshot();
+  return folder.folder;
 }
 
 // Other programs download only the files that they need, so one that the cache lacks may still be the
 // model's. Empty if nothing is in doubt.
-std::optional<CacheRecord> doubts_about(const Repository& repository, const fs::path& path) {
-  if (path != repository.snapshot()) return std::nullopt;  // a GGUF file has no side files
+std::optional<CacheRecord> doubts_about(const Repository& repository, const fs::path& path,
+                                        const OpenOptions& options) {
+  if (path != model_folder(repository.snapshot(), options))
+    return std::nullopt;  // a GGUF file has no side files
   CacheRecord record = repository.record();
-  const auto cached = [&](const std::string& file) { return repository.files().contains(file); };
+  const auto own = [&](const FileNames& all) { return files_under(all, folder_prefix(options)); };
+  record = {record.listing.transform(own), own(record.cached), own(record.absent)};
+  const auto cached = [files = own(repository.files())](const std::string& file) {
+    return files.contains(file);
+  };
   const bool whole =
       record.listing &&
       std::ranges::all_of(side_files(*record.listing, {.name = repository.id(), .folder = path}), cached);
@@ -105,10 +129,11 @@ std::optional<CacheRecord> doubts_about(const Repository& repository, const fs::
 
 Location locate_on_hub(const std::string& id, const std::string& revision, const std::string& quant,
                        const OpenOptions& options) {
-  Repository repository(id, revision, options.progress);
+  Repository repository(id, revision, options.progress, options.hub);
   const auto fetch_all = [&] {
     const FileNames& files = repository.files();
-    const bool only_gguf = !has_safetensors(files) && !gguf_models(files).empty();
+    const bool only_gguf =
+        options.subfolder.empty() && !has_safetensors(files) && !gguf_models(files).empty();
     try {
       fs::path path = !quant.empty() || only_gguf ? fetch_gguf(repository, quant, options)
                                                   : fetch_folder(repository, options);
@@ -124,7 +149,7 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
   const std::optional<std::string_view> offline = options.offline ? "local_files_only" : offline_variable();
   try {
     const fs::path path = fetch_all();
-    doubts = doubts_about(repository, path);
+    doubts = doubts_about(repository, path, options);
     cached = path;
   } catch (const Error& error) {
     if (offline && error.kind() != ErrorKind::kNotFound) throw;
@@ -165,8 +190,14 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
 }  // namespace
 
 Location locate_model(const std::string& model, const OpenOptions& options) {
-  if (std::error_code unreadable; fs::exists(model, unreadable)) return {model};
+  if (!stays_inside(options.subfolder))
+    fail(ErrorKind::kInvalidArgument, "the subfolder '{}' leads out of the model's folder",
+         options.subfolder);
+  if (std::error_code unreadable; fs::exists(model, unreadable)) return {model_folder(model, options)};
   const HubName name = parse_hub_name(model);
+  if (!name.quant.empty() && !options.subfolder.empty())
+    fail(ErrorKind::kInvalidArgument, "a GGUF file's subfolder goes in its name, as in {}:FOLDER/FILE",
+         name.id);
   return locate_on_hub(name.id, name.revision.value_or("main"), name.quant, options);
 }
 

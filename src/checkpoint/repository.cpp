@@ -81,13 +81,14 @@ bool CacheRecord::rules_out(std::string_view file) const {
   return absent.contains(file);
 }
 
-Repository::Repository(std::string id, std::string revision, FileProgress progress)
+Repository::Repository(std::string id, std::string revision, FileProgress progress, const HubAccess& access)
     : id_(std::move(id)),
       revision_(std::move(revision)),
       endpoint_(hub_endpoint()),
       root_(repository_folder(id_)),
       progress_(progress ? std::move(progress) : [](std::string_view, int64_t, int64_t) {}),
-      http_(hub_token()) {
+      http_(access.token ? *access.token : hub_token()) {
+  if (!access.cache_folder.empty()) root_ = access.cache_folder / root_.filename();
   commit_ = is_hash(revision_, kSha1Digits) ? revision_ : first_word(root_ / "refs" / revision_);
   if (is_hash(commit_, kSha1Digits)) files_ = list_files(snapshot(), kSnapshotDepth);
 }

@@ -26,7 +26,7 @@ struct CacheRecord {
 class Repository {
  public:
   /// Starts from what the cache holds, which may be nothing.
-  Repository(std::string id, std::string revision, FileProgress progress);
+  Repository(std::string id, std::string revision, FileProgress progress, const HubAccess& access = {});
 
   /// Asks the Hub for the revision's commit and its files. From then on fetch() may download.
   void connect(Patience patience);

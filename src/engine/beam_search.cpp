@@ -9,23 +9,25 @@
 
 namespace plancha::engine {
 
-BeamSearch::BeamSearch(Engine& engine, std::vector<Job> prompts, Hooks hooks)
+BeamSearch::BeamSearch(Engine& engine, std::vector<Job> prompts, Hooks hooks, Trace trace)
     : engine_(engine),
       rules_(prompts.front().rules),
       hooks_(std::move(hooks)),
+      trace_(trace),
       width_(std::max(2, 1 + int(rules_->end_tokens.size())) * rules_->beams) {
   if (hooks_.streamer) fail(ErrorKind::kInvalidArgument, "a streamer cannot be used with beam search");
   for (Job& prompt : prompts) searches_.push_back({std::move(prompt)});
 }
 
 bool BeamSearch::done() const {
-  return std::ranges::all_of(searches_, [](const Search& search) { return search.running.empty(); });
+  return std::ranges::all_of(searches_,
+                             [](const Search& search) { return search.settled || search.running.empty(); });
 }
 
 // Sample normalises after its adjustments and a beam search before them, so there must be none.
 bool BeamSearch::device_can_rank() const {
   const Rules& rules = *rules_;
-  return !hooks_.logits_processor && !hooks_.stopping_criteria && rules.filters.temperature == 0 &&
+  return !trace_ && !hooks_.logits_processor && !hooks_.stopping_criteria && rules.filters.temperature == 0 &&
          width_ <= kMaxAlternatives && !rules.need_history() && rules.bias.empty() &&
          steps_ >= std::max(rules.min_new_tokens, rules.min_length);
 }
@@ -78,6 +80,18 @@ BeamSearch::Extensions BeamSearch::rank_on_host(const std::function<void()>& tic
 
   scores = {int64_t(searches_.size()) * rules.beams, rules.vocab_size};
   scores.values.resize(scores.rows * scores.columns);
+  // A search starts with one beam, where transformers has a copy in each row.
+  const auto record = [&](std::vector<Matrix>* steps) {
+    if (!steps) return;
+    Matrix& kept = steps->emplace_back(scores);
+    for (int64_t row = 0; steps_ == 0 && row < kept.rows; ++row)
+      std::ranges::copy(scores.row(row - row % rules.beams), kept.row(row).begin());
+  };
+  if (trace_.logits)
+    for_each_beam([&](int, int, std::span<float> row, int job) {
+      std::ranges::copy(logits[job][0].values, row.begin());
+    });
+  record(trace_.logits);
   for_each_beam([&](int, int, std::span<float> row, int job) {
     log_softmax(logits[job][0].values);
     std::ranges::copy(logits[job][0].values, row.begin());
@@ -99,6 +113,7 @@ BeamSearch::Extensions BeamSearch::rank_on_host(const std::function<void()>& tic
           {beam, token, score, samples ? score + gumbel_noise(samplings[job].key, token) : score});
     }
   });
+  record(trace_.scores);
   return all;
 }
 
@@ -124,9 +139,11 @@ void BeamSearch::step(const std::function<void()>& tick) {
     const auto end = best.begin() + std::min<std::ptrdiff_t>(width_, std::ssize(best));
     std::ranges::partial_sort(best, end, std::greater(), &Extension::rank);
     for (const Extension& extension : std::span(best.begin(), end)) {
-      Tokens tokens = searches_[search].running[extension.beam].tokens;
-      tokens.push_back(extension.token);
-      candidates[search].push_back({std::move(tokens), extension.score, rules_->ends_with(extension.token)});
+      Beam& beam = candidates[search].emplace_back(searches_[search].running[extension.beam]);
+      beam.tokens.push_back(extension.token);
+      beam.rows.push_back(int(search) * rules_->beams + extension.beam);
+      beam.score = extension.score;
+      beam.stopped = rules_->ends_with(extension.token);
     }
     groups.push_back(&candidates[search]);
   }
@@ -150,7 +167,7 @@ void BeamSearch::keep(Search& search, std::vector<Beam> candidates) const {
     Beam& candidate = candidates[i];
     if (!candidate.stopped && steps_ < longest) {
       search.running.push_back(std::move(candidate));
-    } else if (i < beams) {
+    } else if (i < beams && !search.settled) {
       candidate.score = per_length(candidate.score, steps_);
       search.finished.push_back(std::move(candidate));
     }
@@ -163,7 +180,8 @@ void BeamSearch::keep(Search& search, std::vector<Beam> candidates) const {
   const bool longer_is_better = rules.early_stopping == EarlyStopping::kNever && rules.length_penalty > 0;
   const float best_hope = per_length(search.running.front().score, longer_is_better ? longest : steps_);
   if (rules.early_stopping == EarlyStopping::kTrue || best_hope <= search.finished.back().score)
-    search.running.clear();
+    search.settled = true;
+  if (search.settled && !trace_) search.running.clear();
 }
 
 std::vector<Completion> BeamSearch::results() const {
@@ -181,6 +199,13 @@ std::vector<Completion> BeamSearch::results() const {
     }
   }
   return completions;
+}
+
+std::vector<Tokens> BeamSearch::beam_indices() const {
+  std::vector<Tokens> indices;
+  for (const Search& search : searches_)
+    for (int i = 0; i < rules_->n; ++i) indices.push_back(search.finished.at(i).rows);
+  return indices;
 }
 
 }  // namespace plancha::engine

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/given_rows.h"
 
 namespace plancha::engine {
 namespace {
@@ -69,6 +70,7 @@ Job reading_job(const Engine& engine, const Input& input) {
     fail(ErrorKind::kInvalidArgument, "a past of {} tokens leaves none of the decoder's {} to compute",
          input.past, job.prompt_length);
   job.readout.first = input.past;
+  give_rows(job, network, input);
   return job;
 }
 
@@ -104,6 +106,14 @@ std::vector<Job> prompt_jobs(const Engine& engine, std::vector<Tokens> prompts, 
   return jobs;
 }
 
+void start_decoder(Job& job, const Engine& engine, const Tokens& tokens) {
+  if (job.source.empty()) fail(ErrorKind::kInvalidArgument, "this model takes no decoder ids");
+  check_text(engine, tokens, "decoder's start", 1);
+  job.tokens = tokens;
+  job.prompt_length = int(tokens.size());
+  job.length_limit = job.rules->length_limit(job.prompt_length, engine.context());
+}
+
 Job continued(const Job& prompt, std::span<const int32_t> generated) {
   Job job{.source = prompt.source,
           .tokens = prompt.tokens,
@@ -113,7 +123,8 @@ Job continued(const Job& prompt, std::span<const int32_t> generated) {
           .marks = prompt.marks,
           .rules = prompt.rules,
           .stream = prompt.stream,
-          .length_limit = prompt.length_limit};
+          .length_limit = prompt.length_limit,
+          .given = prompt.given};
   job.tokens.insert(job.tokens.end(), generated.begin(), generated.end());
   return job;
 }

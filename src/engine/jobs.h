@@ -19,6 +19,9 @@ Output classified_token(const models::Network& network, const Job& job);
 std::vector<Job> prompt_jobs(const Engine& engine, std::vector<Tokens> prompts, Rules rules,
                              const Config& defaults);
 
+/// Makes an encoder-decoder's job go on from these tokens, in place of its start token.
+void start_decoder(Job& job, const Engine& engine, const Tokens& tokens);
+
 /// The prompt's job, carried on after these tokens.
 Job continued(const Job& prompt, std::span<const int32_t> generated = {});
 

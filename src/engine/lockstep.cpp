@@ -9,7 +9,7 @@
 namespace plancha::engine {
 
 std::vector<Completion> generate_in_lockstep(Engine& engine, std::span<const Job> prompts, const Hooks& hooks,
-                                             const std::function<void()>& tick) {
+                                             const std::function<void()>& tick, Trace trace) {
   const Rules& rules = *prompts.front().rules;
   const int rows = int(prompts.size()) * rules.n;
   std::vector<Completion> completions(rows);
@@ -23,22 +23,29 @@ std::vector<Completion> generate_in_lockstep(Engine& engine, std::span<const Job
 
   for (int step = 0; !open.empty(); ++step) {
     std::vector<Job> jobs;
-    std::vector<Sampling> samplings;
-    for (const int row : open) {
-      const Job& job = jobs.emplace_back(logits_job(engine, prompts[row / rules.n], generated[row]));
-      samplings.push_back(rules.sampling(job.tokens, job.prompt_length, step, row));
+    std::vector<int> computed;
+    std::vector<Sampling> samplings(rows);
+    for (int row = 0; row < rows; ++row) {
+      const Job& prompt = prompts[row / rules.n];
+      const bool pads = trace && rules.pad_token >= 0 && rules.pad_token < rules.vocab_size &&
+                        prompt.prompt_length + step < prompt.length_limit;
+      if (completions[row].finish_reason && !pads) continue;
+      const Job& job = jobs.emplace_back(logits_job(engine, prompt, generated[row]));
+      samplings[row] = rules.sampling(job.tokens, job.prompt_length, step, row);
+      computed.push_back(row);
     }
     const auto logits = read_values(engine.submit(std::move(jobs)), tick);
     Matrix scores{rows, rules.vocab_size, std::vector<float>(size_t(rows) * rules.vocab_size)};
-    for (size_t i = 0; i < open.size(); ++i) {
-      std::ranges::copy(logits[i][0].values, scores.row(open[i]).begin());
-      apply_adjustments(std::exchange(samplings[i].adjustments, {}), scores.row(open[i]));
-    }
+    for (size_t i = 0; i < computed.size(); ++i)
+      std::ranges::copy(logits[i][0].values, scores.row(computed[i]).begin());
+    if (trace.logits) trace.logits->push_back(scores);
+    for (const int row : computed)
+      apply_adjustments(std::exchange(samplings[row].adjustments, {}), scores.row(row));
     if (hooks.logits_processor) hooks.logits_processor(generated, scores);
 
     Tokens chosen(rows, rules.pad_token);
     for (size_t i = 0; i < open.size(); ++i) {
-      const Choice choice = choose_token(scores.row(open[i]), samplings[i]);
+      const Choice choice = choose_token(scores.row(open[i]), samplings[open[i]]);
       if (choice.chosen.token < 0)
         fail(ErrorKind::kInvalidArgument,
              "the logits processor left a score that is not a number, or banned every token");
@@ -46,6 +53,9 @@ std::vector<Completion> generate_in_lockstep(Engine& engine, std::span<const Job
       completion.tokens.push_back(chosen[open[i]] = choice.chosen.token);
       if (rules.logprobs) completion.logprobs.push_back(token_scores(choice));
     }
+    if (trace.scores) trace.scores->push_back(scores);
+    if (trace.scores && rules.filters.temperature > 0)
+      for (const int row : computed) warp(trace.scores->back().row(row), rules.filters, 1);
     for (int row = 0; row < rows; ++row) generated[row].push_back(chosen[row]);
     if (hooks.streamer) hooks.streamer(chosen);
 

@@ -20,6 +20,11 @@ struct Readout {
   std::optional<Output> pooled;  // tokens, none before `first`, that make one output; else each makes its own
 };
 
+/// Embeddings in place of the leading tokens of a job's `source` and `tokens`.
+struct GivenRows {
+  Matrix source, tokens;
+};
+
 /// Above 0, and higher than any before it.
 uint64_t next_serial();
 
@@ -43,6 +48,8 @@ struct Job {
   bool speculate = true;
   bool insists = false;    // the prediction layer guesses whether or not it pays, so as to be timed
   bool tentative = false;  // it generates guesses, so the next of its lineage may keep none of them
+
+  std::shared_ptr<const GivenRows> given;
 
   int generated() const { return int(tokens.size()) - prompt_length; }
 };

@@ -32,7 +32,6 @@ void refuse_unsupported(const Config& defaults) {
       {"num_beam_groups", "1"},
       {"guidance_scale", "1"},
       {"penalty_alpha", "0"},
-      {"bad_words_ids", "[]"},
       {"sequence_bias", "[]"},
       {"begin_suppress_tokens", "[]"},
       {"forced_bos_token_id", ""},
@@ -104,6 +103,18 @@ void read_tokens(Rules& rules, const GenerateOptions& options, const Config& def
     if (!outside(token)) rules.bias[token] = kBanned;
 }
 
+void read_bad_words(Rules& rules, const GenerateOptions& options, const Config& defaults) {
+  std::vector<Tokens> stated;
+  for (const Config& word : defaults.get<std::vector<Config>>("bad_words_ids", {}))
+    stated.push_back(word.as<Tokens>());
+  for (const Tokens& word : options.bad_words_ids.value_or(stated)) {
+    if (word.empty()) fail(ErrorKind::kInvalidArgument, "a word in bad_words_ids is empty");
+    for (const int32_t token : word) checked("a token in bad_words_ids", token, 0, rules.vocab_size - 1);
+    if (word.size() > 1) rules.bad_words.push_back(word);
+    if (word.size() == 1 && !rules.ends_with(word.front())) rules.bias[word.front()] = kBanned;
+  }
+}
+
 // Each token of `tokens` once, rising.
 template <class Visit>
 void for_each_distinct(std::span<const int32_t> tokens, int vocab_size, Visit visit) {
@@ -137,6 +148,7 @@ Rules make_rules(const GenerateOptions& given, const Config& defaults, int vocab
       .length_penalty = options.length_penalty.value_or(1),
       .early_stopping = options.early_stopping.value_or(EarlyStopping::kFalse)};
   read_tokens(rules, options, defaults);
+  read_bad_words(rules, options, defaults);
   rules.filters.alternatives = checked("logprobs", options.logprobs.value_or(0), 0, kMaxAlternatives);
   if (rules.beams > 1 && rules.n > rules.beams)
     fail(ErrorKind::kInvalidArgument, "{} sequences cannot be returned from {} beams", rules.n, rules.beams);
@@ -149,7 +161,7 @@ Rules make_rules(const GenerateOptions& given, const Config& defaults, int vocab
 
 bool Rules::need_history() const {
   return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0 ||
-         no_repeat_ngram_size > 0;
+         no_repeat_ngram_size > 0 || !bad_words.empty();
 }
 
 bool Rules::ends_with(int32_t token) const { return std::ranges::count(end_tokens, token) > 0; }
@@ -164,8 +176,9 @@ Sampling Rules::sampling(std::span<const int32_t> history, int prompt_length, in
   Sampling result = filters;
   result.key = mix(mix(mix(0, seed), stream), generated);
   std::vector<Adjustment>& changes = result.adjustments;
+  const auto seen = history.subspan(sees_prompt ? 0 : std::min<size_t>(prompt_length, history.size()));
   if (repetition_penalty != 1)
-    for_each_distinct(history.last(std::min(history.size(), repetition_window)), vocab_size,
+    for_each_distinct(seen.last(std::min(seen.size(), repetition_window)), vocab_size,
                       [&](int32_t token) { changes.push_back({token, repetition_penalty}); });
   const auto sorted = std::ssize(changes);
 
@@ -178,9 +191,13 @@ Sampling Rules::sampling(std::span<const int32_t> history, int prompt_length, in
   if (frequency_penalty != 0)
     for (const int32_t token : history.subspan(prompt_length))
       changes.push_back({token, 1, -frequency_penalty});
-  for (size_t start = 0, size = no_repeat_ngram_size; size > 0 && start + size <= history.size(); ++start)
-    if (std::ranges::equal(history.subspan(start, size - 1), history.last(size - 1)))
-      changes.push_back({history[start + size - 1], 1, kBanned});
+  for (size_t start = 0, size = no_repeat_ngram_size; size > 0 && start + size <= seen.size(); ++start)
+    if (std::ranges::equal(seen.subspan(start, size - 1), seen.last(size - 1)))
+      changes.push_back({seen[start + size - 1], 1, kBanned});
+  for (const std::span<const int32_t> word : bad_words)  // a draft's vocabulary may be smaller
+    if (const size_t lead = word.size() - 1; lead <= seen.size() && word.back() < vocab_size &&
+                                             std::ranges::equal(word.first(lead), seen.last(lead)))
+      changes.push_back({word.back(), 1, kBanned});
 
   const auto by_token = [](const Adjustment& a, const Adjustment& b) { return a.token < b.token; };
   std::sort(changes.begin() + sorted, changes.end(), by_token);

@@ -31,6 +31,8 @@ struct Rules {
   int beams = 1;
   float length_penalty = 1;
   EarlyStopping early_stopping = EarlyStopping::kFalse;
+  std::vector<Tokens> bad_words;  // those of one token are in `bias`
+  bool sees_prompt = true;        // false if that is embeddings, which penalties and bans pass over
 
   /// Whether sampling() reads `history`, so that a step cannot be queued before the last has ended.
   bool need_history() const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/given_rows.h"
+
 namespace plancha::engine {
 namespace {
 
@@ -171,6 +173,7 @@ Batch Step::lay_out(models::Network& network) {
     std::erase_if(batch.wanted, [&](Value value) { return plan.values[value].rows == Rows::kOutputs; });
   std::ranges::sort(batch.wanted);
   wanted = batch.wanted;
+  lay_out_given_rows(batch, *this, network);
   return batch;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "models/given_embeddings.h"
 #include "plan/custom.h"
 
 namespace plancha::models {
@@ -157,6 +158,7 @@ Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
   family.write(blueprint);
   if (options.sentence && options.sentence->scores) label_scores(blueprint);
   blueprint.network.program = blueprint.builder.finish();
+  if (options.given_embeddings) add_given_embeddings(blueprint.network);
   return std::move(blueprint.network);
 }
 

@@ -54,6 +54,7 @@ Decoder gemma_decoder(Blueprint& blueprint, int period) {
   decoder.qkv_bias = decoder.out_bias = blueprint.config.get<bool>("attention_bias", false);
   decoder.post_epsilon = decoder.epsilon;
   decoder.embedding_scale = std::sqrt(float(blueprint.network.hidden_size));
+  blueprint.network.embeds_first_state = true;
   decoder.logit_cap = blueprint.factor("final_logit_softcapping", 0);
   decoder.set_windows(decoder.stated_window(), [=](int layer) { return (layer + 1) % period != 0; });
   return decoder;

@@ -46,6 +46,7 @@ void write_muse_glimmer(Blueprint& blueprint) {
   const std::vector<bool> rotates = layers_with_rope(blueprint.config, network.layers);
   for (int layer = 0; layer < network.layers; ++layer)
     if (!rotates[layer]) decoder.layers[layer].rotary.reset();
+  blueprint.network.embeds_first_state = true;
   const Value embedded = decoder.embed();
   decoder.write(decoder.model.rms_norm(decoder.ones(network.hidden_size), embedded, decoder.epsilon));
 }

@@ -17,6 +17,13 @@ struct Stack {
   std::vector<Value> hidden_states;
   std::optional<Value> selected;  // the outputs before the head
   std::optional<Value> head;      // logits, a pooler's output or a sentence's embedding
+  /// The same plan with two inputs, for steps in which the caller gives rows: 0 at those and 1 elsewhere, and
+  /// the rows themselves, times `scale`.
+  struct Given {
+    int plan, width;
+    float scale;
+  };
+  std::optional<Given> given;
 };
 
 /// A decoder's own layer for guessing further tokens. Row i of its plan takes token i + 1 and, as the plan's
@@ -48,6 +55,7 @@ struct Network {
   float last_hidden_scale = 1;  // undoes a factor that was folded into the decoder's final norm
   float hidden_scale = 1;       // likewise, for the states before the last
   std::vector<std::string> labels;
+  bool embeds_first_state = false;  // transformers' embedding module itself scales or norms the table's rows
 
   const Stack& last_stack() const { return decoder ? *decoder : *encoder; }
   bool generates() const { return task == Task::kCausalLM || task == Task::kSeq2SeqLM; }
@@ -58,6 +66,7 @@ struct BuildOptions {
   std::optional<Recipe> recipe;
   const SentenceModules* sentence = nullptr;  // the head is these modules, whatever the task
   std::optional<Custom> activation, logits_processor;
+  bool given_embeddings = false;
   bool prediction = true;  // whether to build Network::prediction, where the checkpoint has one
 };
 

@@ -220,6 +220,7 @@ SentenceModules read_sentence_modules(const Checkpoint& checkpoint) {
   modules.prompts = {{"query", ""}, {"document", ""}};
   for (const std::string& name : prompts.keys()) modules.prompts[name] = prompts.get<std::string>(name);
   modules.default_prompt = settings.get<std::string>("default_prompt_name", "");
+  modules.similarity = settings.get<std::string>("similarity_fn_name", "cosine");
   modules.dimensions = settings.get<int>("truncate_dim", 0);
   if (modules.dimensions < 0) settings.refuse("truncate_dim", "must not be negative");
   return modules;

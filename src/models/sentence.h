@@ -50,6 +50,7 @@ struct SentenceModules {
   std::optional<MessageForm> messages;
   std::map<std::string, std::string> prompts;
   std::string default_prompt;  // a name, or empty
+  std::string similarity;
 };
 
 /// What the modules make of a text. With none that follow the model, its own head decides.

@@ -35,6 +35,11 @@ OptionTable table_of(LoadOptions& it) {
      kGenerating},
     {"activation", &it.activation, "A registered kernel, in place of the config's activation", {}, kNoFlag},
     {"logits_processor", &it.logits_processor, "A registered kernel that changes the logits", {}, kNoFlag},
+    {"config_overrides", &it.config_overrides, "Keys that replace those of config.json", {}, kJson},
+    {"subfolder", &it.subfolder, "Of the folder or repository, that holds the model"},
+    {"cache_dir", &it.cache_dir, "The Hub's cache, in place of HF_HUB_CACHE", {}, kNoFlag},
+    {"token", &it.token, "For the Hub, in place of HF_TOKEN; an empty one sends none", {}, kNoFlag},
+    {"local_files_only", &it.local_files_only, "Ask the Hub nothing, as with HF_HUB_OFFLINE", {}, kNoFlag},
   };
 }
 
@@ -57,6 +62,7 @@ OptionTable table_of(GenerateOptions& it) {
     {"frequency_penalty", &it.frequency_penalty, "Taken from it for each time it was generated", {-1e6, 1e6}},
     {"logit_bias", &it.logit_bias, "What to add to tokens' scores, by id"},
     {"no_repeat_ngram_size", &it.no_repeat_ngram_size, "Ban repeats of this length", {0, 1024}, kTransformers},
+    {"bad_words_ids", &it.bad_words_ids, "Runs of tokens that are never generated", {0, 65536}, kTransformers},
     {"num_beams", &it.num_beams, "Beam search", {1, 1024}, kTransformers | kNoField},
     {"length_penalty", &it.length_penalty, "Of beam search", {-100, 100}, kTransformers},
     {"early_stopping", &it.early_stopping, "Of beam search: true, false or \"never\"", {}, kTransformers},

@@ -27,7 +27,8 @@ struct Option {
   std::variant<bool*, int*, int64_t*, float*, std::string*, std::vector<std::string>*,
                std::map<int32_t, float>*, std::optional<bool>*, std::optional<int>*, std::optional<uint64_t>*,
                std::optional<float>*, Tokens*, std::optional<Tokens>*, std::optional<std::string>*,
-               std::optional<std::vector<std::string>>*, std::optional<EarlyStopping>*>
+               std::optional<std::vector<std::string>>*, std::optional<EarlyStopping>*,
+               std::optional<std::vector<Tokens>>*>
       value;
   std::string_view help;
   Range range;  // of a number, or of the length of a text or a list

@@ -20,7 +20,7 @@ constexpr Unsupported kInGeneration[] = {
   {"prompt_logprobs truncation_side watermarking_config repetition_detection logprob_token_ids "
    "forced_bos_token_id forced_eos_token_id prompt_embeds lora_path custom_logit_processor stop_regex "
    "samplers top_h max_time exponential_decay_length_penalty", ""},
-  {"bad_words bad_words_ids suppress_tokens begin_suppress_tokens sequence_bias allowed_token_ids "
+  {"bad_words suppress_tokens begin_suppress_tokens sequence_bias allowed_token_ids "
    "logits_processors lora stop_strings stop_sequences", "[]"},
   {"use_beam_search include_stop_str_in_output no_stop_trim return_tokens_as_token_ids return_token_ids "
    "return_prompt_text post_sampling_probs watermarking token_healing renormalize_logits", "false"},

@@ -260,7 +260,11 @@ def test_torch_comes_out_only_for_torch_in(tiny):
         ({"input_ids": [[5, 6]], "position_ids": [[0, 999]]}, ValueError, "999"),
         ({"input_ids": [[5, 6]], "decoder_input_ids": [[5]]}, ValueError, "decoder"),
         ({"input_ids": [[5, 6]], "labels": [[5, 301]]}, ValueError, "301"),
-        ({"input_ids": [[5, 6]], "inputs_embeds": [[0.0]]}, TypeError, "inputs_embeds"),
+        ({"input_ids": [[5, 6]], "inputs_embeds": [[0.0]]}, ValueError, "not both"),
+        ({"inputs_embeds": [[0.0]]}, ValueError, r"\(1, 1\)"),
+        ({"inputs_embeds": np.zeros((1, 2, 53))}, ValueError, "53.*54"),
+        ({"inputs_embeds": np.full((1, 2, 54), np.nan)}, ValueError, "not finite"),
+        ({"input_ids": [[5, 6]], "output_attentions": True}, NotImplementedError, "output_attentions"),
     ],
 )
 def test_bad_input_is_named_and_the_model_stays_usable(tiny, inputs, exception, cause):

@@ -7,6 +7,8 @@ import pytest
 import torch
 import transformers
 
+import gates
+import plancha
 from oracle import assert_same_generation, edited, load
 from tiny_models import DECODERS, random_ids
 
@@ -162,6 +164,95 @@ def test_logits_processor_and_stopping_criteria(pair, family, beams):
     assert_same_generation(model, oracle, random_ids(2, 7), num_beams=beams, stopping_criteria=criteria)
 
 
+def assert_same_steps(ours, theirs):
+    ours, theirs = torch.stack(ours), torch.stack(theirs)
+    assert torch.equal(ours.isfinite(), theirs.isfinite())
+    gates.assert_float32(ours[ours.isfinite()], theirs[theirs.isfinite()])
+
+
+@pytest.mark.parametrize("family", ["llama", "t5"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"repetition_penalty": 1.5, "min_new_tokens": 2},
+        {"num_beams": 3, "num_return_sequences": 2, "no_repeat_ngram_size": 1},
+        {"num_beams": 2, "early_stopping": True},
+    ],
+    ids=str,
+)
+def test_scores_and_logits_of_each_step(pair, family, options):
+    model, oracle, _ = pair(family)
+    options = options | {"max_new_tokens": 14, "eos_token_id": MANY_ENDS, "return_dict_in_generate": True}
+    ours, theirs = (
+        it.generate(random_ids(3, 6), output_scores=True, output_logits=True, **options)
+        for it in (model, oracle)
+    )
+    assert (type(ours), ours.sequences.tolist()) == (type(theirs), theirs.sequences.tolist())
+    assert_same_steps(ours.scores, theirs.scores)
+    assert_same_steps(ours.logits, theirs.logits)
+    if "num_beams" in options:
+        assert ours.beam_indices.tolist() == theirs.beam_indices.tolist()
+    gates.assert_float32(
+        model.compute_transition_scores(ours.sequences, ours.logits, ours.get("beam_indices"), True),
+        oracle.compute_transition_scores(theirs.sequences, theirs.logits, theirs.get("beam_indices"), True),
+    )
+
+
+def test_scores_have_been_through_the_filters_and_change_no_sample(pair):
+    model, oracle, _ = pair("llama")
+    options = {"do_sample": True, "temperature": 0.7, "top_k": 20, "top_p": 0.8, "max_new_tokens": 6}
+    kept = {"return_dict_in_generate": True, "output_scores": True}
+    ours = model.generate(random_ids(2, 6), seed=1, **options, **kept)
+    assert_same_steps(ours.scores[:1], oracle.generate(random_ids(2, 6), **options, **kept).scores[:1])
+    assert ours.sequences.tolist() == model.generate(random_ids(2, 6), seed=1, **options).tolist()
+
+
+@pytest.mark.parametrize("family", ["llama", "t5"])
+@pytest.mark.parametrize("beams", [1, 3])
+def test_bad_words(pair, family, beams):
+    model, oracle, _ = pair(family)
+    ids = random_ids(2, 7)
+    first, second = oracle.generate(ids, max_new_tokens=8, num_beams=beams).tolist()
+    words = [first[-9:-7], second[-6:-3], [first[-1]], [2]]  # the first starts in the prompt
+    assert_same_generation(model, oracle, ids, num_beams=beams, bad_words_ids=words)
+    assert model.generate(ids, max_new_tokens=8, num_beams=beams, bad_words_ids=words)[0, -8] != first[-8]
+
+
+def test_bad_words_reach_text_generation_and_pass_no_guess(tiny):
+    folder, _, tokenizer = tiny("llama", tie_word_embeddings=True)
+    llm, z = plancha.LLM(folder, device="cpu"), tokenizer.encode("z")
+    options = {"max_new_tokens": 40, "logit_bias": {z[0]: 100}}
+    assert llm.generate("Hi", **options) == "z" * 40
+    reply = llm.generate("Hi", bad_words_ids=[z * 12], **options)
+    assert "z" * 11 in reply
+    assert "z" * 12 not in reply
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"output_logits": True}], ids=str)
+def test_stop_strings(pair, options):
+    model, oracle, tokenizer = pair("llama")
+    batch = tokenizer(["Hi", "The rain"], padding=True, padding_side="left", return_tensors="pt")
+    letters = [id for id in range(len(tokenizer)) if tokenizer.decode(id).strip().isalpha()]
+    options = options | {"suppress_tokens": sorted(set(range(301)) - set(letters)), "max_new_tokens": 12}
+    first, second = map(tokenizer.decode, oracle.generate(**batch, **options)[:, -12:])
+    for stops in [first[5:8], second[2:4]], "i" + first[0]:  # the last starts in the prompt
+        assert_same_generation(model, oracle, **batch, **options, stop_strings=stops, tokenizer=tokenizer)
+    options["stop_strings"] = stops
+    assert torch.equal(
+        model.generate(**batch, **options), model.generate(**batch, **options, tokenizer=tokenizer)
+    )
+
+
+def test_allowed_tokens_and_a_decoders_own_start(pair):
+    def allowed(row, ids):
+        return list(range(10 * row + len(ids), 60))
+
+    model, oracle, _ = pair("t5")
+    for beams in 1, 2:
+        options = {"num_beams": beams, "prefix_allowed_tokens_fn": allowed}
+        assert_same_generation(model, oracle, random_ids(2, 7), decoder_input_ids=random_ids(2, 3), **options)
+
+
 def test_plain_functions_get_numpy_and_their_exceptions_come_back(pair):
     model, ids = pair("llama")[0], random_ids(1, 3).numpy()
 
@@ -196,7 +287,10 @@ def test_streamer(pair, family):
     ("options", "cause"),
     [
         ({"typical_p": 0.5}, "typical_p"),
-        ({"output_scores": True}, "output_scores"),
+        ({"output_attentions": True}, "output_attentions"),
+        ({"bad_words_ids": [[5, 999]]}, "999"),
+        ({"bad_words_ids": [[]]}, "empty"),
+        ({"stop_strings": [""]}, "empty"),
         ({"max_tokens": 5}, "max_tokens"),
         ({"max_new_tokens": -1}, "max_new_tokens"),
         ({"max_new_tokens": 2.5}, "max_new_tokens"),

@@ -114,6 +114,19 @@ def test_a_folder_in_the_layout_of_the_optimum_grilly_package(tiny, tmp_path, fa
     assert_equal_outputs(load(tmp_path, oracle, device="cpu"), oracle, **sample_inputs(oracle))
 
 
+def test_a_grilly_config_wins_over_a_stub_but_not_over_a_whole_config(tiny, tmp_path):
+    source, oracle, _ = tiny("llama")
+    folder = shutil.copytree(source, tmp_path / "model")
+    keys = oracle.config.to_dict()
+    GrillyConfig.from_hf_config(keys | {"rms_norm_eps": 0.5}).save(folder)
+    assert_equal_outputs(load(folder, oracle, device="cpu"), oracle, **sample_inputs(oracle))
+    GrillyConfig.from_hf_config(keys).save(folder)
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama", "hidden_size": 8, "mine": 1}))
+    model = load(folder, oracle, device="cpu")
+    assert model.config.mine == 1
+    assert_equal_outputs(model, oracle, **sample_inputs(oracle))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_export(tiny, tmp_path, dtype):
     folder, oracle, tokenizer = tiny("llama", tie_word_embeddings=True)
@@ -141,7 +154,7 @@ def test_export_refuses_before_it_writes(tiny, tmp_path, option):
 
 def export_command(*arguments):
     """Runs optimum-grilly-export where torch cannot be imported."""
-    code = "import sys; sys.modules['torch'] = None; from optimum.grilly.export import main; main()"
+    code = "import sys; sys.modules['torch'] = None; from optimum.grilly.export import _cli_main; _cli_main()"
     environment = os.environ | {"PYTHONPATH": str(Path(grilly.__file__).parents[2])}
     return subprocess.run(
         [sys.executable, "-c", code, *arguments], env=environment, capture_output=True, text=True

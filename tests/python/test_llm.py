@@ -183,8 +183,8 @@ def test_the_models_stop_strings(source, llm, tmp_path):
     stopping = plancha.LLM(folder, device="cpu")
     assert stopping.generate("Hi", stop="never", **options).finish_reason == "stop"
     assert stopping.generate("Hi", eos_token_ids=[], **options) == "z" * 16
-    with pytest.raises(NotImplementedError, match="stop_strings"):
-        GrillyModelForCausalLM.from_pretrained(folder, device="cpu").generate([5])
+    model, z = GrillyModelForCausalLM.from_pretrained(folder, device="cpu"), list(options["logit_bias"])
+    assert model.generate([5], prefix_allowed_tokens_fn=lambda *_: z).tolist() == [[5, *z * 3]]
 
 
 def test_special_tokens_in_a_system_message_stay_text_unless_it_is_trusted(source, llm):

@@ -185,7 +185,7 @@ def test_an_unknown_module_is_refused(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "exception", "cause"),
     [
-        ({"texts": []}, ValueError, "empty"),
+        ({"texts": ["a"], "precision": "int4"}, ValueError, "int4"),
         ({"texts": ["a", None]}, TypeError, "NoneType"),
         ({"texts": ["\ud800"]}, ValueError, "surrogate"),
         ({"texts": ["a"], "prompt_name": "riddle"}, ValueError, "riddle"),

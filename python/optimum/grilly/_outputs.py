@@ -1,5 +1,6 @@
 """What forward returns."""
 
+from collections.abc import Callable
 from ctypes import byref, c_float
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +13,23 @@ from plancha._native import Floats
 
 IGNORED_LABEL = -100
 _OLDER_NAMES = {"cache": "past_key_values"}  # transformers takes both
+OPTIONAL_OUTPUTS = (
+    "loss",
+    "hidden_states",
+    "pooler_output",
+    "past_key_values",
+    "cache",
+    "attentions",
+    "scores",
+)
 
 
 class ModelOutput(dict[str, Any]):
     """Answers to key, attribute and position. As in transformers, an output not asked for is None."""
 
-    _OPTIONAL = ("loss", "hidden_states", "pooler_output", "past_key_values", "attentions")
-
     def __getattr__(self, name: str) -> Any:
         name = _OLDER_NAMES.get(name, name)
-        if name not in self and name not in self._OPTIONAL:
+        if name not in self and name not in OPTIONAL_OUTPUTS:
             raise AttributeError(name)
         return self.get(name)
 
@@ -44,14 +52,20 @@ class Past:
     def get_seq_length(self) -> int:
         return self.length
 
-    def extend(self, inputs: list[dict[str, Any]], key: str) -> list[dict[str, Any]]:
-        """The whole sequences, of which `inputs` has the newest tokens under `key`."""
+    def extend(
+        self, inputs: list[dict[str, Any]], prefix: str, embed: Callable[[Any], Floats]
+    ) -> list[dict[str, Any]]:
+        """The whole sequences, of which `inputs` has the newest tokens under keys with this prefix."""
+        key, rows = f"{prefix}tokens", f"{prefix}embeddings"
         if len(inputs) != len(self.inputs):
             raise ValueError(f"past_key_values is of {len(self.inputs)} sequences, not {len(inputs)}")
         whole = []
         for old, new in zip(self.inputs, inputs, strict=True):
             past, end = len(old[key]), len(old[key]) + len(new[key])
             whole.append(old | new | {key: old[key] + new[key], "past": past})
+            if rows in new:  # embeddings can stand only for leading tokens
+                before = old.get(rows, new[rows][:0])
+                whole[-1][rows] = np.concatenate([before, embed(old[key][len(before) :]), new[rows]])
             for name, default in ("positions", list(range(end))), ("token_types", [0] * end):
                 if name in whole[-1]:
                     whole[-1][name] = old.get(name, default[:past]) + new.get(name, default[past:])

@@ -1,6 +1,5 @@
 """Between transformers' padded batches and the library's sequences, which have no padding."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,17 +10,16 @@ from plancha import _arguments
 from plancha._native import Floats
 
 _MASKED = -1e4  # the mildest additive mask in common use
+_NO_TOKEN = -1
 
 
-def is_torch(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
-def to_torch(value: Any) -> Any:
-    """Arrays, alone or in a tuple, as torch's. Anything else stays."""
-    if type(value) is tuple:
-        return tuple(map(to_torch, value))
-    return sys.modules["torch"].as_tensor(value) if isinstance(value, np.ndarray | np.generic) else value
+def input_arguments(inputs: Sequence[dict[str, Any]]) -> tuple[Any, ...]:
+    """For plancha_forward_with: embeddings go beside the JSON, which names them."""
+    arrays, named = {}, [dict(each) for each in inputs]
+    for index, each in enumerate(named):
+        for key in each.keys() & {"embeddings", "decoder_embeddings"}:
+            arrays[f"{key} {index}"], each[key] = each[key], f"{key} {index}"
+    return _arguments.to_json(named), *_arguments.arrays(arrays)
 
 
 def _read_mask(values: Any, name: str) -> NDArray[np.bool_]:
@@ -40,9 +38,22 @@ def _read_mask(values: Any, name: str) -> NDArray[np.bool_]:
 
 
 class Padded:
-    """Ids [batch, length], and which of them count. The mask may also cover `past` earlier columns."""
+    """Ids [batch, length], or embeddings in their place, and which of them count. The mask may also cover
+    `past` earlier columns."""
 
-    def __init__(self, ids: Any, mask: Any, prefix: str = "", past: int = 0) -> None:
+    def __init__(self, ids: Any, mask: Any, prefix: str = "", past: int = 0, embeddings: Any = None) -> None:
+        self.prefix = prefix
+        self.embeddings = (
+            None if embeddings is None else _arguments.to_numpy(embeddings).astype(np.float32, copy=False)
+        )
+        if self.embeddings is not None:
+            shape = self.embeddings.shape
+            ids = np.full(shape[:2], _NO_TOKEN) if ids is None else ids
+            if len(shape) != 3 or tuple(np.shape(ids)) != shape[:2]:
+                raise ValueError(
+                    f"{prefix}inputs_embeds has shape {shape}, where [batch, length, width] is due, with the "
+                    "batch and length of any ids"
+                )
         if ids is None:
             raise ValueError(f"{prefix}input_ids is missing")
         self.ids = np.atleast_2d(_arguments.ids(ids, f"{prefix}input_ids", ranks=(1, 2)))
@@ -70,6 +81,14 @@ class Padded:
             row[kept].tolist()
             for row, kept in zip(self.ids if array is None else array, self.kept, strict=True)
         ]
+
+    def inputs(self) -> list[dict[str, Any]]:
+        """An Input for each row."""
+        inputs: list[dict[str, Any]] = [{f"{self.prefix}tokens": row} for row in self.rows()]
+        if self.embeddings is not None:
+            for each, rows, kept in zip(inputs, self.embeddings, self.kept, strict=True):
+                each[f"{self.prefix}embeddings"] = rows[kept]
+        return inputs
 
     def pad(self, matrices: Sequence[Floats]) -> Floats:
         """[batch, length, width], zero at padding, from a row a token of each sequence."""

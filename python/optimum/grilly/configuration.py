@@ -10,10 +10,19 @@ from typing import Any
 
 from plancha import _arguments, _native
 
+from .utils import write_json
 from .version import __version__
 
 _FILE = "grilly_config.json"
 _OUTSIDE_ARCHITECTURE = ("model_type", "backend", "optimum_grilly_version", "extra")
+# What every transformers config has, whether or not its file says so.
+_USUAL: dict[str, Any] = {
+    **dict.fromkeys(("architectures", "problem_type", "_commit_hash")),
+    **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id")),
+    **dict.fromkeys(("is_encoder_decoder", "output_attentions", "output_hidden_states"), False),
+    **dict.fromkeys(("return_dict", "use_cache"), True),
+    **dict.fromkeys(("name_or_path", "_name_or_path"), ""),
+}
 
 
 def _convert(function: str, config: Mapping[str, Any]) -> Any:
@@ -22,7 +31,7 @@ def _convert(function: str, config: Mapping[str, Any]) -> Any:
 
 @dataclass
 class GrillyConfig:
-    """Hugging Face keys that have no field are in `extra`, and can be read as attributes too."""
+    """Hugging Face keys that have no field are in `extra`, and can be read and set as attributes too."""
 
     model_type: str = "llama"
     hidden_size: int = 4096
@@ -73,11 +82,7 @@ class GrillyConfig:
 
     def save(self, directory: _arguments.Name) -> Path:
         """Writes grilly_config.json, whole or not at all, and returns its path."""
-        path = Path(directory, _FILE)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{_FILE}.partial")
-        partial.write_text(json.dumps(self.to_dict(), indent=2))
-        return partial.replace(path)
+        return write_json(Path(directory, _FILE), self.to_dict())
 
     @property
     def effective_kv_heads(self) -> int:
@@ -86,10 +91,24 @@ class GrillyConfig:
     def get_layer_map(self) -> list[dict[str, Any]]:
         return list(_convert("grilly_layers", self._nested()))
 
+    def get_text_config(self, decoder: bool | None = None) -> GrillyConfig:
+        return self
+
     def __getattr__(self, name: str) -> Any:
-        extra = vars(self).get("extra", {})
-        if name not in extra:
+        if name.startswith("__") or "extra" not in vars(self):
             raise AttributeError(name)
-        if name == "id2label":  # JSON's keys are strings, transformers' are numbers
-            return {int(index): label for index, label in extra[name].items()}
-        return extra[name]
+        if name in ("id2label", "label2id", "num_labels"):
+            unnamed = {index: f"LABEL_{index}" for index in range(self.extra.get("num_labels", 2))}
+            # JSON's keys are strings, transformers' are numbers.
+            labels = {int(index): label for index, label in (self.extra.get("id2label") or unnamed).items()}
+            indices = self.extra.get("label2id") or {label: index for index, label in labels.items()}
+            return {"id2label": labels, "label2id": indices, "num_labels": len(labels)}[name]
+        for keys in self.extra, self.extra.get("text_config") or {}, _USUAL:
+            if name in keys:
+                return keys[name]
+        if name not in (renamed := self.to_hf_config()):
+            raise AttributeError(name)
+        return renamed[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        (vars(self) if name in self.__dataclass_fields__ else self.extra)[name] = value

@@ -91,5 +91,7 @@ def main() -> None:
     print(f"Exported to {folder}")
 
 
+_cli_main = main  # as the optimum-grilly package names it
+
 if __name__ == "__main__":
     main()

@@ -1,6 +1,7 @@
-"""Weights between safetensors files and numpy."""
+"""Weights between safetensors files and numpy, and settings into JSON files."""
 
 import ctypes
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,20 @@ from numpy.typing import NDArray
 from plancha import _arguments, _native
 
 
+def write_json(path: Path, values: Mapping[str, Any]) -> Path:
+    """Whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(json.dumps(values, indent=2))
+    return partial.replace(path)
+
+
 def load_weights(path: _arguments.Name) -> dict[str, NDArray[Any]]:
     """The float tensors of a .safetensors file, or of all in a folder. bfloat16 comes as float32."""
     path = Path(path)
     files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
     if not files or not files[0].exists():
-        raise FileNotFoundError(f"there is no .safetensors file at {path}")
+        raise FileNotFoundError(f"No .safetensors file is at {path}")
     weights = {}
 
     def keep(event: _native.Event) -> None:

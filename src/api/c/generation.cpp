@@ -118,3 +118,16 @@ plancha_status plancha_generate_tokens(const plancha_model* model, const int32_t
                                           make_hooks(events, {callback, user})));
   });
 }
+
+plancha_status plancha_generate_from(const plancha_model* model, const char* inputs,
+                                     const plancha_array* arrays, size_t count, const char* options,
+                                     const plancha_tokenizer* tokenizer, int events,
+                                     plancha_callback callback, void* user, plancha_result** result) {
+  return hand_out(result, [&] {
+    GenerateExtras extras;
+    if (tokenizer) extras.tokenizer = *tokenizer;
+    const GenerateOptions settings = read_generate_options(options, &extras);
+    return to_result(bare(model).generate_from(read_inputs(inputs, read_arrays(arrays, count)), settings,
+                                               make_hooks(events, {callback, user}), extras));
+  });
+}

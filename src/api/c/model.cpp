@@ -64,7 +64,13 @@ plancha_status plancha_load_arrays(const char* config, const plancha_array* weig
 }
 
 plancha_status plancha_model_info(const plancha_model* model, plancha_result** result) {
-  return hand_out(result, [&] { return to_result(bare(model).info(), bare(model).metrics()); });
+  return hand_out(result, [&] {
+    std::optional<SentenceSettings> sentence;
+    if (const auto* embedder = std::get_if<Embedder>(&required(model, "model")->front))
+      sentence = embedder->settings();
+    if (const auto* reranker = std::get_if<Reranker>(&model->front)) sentence = reranker->settings();
+    return to_result(bare(model).info(), bare(model).metrics(), sentence);
+  });
 }
 
 plancha_status plancha_model_tokenizer(const plancha_model* model, plancha_tokenizer** tokenizer) {
@@ -85,6 +91,25 @@ plancha_status plancha_embed_tokens(const plancha_model* model, const int32_t* t
                                     plancha_result** result) {
   return hand_out(result, [&] {
     return embed(model, read_sequences(tokens, lengths, count), options, {callback, user});
+  });
+}
+
+plancha_status plancha_embed_each_token(const plancha_model* model, const char* const* texts,
+                                        const size_t* sizes, size_t count, const char* options,
+                                        plancha_callback callback, void* user, plancha_result** result) {
+  return hand_out(result, [&] {
+    EncodeOptions settings = read_encode_options(options);
+    settings.progress = Listener{callback, user}.progress();
+    return plancha_result{
+        .matrices = front<Embedder>(model).token_embeddings(read_texts(texts, sizes, count), settings)};
+  });
+}
+
+plancha_status plancha_similarity(const char* name, const float* first, size_t rows, const float* second,
+                                  size_t others, size_t width, int pairwise, plancha_result** result) {
+  return hand_out(result, [&] {
+    return to_result(similarity(list(first, rows * width, "first"), list(second, others * width, "second"),
+                                int64_t(width), required(name, "name"), pairwise != 0));
   });
 }
 
@@ -121,8 +146,21 @@ plancha_status plancha_classify(const plancha_model* model, const char* const* t
 
 plancha_status plancha_forward(const plancha_model* model, const char* inputs, int hidden_states,
                                plancha_callback callback, void* user, plancha_result** result) {
+  return plancha_forward_with(model, inputs, nullptr, 0, hidden_states, callback, user, result);
+}
+
+plancha_status plancha_forward_with(const plancha_model* model, const char* inputs,
+                                    const plancha_array* arrays, size_t count, int hidden_states,
+                                    plancha_callback callback, void* user, plancha_result** result) {
   return hand_out(result, [&] {
-    return to_result(
-        bare(model).forward(read_inputs(inputs), hidden_states, Listener{callback, user}.progress()));
+    return to_result(bare(model).forward(read_inputs(inputs, read_arrays(arrays, count)), hidden_states,
+                                         Listener{callback, user}.progress()));
+  });
+}
+
+plancha_status plancha_input_embeddings(const plancha_model* model, const int32_t* tokens, size_t count,
+                                        int stored, plancha_result** result) {
+  return hand_out(result, [&] {
+    return to_result(bare(model).input_embeddings(list(tokens, count, "tokens"), stored != 0));
   });
 }

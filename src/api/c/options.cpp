@@ -1,5 +1,6 @@
 #include "api/c/options.h"
 
+#include "api/arrays.h"
 #include "api/c/boundary.h"
 #include "options/fields.h"
 
@@ -48,9 +49,14 @@ LoadOptions read_load_options(const char* json, Task* task) {
   });
 }
 
-GenerateOptions read_generate_options(const char* json) {
-  return read<GenerateOptions>(json,
-                               [](Object& from, GenerateOptions& options) { from.take(table_of(options)); });
+GenerateOptions read_generate_options(const char* json, GenerateExtras* extras) {
+  return read<GenerateOptions>(json, [&](Object& from, GenerateOptions& options) {
+    from.take(table_of(options));
+    if (!extras) return;
+    extras->generation_config = from.take("generation_config").json();
+    from.take("logits").read(extras->logits);
+    from.take("scores").read(extras->scores);
+  });
 }
 
 Conversation read_conversation(const char* messages, const char* json, GenerateOptions* options) {
@@ -70,6 +76,8 @@ EncodeOptions read_encode_options(const char* json) {
   return read<EncodeOptions>(json, [](Object& from, EncodeOptions& options) {
     from.take("prompt_name").read(options.prompt_name);
     from.take("prompt").read(options.prompt);
+    from.take("max_length").read(options.max_length);
+    from.take("precision").read(options.precision);
     from.take("normalize").read(options.normalize);
     from.take("dimensions").read(options.dimensions);
     from.take("truncate").read(options.truncate);
@@ -79,6 +87,9 @@ EncodeOptions read_encode_options(const char* json) {
 
 RerankOptions read_rerank_options(const char* json) {
   return read<RerankOptions>(json, [](Object& from, RerankOptions& options) {
+    from.take("max_length").read(options.max_length);
+    from.take("activation").read(options.activation);
+    from.take("softmax").read(options.softmax);
     from.take("prompt_name").read(options.prompt_name);
     from.take("prompt").read(options.prompt);
     from.take("truncate").read(options.truncate);
@@ -96,7 +107,14 @@ ExportOptions read_export_options(const char* json) {
   });
 }
 
-std::vector<Input> read_inputs(const char* json) {
+std::vector<Input> read_inputs(const char* json, std::span<const Array> arrays) {
+  const Tensors tensors = borrow_arrays(arrays);
+  const auto matrix = [&](const Field& name) -> Matrix {
+    if (!name) return {};
+    const auto found = tensors.find(name.view());
+    if (found == tensors.end()) name.refuse("names no array");
+    return {found->second.rows(), found->second.columns(), found->second.to_floats()};
+  };
   const JsonText text(required(json, "inputs"), "inputs", kMaxDepth);
   std::vector<Input> inputs;
   for (const Field& object : text.root("inputs").list()) {
@@ -107,6 +125,8 @@ std::vector<Input> read_inputs(const char* json) {
     from.take("positions").read(input.positions);
     from.take("decoder_tokens").read(input.decoder_tokens);
     from.take("past").read(input.past);
+    input.embeddings = matrix(from.take("embeddings"));
+    input.decoder_embeddings = matrix(from.take("decoder_embeddings"));
     from.finish();
   }
   return inputs;

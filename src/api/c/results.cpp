@@ -11,10 +11,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CachedModel, name, path, bytes, modified)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Removal, folder, files, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelInfo, name, model_type, config, generation_config, labels, layers,
                                    hidden_size, heads, kv_heads, head_dim, vocab_size, context, parameters,
-                                   weight_bytes, cache_bytes_per_token, state_bytes, formats, device)
+                                   weight_bytes, cache_bytes_per_token, state_bytes, formats, device, path)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, healthy, failure, running, waiting, pages_in_use, pages_cached,
                                    pages_allocated, page_bytes, steps, prompt_tokens, cached_tokens,
                                    generated_tokens, drafted_tokens, accepted_tokens, preemptions, reloads)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SentenceSettings, prompts, default_prompt_name, max_length, dimensions,
+                                   truncate_dim, similarity)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ToolCall, index, id, name, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenScore, token, log_probability)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenScores, chosen, alternatives)
@@ -39,6 +41,7 @@ const char* type_name(const T*) {
          : std::same_as<T, std::string>              ? "text"
          : std::same_as<T, std::vector<std::string>> ? "texts"
          : std::same_as<T, Tokens>                   ? "token ids"
+         : std::same_as<T, std::vector<Tokens>>      ? "lists of token ids"
          : std::same_as<T, EarlyStopping>            ? "flag or never"
                                                      : "numbers by token id";
 }
@@ -83,10 +86,12 @@ plancha_result to_result(const std::vector<CachedModel>& models) {
 
 plancha_result to_result(const Removal& removal) { return {dump(removal)}; }
 
-plancha_result to_result(const ModelInfo& info, const Metrics& metrics) {
+plancha_result to_result(const ModelInfo& info, const Metrics& metrics,
+                         const std::optional<SentenceSettings>& sentence) {
   json object = info;
   object["task"] = task_name(info.task);
   object["metrics"] = metrics;
+  if (sentence) object["sentence"] = *sentence;
   return {dump(object)};
 }
 
@@ -100,6 +105,26 @@ plancha_result to_result(std::vector<Completion> completions) {
     result.tokens.push_back(std::move(completion.tokens));
   }
   result.json = dump(objects);
+  return result;
+}
+
+plancha_result to_result(Generated generated) {
+  plancha_result result = to_result(std::move(generated.completions));
+  json object = {{"completions", json::parse(result.json)}, {"beam_indices", generated.beam_indices}};
+  for (const auto& [name, steps] :
+       {std::pair("logits", &generated.logits), std::pair("scores", &generated.scores)}) {
+    for (Matrix& step : *steps) {
+      object[name].push_back(result.matrices.size());
+      result.matrices.push_back(std::move(step));
+    }
+  }
+  result.json = dump(object);
+  return result;
+}
+
+plancha_result to_result(Matrix matrix) {
+  plancha_result result;
+  result.matrices.push_back(std::move(matrix));
   return result;
 }
 
@@ -127,8 +152,8 @@ plancha_result to_result(std::vector<Forward> forwards) {
 }
 
 plancha_result to_result(Encoded encoded) {
-  plancha_result result{dump({{"tokens", encoded.tokens}})};
-  result.matrices.push_back(std::move(encoded.values));
+  plancha_result result = to_result(std::move(encoded.values));
+  result.json = dump({{"tokens", encoded.tokens}});
   return result;
 }
 

@@ -36,6 +36,8 @@ Batch blank_batch(const Program& program, int plan, int tokens, bool is_prompt) 
 
 int longest_step(const Program& program, int plan, int step_rows) {
   const Plan& it = program.plans[plan];
+  // One that takes a mask and rows in place of tokens seldom runs, and has another plan's kernels.
+  if (it.inputs.size() == 2 && !it.ops.empty() && std::holds_alternative<Embed>(it.ops.front())) return 0;
   if (it.ops.empty() || std::holds_alternative<Sample>(it.ops.back())) return step_rows;
   return step_rows * encoder_rows_factor(it.values[0].width);
 }
@@ -114,7 +116,7 @@ void prepare_all_sizes(GlslRunner& runner, const Program& program, int step_rows
   for (int tokens = 1; tokens <= step_rows * encoder_rows_factor(0); tokens *= 2)
     for (int plan = 0; plan < runner.plans(); ++plan)
       for (const bool is_prompt : {true, false})
-        if (is_prompt ? tokens > 1 && tokens <= longest_step(program, plan, step_rows) : tokens <= 128)
+        if ((is_prompt ? tokens > 1 : tokens <= 128) && tokens <= longest_step(program, plan, step_rows))
           runner.prepare(blank_batch(program, plan, tokens, is_prompt));
 }
 
