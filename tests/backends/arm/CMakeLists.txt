@@ -15,7 +15,7 @@ set(gtest /usr/src/googletest/googletest)
 file(GLOB sources ../*.cpp ${root}/src/backends/cpu/*.cpp)
 # Under qemu-user, the child of a fork cannot start threads.
 list(FILTER sources EXCLUDE REGEX pool_test)
-foreach(name base/log base/os base/parallel base/strings checkpoint/format checkpoint/tensor
+foreach(name base/cgroup base/log base/os base/parallel base/strings checkpoint/format checkpoint/quantise checkpoint/tensor
              plan/arena plan/cache plan/custom plan/early_select plan/ops)
   list(APPEND sources ${root}/src/${name}.cpp)
 endforeach()
