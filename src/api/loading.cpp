@@ -87,14 +87,17 @@ Precision precision_of(const Checkpoint& checkpoint, const Program& program, con
   return stored || options.dtype == "float32" ? Precision::kFloat32 : Precision::kAuto;
 }
 
-void count_weights(ModelInfo& model, const Program& program, int format_count, Precision precision) {
+void count_weights(ModelInfo& model, const models::Network& network, int format_count, Precision precision) {
   std::map<std::string, int64_t> formats;
-  for (const Tensor& weight : program.weights) {
+  for (const Tensor& weight : network.program.weights) {
     const auto [format, bytes] = held(weight, format_count, precision);
     model.parameters += weight.rows() * weight.columns();
     model.weight_bytes += bytes;
     formats[std::string(info(format).name)] += bytes;
   }
+  // A prediction layer may hold a copy of the head's first rows.
+  if (network.prediction && network.prediction->vocab_size < network.vocab_size)
+    model.parameters -= int64_t(network.prediction->vocab_size) * network.hidden_size;
   model.formats.assign(formats.begin(), formats.end());
   std::ranges::stable_sort(model.formats, std::greater(), [](const auto& format) { return format.second; });
 }
@@ -195,7 +198,7 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
                             {0, draft->layers});
   OpenedDevice opened = place(network.program, precision, options, draft_bytes);
   info.device = opened.reason;
-  count_weights(info, network.program, opened.device->description().format_count, precision);
+  count_weights(info, network, opened.device->description().format_count, precision);
   log_debug("{} runs on {}", info.name, info.device);
 
   LoadOptions kept = options;
@@ -227,7 +230,7 @@ ModelInfo inspect(const std::string& model, const LoadOptions& options) {
   const models::Network network = build(checkpoint, {}, options);
   const Program& program = network.program;
   ModelInfo about = describe(checkpoint, network, options);
-  count_weights(about, program, likely_format_count(program, options),
+  count_weights(about, network, likely_format_count(program, options),
                 precision_of(checkpoint, program, options));
   return about;
 }

@@ -41,9 +41,12 @@ def test_its_logits_from_a_folder_and_from_an_export(run, saved, device, tmp_pat
     assert_same_guesses(tmp_path / "model.gguf", oracle, device)
 
 
-def test_it_guesses_among_the_first_tokens_of_a_large_vocabulary(tmp_path):
+def test_it_guesses_among_the_first_tokens_of_a_large_vocabulary(run, tmp_path):
     model = variant("qwen3.5-1", vocab_size=66000, hidden_size=12)
-    assert_same_guesses(save(model, tmp_path, Predictor(model)), model, length=3)
+    predictor = Predictor(model)
+    assert_same_guesses(save(model, tmp_path, predictor), model, length=3)
+    count = sum(weight.numel() for weight in (*model.parameters(), *predictor.parameters()))
+    assert json.loads(run("inspect", tmp_path, "--json").stdout)["parameters"] == count
 
 
 def test_a_layer_that_lacks_a_tensor_is_refused(saved, tmp_path, refusal):
