@@ -46,7 +46,7 @@ def assert_equal_outputs(model, oracle, **inputs):
         if isinstance(expected, tuple):
             for layer in zip(ours[name], expected, strict=True):
                 gates.assert_float32(*layer)
-        elif name != "cache":
+        elif name not in ("cache", "past_key_values"):
             gates.assert_float32(ours[name], expected)
 
 

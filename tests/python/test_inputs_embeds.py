@@ -7,11 +7,12 @@ import torch
 
 import decoder_models
 import gates
+import recurrent_models
 from optimum import grilly
 from oracle import assert_equal_outputs, assert_same_generation, load
 from tiny_models import random_ids
 
-saved = decoder_models.saved
+saved, recurrent = decoder_models.saved, recurrent_models.saved
 UNTIED = {"tie_word_embeddings": False}
 
 
@@ -55,6 +56,14 @@ def test_families_that_scale_or_norm_their_embeddings(saved, case):
     )
     assert_same_table(model, oracle)
     gates.assert_float32(model(inputs_embeds=rows).logits, oracle(inputs_embeds=rows).logits)
+
+
+@pytest.mark.parametrize("case", ["qwen3.5-2", "lfm2"])
+def test_recurrent_layers(recurrent, case):
+    folder, oracle = recurrent(case)
+    model = grilly.AutoModelForCausalLM.from_pretrained(folder, device="cpu")
+    for seed in 0, 1:
+        assert_same_generation(model, oracle, None, inputs_embeds=random_rows(oracle, 1, 21, seed=seed))
 
 
 def test_layers_that_look_up_ids_refuse_them(saved):

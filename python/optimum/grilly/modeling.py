@@ -372,7 +372,7 @@ class _Generating(GrillyModel):
         The arguments are transformers', and a `seed`; one that cannot be honoured is an error. temperature,
         top_k or top_p without do_sample means sampling.
         """
-        named = {"max_new_tokens": max_new_tokens, "temperature": temperature, "top_k": top_k}
+        named: dict[str, Any] = {"max_new_tokens": max_new_tokens, "temperature": temperature, "top_k": top_k}
         return _generation.generate(
             self._handle,
             self.generation_config,
