@@ -9,6 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "now_op")
 _CLOSE_MULTIPLES = 2**22  # past this, rounding is more than pydantic forgives
+_PLAIN_ITEMS = ("str", "int", "float", "bool", "enum", "literal", "uuid", "date", "bytes")
 _URL_HOST = r"(\w+(:[\w.~-]+)?@)?([a-z\d]+(-[a-z\d]+)*\.)*[a-z]+(-[a-z]+)*(:\d{1,4}|:[1-5]\d{4})?"
 _URL_PATH = r"/[\w/.~?=&-]*"
 _UNENFORCEABLE = {"PathType.validate_new": "a new path", "EncodedStr.decode_str": "text within base64"}
@@ -105,6 +106,14 @@ class _Strict(GenerateJsonSchema):
         if name in _UNENFORCEABLE:
             raise ValueError(f"{_UNENFORCEABLE[name]} cannot be enforced")
         return super().function_after_schema(schema)
+
+    def set_schema(self, schema: Any) -> Any:
+        """Items that differ in JSON may be one to pydantic, as when a default is left out."""
+        if schema.get("min_length", 0) > 1 and schema.get("items_schema", {}).get("type") not in _PLAIN_ITEMS:
+            _refuse(schema, "min_length")
+        return super().set_schema(schema)
+
+    frozenset_schema = set_schema
 
     def dict_schema(self, schema: Any) -> Any:
         result = super().dict_schema(schema)

@@ -140,6 +140,7 @@ TEST(CallSyntax, TextOutsideACallNeedsNoMask) {
   }
   const auto qwen = format_of(kQwen);
   EXPECT_FALSE(generate(qwen, "The <tool_call>-tag is one").ever_held);
+  EXPECT_FALSE(generate(qwen, "<think>\n" + kObjectOfG).ever_held);
   EXPECT_TRUE(generate(qwen, "<tool_call>" + kObjectOfG + "</tool_call>").matcher.idle());
   EXPECT_FALSE(generate(qwen, R"(A <tool_call>-tag: <tool_call>{"name": "h)").taken);
   EXPECT_FALSE(generate(qwen, R"({"name": "f", "arguments": {})").taken);

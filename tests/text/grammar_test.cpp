@@ -150,6 +150,10 @@ TEST(Grammar, KeepsTheItemsOfASetApart) {
     GrammarMatcher matcher = matcher_of(colours);
     EXPECT_FALSE(follow(matcher, start)) << start;
   }
+  GrammarMatcher pairs = matcher_of(R"({"uniqueItems": true, "items": {"prefixItems": [{"multipleOf": 0.5},
+      {"type": "boolean"}], "items": false, "minItems": 2}})");
+  EXPECT_TRUE(follow(pairs, "[[1, true], [1.0, "));
+  EXPECT_FALSE(pairs.allows('t'));
   GrammarMatcher matcher = matcher_of(R"({"uniqueItems": true})");
   ASSERT_TRUE(follow(matcher, R"(["ab", "a)"));
   EXPECT_FALSE(matcher.allows(*tokenizer().find("b\",")));

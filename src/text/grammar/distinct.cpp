@@ -9,7 +9,8 @@ namespace plancha::text {
 namespace {
 
 // Bytes tried in search of an item that is new. If it takes more, there are so many ways on that one will do.
-constexpr int kMaxTries = 256;
+constexpr int kMaxTries = 2048;
+constexpr int kWideChoice = 10;  // of bytes, as among the digits
 
 bool has_start(const std::set<std::string>& texts, const std::string& start) {
   const auto found = texts.lower_bound(start);
@@ -60,10 +61,12 @@ void Distinct::settle() {
   }
 }
 
-// An item is in doubt while it starts as an earlier one did, and once it is whole: 1.0 equals 1.
+// An item is safe once it differs from those before, with a wide choice ahead. Its text alone does not tell,
+// since a value has many spellings: 1.0 is 1, and keys come in any order.
 bool Distinct::may_repeat(States& states, States::Id state, std::string_view more) const {
   return std::ranges::any_of(levels_, [&](const Level& level) {
     if (!level.in_item || level.count == 0) return false;
+    if (states.count_next(state) < kWideChoice) return true;
     for (const uint8_t byte : std::string_view(",]:="))
       if ((states.events(states.next(state, byte)).first & Grammar::kEndsItem) != 0) return true;
     if (level.recent.texts.empty() && !has_start(level.settled->texts, level.squeezed)) return false;
@@ -75,8 +78,10 @@ bool Distinct::may_repeat(States& states, States::Id state, std::string_view mor
 
 bool Distinct::has_way_on(States& states, States::Id state, int& budget) const {
   if (!may_repeat(states, state, "")) return true;
-  // From the last byte down, since brackets close there and white space leads nowhere new.
-  for (int code = 0xff; code >= ' '; --code) {
+  // From the last byte down, since brackets close there. Padding leads nowhere new.
+  const bool pads = states.next(state, uint8_t('\n')) != States::kDead ||
+                    states.next(state, uint8_t('\t')) != States::kDead;
+  for (int code = 0xff; code >= ' ' + pads; --code) {
     const States::Id next = states.next(state, uint8_t(code));
     if (next == States::kDead) continue;
     if (--budget < 0) return true;

@@ -94,10 +94,19 @@ class GrammarMatcher::Machine {
     const auto room = size_t(states.split_text(state).first);
     const Mask& safe = index->plain_up_to[std::clamp<size_t>(room, 1, kLongestPlain + 1) - 1];
     filtered_ = mask;
+    std::unordered_map<std::string_view, bool> lines;
     for (size_t word = 0; word < mask.size(); ++word) {
       for (uint32_t bits = mask[word] & ~safe[word]; bits != 0; bits &= bits - 1) {
         const int bit = std::countr_zero(bits);
-        if (!distinct.admits(states, state, bytes_of(int32_t(word) * 32 + bit))) filtered_[word] ^= 1U << bit;
+        std::string_view bytes = bytes_of(int32_t(word) * 32 + bit);
+        // Many tokens differ only in the indentation that they end with.
+        const size_t line_end = bytes.find('\n');
+        const bool indents = line_end != bytes.npos && std::ranges::all_of(bytes.substr(line_end), is_blank);
+        if (indents) bytes = bytes.substr(0, line_end + 1);
+        const auto known = indents ? lines.find(bytes) : lines.end();
+        const bool admitted = known != lines.end() ? known->second : distinct.admits(states, state, bytes);
+        if (indents) lines.emplace(bytes, admitted);
+        if (!admitted) filtered_[word] ^= 1U << bit;
       }
     }
     return filtered_;

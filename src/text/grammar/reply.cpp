@@ -78,9 +78,10 @@ class ReplyCompiler {
       grammar_.skip(pads ? grammar_.call(node, scalars_.blanks()) : node, sections_[section.otherwise]);
     }
     for (const Exit& exit : section.exits) {
-      // Reasoning that is over must not go on beside what is demanded after it.
-      const bool ends_text = !layout_.is_free && section.kind == kReasoning && !exit.pattern.contains('!');
-      add_pattern(node, exit.pattern + (ends_text ? "!" : ""), sections_[exit.to], kNoTool);
+      // A text is reasoning or it is not, so its markers leave no other reading.
+      const bool decides = (section.kind == kReasoning || layout_.sections[exit.to].kind == kReasoning) &&
+                           !exit.pattern.contains('!');
+      add_pattern(node, exit.pattern + (decides ? "!" : ""), sections_[exit.to], kNoTool);
     }
   }
 

@@ -24,6 +24,13 @@ States::Id States::next(Id state, std::string_view bytes) {
   return state;
 }
 
+int States::count_next(Id state) {
+  if (traits_[state].next_count >= 0) return traits_[state].next_count;
+  int count = 0;
+  for (int byte = ' ' + 1; byte <= 0xff; ++byte) count += next(state, uint8_t(byte)) != kDead;
+  return traits_[state].next_count = count;
+}
+
 States::Traits States::traits_of(const Stacks& stacks) const {
   Traits traits;
   for (const int32_t index : stacks) {

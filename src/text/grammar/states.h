@@ -27,6 +27,8 @@ class States {
   /// In free text, with no call in sight.
   bool is_idle(Id state) const { return traits_[state].is_free && !traits_[state].is_watched; }
 
+  /// How many bytes may come next, white space apart.
+  int count_next(Id state);
   /// The Grammar::Event bits of the byte that led here, and how deep in rules it was.
   std::pair<uint8_t, int> events(Id state) const { return {traits_[state].events, traits_[state].depth}; }
   const Grammar& grammar() const { return grammar_; }
@@ -59,7 +61,7 @@ class States {
   struct Traits {
     bool can_end = false, can_go_on = false, is_free = false, is_watched = false;
     uint8_t events = 0;
-    int depth = 0;
+    int depth = 0, next_count = -1;  // the count is made when it is first asked for
   };
 
   Traits traits_of(const Stacks& stacks) const;
