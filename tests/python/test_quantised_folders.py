@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import gates
 import quantised_layers as layers
+import recurrent_models
 from decoder_models import save, variant
 from optimum.grilly import GrillyModelForCausalLM, export_to_grilly
 from optimum.grilly.utils import load_weights
@@ -126,9 +127,11 @@ def quantised(source, tmp_path, scheme, edit=None):
     floats = load_file(source / "model.safetensors")
     stored = dict(floats)
     torch.manual_seed(0)
-    for name in [name for name in floats if name.endswith(("_proj.weight", "c_attn.weight", "c_fc.weight"))][
-        1:
-    ]:
+    for name in [
+        name
+        for name in floats
+        if name.endswith(("_proj.weight", "c_attn.weight", "c_fc.weight", "_qkv.weight", "_z.weight"))
+    ][1:]:
         conv1d = ".c_" in name
         tensors, weight = make_layer(tuple(stored.pop(name).shape)[:: -1 if conv1d else 1])
         floats[name] = weight.T if conv1d else weight
@@ -184,6 +187,17 @@ def test_a_fused_projection_is_cut_within_a_word_or_a_block(tmp_path, scheme):
         "phi3", **WIDE | {"num_key_value_heads": 2, "intermediate_size": 104 if scheme == "gptq" else 100}
     )
     assert_runs_as(model, *quantised(save(model, tmp_path / "floats"), tmp_path, scheme))
+
+
+@pytest.mark.parametrize("scheme", ["fp8-block", "awq", "ct-nvfp4"])
+def test_qwen3_5s_heads_are_reordered_for_gguf(run, tmp_path, scheme):
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 32, "linear_key_head_dim": 32}
+    model = recurrent_models.variant("qwen3.5-3", **sizes, linear_value_head_dim=128)
+    model.save_pretrained(tmp_path / "source")
+    folder, floats = quantised(tmp_path / "source", tmp_path, scheme)
+    assert SCHEMES[scheme][2] in dict(assert_runs_as(model, folder, floats).info()["formats"])
+    run("export", folder, tmp_path / "m.gguf", "--dtype", "float32")
+    assert_runs_as(model, tmp_path / "m.gguf", floats)
 
 
 def test_gpt2s_projections_are_stored_untransposed(tiny, tmp_path):
