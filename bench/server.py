@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures `plancha serve`: many streams against `plancha bench`, a repeated prefix, and a JSON schema.
+"""Measures `plancha serve`: streams against `plancha bench`, a repeated prefix, a JSON schema, and each API.
 
 With --random NAME, MODEL is first written as a random Q4_K_M file with a synthetic vocabulary of full size.
 Options that this script does not know, such as --device, go to both commands.
@@ -15,6 +15,7 @@ import string
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,20 +76,55 @@ def synthetic_tokenizer(size: int) -> dict[str, random_model.Value]:
 
 
 @dataclass
+class Api:
+    path: str
+    body: Callable[[str, dict[str, Any]], dict[str, Any]]  # from a text and the generation options
+    count: str  # the key of its number of generated tokens
+
+
+def with_messages(text: str, options: dict[str, Any]) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": text}], **options}
+
+
+APIS = {
+    "chat": Api("/v1/chat/completions", with_messages, "completion_tokens"),
+    "responses": Api("/v1/responses", lambda text, options: {"input": text, **options}, "output_tokens"),
+    "messages": Api("/v1/messages", with_messages, "output_tokens"),
+    "ollama": Api("/api/chat", lambda text, options: with_messages(text, {"options": options}), "eval_count"),
+}
+
+
+@dataclass
 class Reply:
     first_event: float  # seconds from the request
     end: float
-    events: int
-    usage: dict[str, Any]
+    tokens: int
+    received: bytes
+
+    @property
+    def events(self) -> int:
+        return self.received.count(b'data: {"id"') - 1
+
+    @property
+    def usage(self) -> Any:
+        last = self.received[self.received.rindex(b'data: {"id"') + 6 :].partition(b"\n")[0]
+        return json.loads(last)["usage"]
 
 
 class Client:
-    """Counts events and parses only the last, so that it is never what limits the rate."""
+    """Parses only the last event, so that it is never what limits the rate."""
 
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, port: int, process: int) -> None:
+        self.port, self.process = port, process
+        self.threads = list(Path(f"/proc/{process}/task").glob("*"))  # before any request
         self.generator = random.Random(2)
         self.tokens_per_word = 1.0
+
+    def cpu_seconds(self) -> tuple[float, float]:
+        """Of the whole server, and of the threads that it starts for requests."""
+        whole = time.clock_gettime(~self.process << 3 | 2)  # Linux's id for a process's CPU clock
+        lasting = sum(int((thread / "schedstat").read_text().split()[0]) for thread in self.threads)
+        return whole, whole - lasting / 1e9
 
     def text(self, tokens: int) -> str:
         """A new text of about this many tokens."""
@@ -99,15 +135,13 @@ class Client:
         short, long = [(await self.chat(self.text(words), 1)).usage["prompt_tokens"] for words in (10, 310)]
         self.tokens_per_word = (long - short) / 300
 
-    async def chat(self, text: str, new: int, **options: Any) -> Reply:
-        request = {"messages": [{"role": "user", "content": text}], "max_tokens": new, "temperature": 0}
-        request |= {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True, **options}
+    async def chat(self, text: str, new: int, api: Api = APIS["chat"], **options: Any) -> Reply:
+        options |= {"max_tokens": new, "temperature": 0, "ignore_eos": True}
+        request = api.body(text, options) | {"stream": True, "stream_options": {"include_usage": True}}
         body = json.dumps(request).encode()
         start, first, received = time.perf_counter(), 0.0, bytearray()
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
-        head = (
-            f"POST /v1/chat/completions HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
-        )
+        head = f"POST {api.path} HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
         writer.write(head.encode() + body)
         while data := await reader.read(1 << 16):
             received += data
@@ -115,10 +149,10 @@ class Client:
                 first = time.perf_counter() - start
         end = time.perf_counter() - start
         writer.close()
-        if b"data: [DONE]" not in received[-40:]:
+        count = re.match(rb'"\w+":([1-9]\d*)', received[received.rfind(f'"{api.count}":'.encode()) :])
+        if not count:
             raise SystemExit(f"the request failed: {received[-400:].decode(errors='replace')}")
-        last = received[received.rindex(b'data: {"id"') + 6 :].partition(b"\n")[0]
-        return Reply(first, end, received.count(b'data: {"id"') - 1, json.loads(last)["usage"])
+        return Reply(first, end, int(count[1]), bytes(received))
 
 
 async def streams(client: Client, options: argparse.Namespace) -> dict[str, float]:
@@ -128,7 +162,7 @@ async def streams(client: Client, options: argparse.Namespace) -> dict[str, floa
         start = time.perf_counter()
         replies = await asyncio.gather(*(client.chat(text, options.new) for text in texts))
         seconds.append(time.perf_counter() - start)
-    tokens = sum(reply.usage["completion_tokens"] for reply in replies)
+    tokens = sum(reply.tokens for reply in replies)
     return {
         "prompt_tokens": round(statistics.mean(reply.usage["prompt_tokens"] for reply in replies)),
         "events_per_token": sum(reply.events for reply in replies) / tokens,
@@ -153,7 +187,7 @@ async def prefix(client: Client, options: argparse.Namespace) -> dict[str, float
 async def schema(client: Client, options: argparse.Namespace) -> dict[str, float]:
     async def rate(**more: Any) -> float:
         reply = await client.chat(client.text(16), options.new, **more)
-        return float(reply.usage["completion_tokens"] - 1) / (reply.end - reply.first_event)
+        return (reply.tokens - 1) / (reply.end - reply.first_event)
 
     form = {"type": "json_schema", "json_schema": {"name": "people", "schema": SCHEMA}}
     pairs = [(await rate(), await rate(response_format=form)) for _ in range(options.repeats + 1)][1:]
@@ -161,7 +195,32 @@ async def schema(client: Client, options: argparse.Namespace) -> dict[str, float
     return {"free_tokens_per_s": free, "schema_tokens_per_s": bound, "schema_cost": 1 - bound / free}
 
 
-PARTS = {"streams": streams, "prefix": prefix, "schema": schema}
+async def apis(client: Client, options: argparse.Namespace) -> dict[str, float]:
+    """The APIs take turns, so that a change in the machine's load falls on all alike."""
+
+    async def run(api: Api, clients: int) -> tuple[float, float, float]:
+        texts = [client.text(options.prompt) for _ in range(clients)]
+        start, before = time.perf_counter(), client.cpu_seconds()
+        replies = await asyncio.gather(*(client.chat(text, options.new, api) for text in texts))
+        seconds, after = time.perf_counter() - start, client.cpu_seconds()
+        tokens = sum(reply.tokens for reply in replies)
+        return tokens / seconds, 1e6 * (after[0] - before[0]) / tokens, 1e6 * (after[1] - before[1]) / tokens
+
+    results = {}
+    for clients in 1, options.clients:
+        rounds = [
+            {name: await run(api, clients) for name, api in APIS.items()} for _ in range(options.repeats + 1)
+        ][1:]
+        for name in APIS:
+            for i, figure in enumerate(["tokens_per_s", "cpu_us_per_token", "request_cpu_us_per_token"]):
+                results[f"{name}_{clients}_{figure}"] = statistics.median(it[name][i] for it in rounds)
+            results[f"{name}_{clients}_share_of_chat"] = statistics.median(
+                it[name][0] / it["chat"][0] for it in rounds
+            )
+    return results
+
+
+PARTS = {"streams": streams, "prefix": prefix, "schema": schema, "apis": apis}
 
 
 def measure_server(options: argparse.Namespace, loading: list[str]) -> dict[str, float]:
@@ -175,7 +234,7 @@ def measure_server(options: argparse.Namespace, loading: list[str]) -> dict[str,
                 if not line:
                     raise SystemExit(log)
             threading.Thread(target=server.stderr.read, daemon=True).start()
-            client, results = Client(int(address[1])), {}
+            client, results = Client(int(address[1]), server.pid), {}
             asyncio.run(client.calibrate())
             for part in options.only.split(","):
                 results |= asyncio.run(PARTS[part](client, options))

@@ -47,6 +47,8 @@ struct SentenceSettings {
   int dimensions = 0;    // of an embedding, before any are dropped
   int truncate_dim = 0;  // those that are kept; 0 for all
   std::string similarity;
+  std::string pooling;      // "mean", "max", "cls" or "last_token"
+  bool normalizes = false;  // to unit length
 };
 
 /// Of each of the first vectors, a row, with each of the second or, if `pairwise`, with the one in its place.
@@ -61,6 +63,7 @@ class Embedder {
   explicit Embedder(const std::string& model, const LoadOptions& options = {});
 
   const Model& model() const;
+  Tokenizer tokenizer() const;
   int dimensions() const;
   SentenceSettings settings() const;
   Encoded encode(std::span<const std::string> texts, const EncodeOptions& options = {}) const;
@@ -87,6 +90,7 @@ class Reranker {
   explicit Reranker(const std::string& model, const LoadOptions& options = {});
 
   const Model& model() const;
+  Tokenizer tokenizer() const;
   SentenceSettings settings() const;
   /// A column a label, which is usually one, after the activation that the model's files name.
   Encoded predict(std::span<const TextPair> pairs, const ProgressCallback& progress = {},
@@ -110,6 +114,14 @@ struct Tagged {
   int64_t tokens = 0;                         // read in all
 };
 
+/// As in RerankOptions.
+struct ClassifyOptions {
+  bool truncate = true;
+  bool activation = true;
+  std::string cache_salt;
+  std::vector<std::optional<std::string>> second_texts;  // of those inputs that are pairs, by index
+};
+
 /// Equals transformers' text-classification pipeline or, for a model whose ModelInfo::task is
 /// kTokenClassification, its token-classification pipeline with the "simple" aggregation.
 class Classifier {
@@ -117,8 +129,10 @@ class Classifier {
   explicit Classifier(const std::string& model, const LoadOptions& options = {});
 
   const Model& model() const;
+  Tokenizer tokenizer() const;
   /// A column for each of ModelInfo::labels: probabilities, or a regression's values.
-  Encoded classify(std::span<const std::string> texts, const ProgressCallback& progress = {}) const;
+  Encoded classify(std::span<const std::string> texts, const ProgressCallback& progress = {},
+                   const ClassifyOptions& options = {}) const;
   /// For a model that tags tokens, in place of classify().
   Tagged entities(std::span<const std::string> texts, const ProgressCallback& progress = {}) const;
 

@@ -42,8 +42,9 @@ struct Reader {
   }
 
   SentenceSettings settings(const models::SentenceModules& modules, int width) const {
-    return {modules.prompts, modules.default_prompt, cut.max_length,
-            width,           modules.dimensions,     modules.similarity};
+    const char* pooling = std::array{"mean", "max", "cls", "last_token"}[int(modules.pooling)];
+    return {modules.prompts,    modules.default_prompt, cut.max_length, width,
+            modules.dimensions, modules.similarity,     pooling,        modules.normalize};
   }
 
   Job job(text::Encoding encoding) const {
@@ -143,6 +144,8 @@ Embedder::Embedder(const std::string& model, const LoadOptions& options)
 
 const Model& Embedder::model() const { return state_->reader.loaded.model; }
 
+Tokenizer Embedder::tokenizer() const { return Tokenizer(state_->reader.loaded.tokenizer); }
+
 SentenceSettings Embedder::settings() const {
   return state_->reader.settings(state_->modules, state_->width());
 }
@@ -224,6 +227,8 @@ Reranker::Reranker(const std::string& model, const LoadOptions& options) {
 
 const Model& Reranker::model() const { return state_->reader.loaded.model; }
 
+Tokenizer Reranker::tokenizer() const { return Tokenizer(state_->reader.loaded.tokenizer); }
+
 SentenceSettings Reranker::settings() const { return state_->reader.settings(state_->modules, 0); }
 
 Encoded Reranker::predict(std::span<const TextPair> pairs, const ProgressCallback& progress,
@@ -265,16 +270,27 @@ Classifier::Classifier(const std::string& model, const LoadOptions& options)
 
 const Model& Classifier::model() const { return state_->reader.loaded.model; }
 
-Encoded Classifier::classify(std::span<const std::string> texts, const ProgressCallback& progress) const {
+Tokenizer Classifier::tokenizer() const { return Tokenizer(state_->reader.loaded.tokenizer); }
+
+Encoded Classifier::classify(std::span<const std::string> texts, const ProgressCallback& progress,
+                             const ClassifyOptions& options) const {
   if (model().info().task == Task::kTokenClassification)
     fail(ErrorKind::kInvalidArgument, "{} tags tokens: call entities()", model().info().name);
   const Reader& reader = state_->reader;
   const auto make_job = [&](size_t i) {
-    return reader.classifying_job(reader.loaded.tokenizer->encode(texts[i], reader.cut));
+    const text::Tokenizer& tokenizer = *reader.loaded.tokenizer;
+    const bool pair = i < options.second_texts.size() && options.second_texts[i];
+    Job job = reader.classifying_job(
+        Reader::fitted(reader.cut.max_length, options.truncate, i, [&](const auto& cut) {
+          return pair ? tokenizer.encode_pair(texts[i], *options.second_texts[i], cut)
+                      : tokenizer.encode(texts[i], cut);
+        }));
+    job.cache_salt = options.cache_salt;
+    return job;
   };
   Encoded result = read_rows(reader.engine(), texts.size(), make_job, progress);
   Matrix& scores = result.values;
-  if (state_->problem == "regression") return result;
+  if (state_->problem == "regression" || !options.activation) return result;
   (state_->problem == "multi_label_classification" || scores.columns == 1 ? sigmoid : softmax)(scores);
   return result;
 }

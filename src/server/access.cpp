@@ -67,14 +67,17 @@ void Access::check_source(const Request& request) const {
 
 size_t Access::check_key(const Request& request) const {
   constexpr std::string_view kScheme = "bearer ";
-  const std::string given = request.header("Authorization");
-  const auto found = std::ranges::find_if(keys_, [&](const std::string& key) {
-    return given.size() == kScheme.size() + key.size() && lower_case(given).starts_with(kScheme) &&
-           CRYPTO_memcmp(given.data() + kScheme.size(), key.data(), key.size()) == 0;
-  });
-  if (needs_key() && found == keys_.end())
-    throw ApiError{401, "invalid_api_key", "the API key is missing or wrong"};
-  return found - keys_.begin();
+  const std::string authorization = request.header("Authorization");
+  const bool bearer = lower_case(authorization).starts_with(kScheme);
+  for (const std::string& given :
+       {bearer ? authorization.substr(kScheme.size()) : "", request.header("x-api-key")}) {
+    const auto found = std::ranges::find_if(keys_, [&](const std::string& key) {
+      return given.size() == key.size() && CRYPTO_memcmp(given.data(), key.data(), key.size()) == 0;
+    });
+    if (found != keys_.end()) return found - keys_.begin();
+  }
+  if (needs_key()) throw ApiError{401, "invalid_api_key", "the API key is missing or wrong"};
+  return 0;
 }
 
 void Access::add_origin_headers(const Request& request, Response& response) const {
@@ -83,7 +86,7 @@ void Access::add_origin_headers(const Request& request, Response& response) cons
   response.headers["Access-Control-Allow-Origin"] = origin;
   response.headers["Vary"] = "Origin";
   if (request.method != "OPTIONS") return;
-  response.headers["Access-Control-Allow-Methods"] = "GET, POST";
+  response.headers["Access-Control-Allow-Methods"] = "GET, POST, DELETE";
   response.headers["Access-Control-Allow-Headers"] = request.header("Access-Control-Request-Headers");
 }
 

@@ -4,7 +4,7 @@
 
 namespace plancha::server {
 
-std::string cache_salt(const Body& body, size_t key) {
+std::string cache_salt(const Field& body, size_t key) {
   constexpr size_t kMaxSalt = 1000;
   const std::string salt = body["cache_salt"].optional_text().value_or("");
   if (salt.size() > kMaxSalt) body["cache_salt"].refuse(formatted("must be at most {} bytes long", kMaxSalt));

@@ -1,18 +1,15 @@
+#include "server/encoding.h"
+
 #include <openssl/evp.h>
 
+#include <cmath>
 #include <numeric>
 
-#include "server/body.h"
-#include "server/endpoints.h"
-#include "server/output.h"
+#include "server/errors.h"
 #include "server/unsupported.h"
 
 namespace plancha::server {
 namespace {
-
-ProgressCallback while_wanted(const Request& request) {
-  return [&request](const Progress&) { request.check_wanted(); };
-}
 
 std::string base64(std::span<const float> values) {
   std::string text((values.size_bytes() + 2) / 3 * 4, '\0');
@@ -25,33 +22,84 @@ Json usage(const Encoded& encoded) {
   return {{"prompt_tokens", encoded.tokens}, {"total_tokens", encoded.tokens}};
 }
 
+/// In the shape of both of Cohere's versions.
+Json ranked_results(const Ranking& ranking, const Body& body) {
+  const bool with_documents = body["return_documents"].flag(body["return_text"].flag());
+  Json results = Json::array();
+  for (const size_t index : ranking.best) {
+    Json& result = results.emplace_back(
+        Json{{"index", index}, {"relevance_score", ranking.scores.values.values[index]}});
+    if (with_documents) result["document"]["text"] = ranking.pairs[index].second;
+  }
+  return results;
+}
+
 }  // namespace
+
+Encoded embed(const Call& call, const Field& fields, const Lease& served, const Inputs& inputs,
+              bool normalize) {
+  refuse_unsupported(fields, Fields::kEncoding);
+  const auto& embedder = std::get<Embedder>(served->handle);
+  if (!std::ranges::all_of(inputs.tokens, [&](const Tokens& ids) { return embedder.recognizes(ids); })) {
+    throw ApiError{
+        400, "invalid_value",
+        "the input has token ids that this model's tokenizer would not give. Send text: for LangChain's "
+        "OpenAIEmbeddings, set check_embedding_ctx_length=False",
+        "input"};
+  }
+  if (!fields["normalize"].flag(true) && embedder.settings().normalizes)
+    fields["normalize"].refuse("cannot be false: this model's files say to normalise");
+  const int dimensions = int(fields["dimensions"].integer(1, embedder.dimensions()).value_or(0));
+  const EncodeOptions options{.prompt_name = fields["prompt_name"].optional_text().value_or(""),
+                              .normalize = fields["normalize"].flag(normalize || dimensions > 0),
+                              .dimensions = dimensions,
+                              .progress = while_wanted(call.request),
+                              .truncate = fields["truncate"].flag(true),
+                              .cache_salt = cache_salt(fields, call.key)};
+  return inputs.texts.empty() ? embedder.encode(inputs.tokens, options)
+                              : embedder.encode(inputs.texts, options);
+}
+
+Json vector_list(const Matrix& vectors) {
+  Json list = Json::array();
+  for (int64_t i = 0; i < vectors.rows; ++i)
+    list.push_back(std::vector(vectors.row(i).begin(), vectors.row(i).end()));
+  return list;
+}
+
+Ranking::Ranking(const Call& call, const Body& body, const Field& listed, Scale scale)
+    : served(call.lease(body, "reranking")) {
+  constexpr size_t kMaxQuery = 32 << 10;  // it is read again with each document
+  const auto& reranker = std::get<Reranker>(served->handle);
+  const int length = reranker.settings().max_length;
+  if (body["max_tokens_per_doc"].integer(1).value_or(length) < length)
+    body["max_tokens_per_doc"].refuse(
+        formatted("is not supported below the model's own limit of {}", length));
+  const std::string query = body["query"].text();
+  if (query.size() > kMaxQuery) body["query"].refuse(formatted("must be at most {} bytes long", kMaxQuery));
+  for (const Field& document : listed.list(kMaxInputs))
+    pairs.push_back({query, document.is_text() ? document.text() : document["text"].text()});
+  if (pairs.empty()) listed.refuse("must not be empty");
+  const size_t wanted = std::min<size_t>(body["top_n"].integer(1).value_or(kMaxInputs), pairs.size());
+
+  scores = reranker.predict(pairs, while_wanted(call.request),
+                            {.truncate = body["truncate"].flag(true),
+                             .cache_salt = cache_salt(body.root(), call.key),
+                             .activation = scale == kAsModel});
+  best.resize(pairs.size());
+  std::iota(best.begin(), best.end(), 0);
+  std::ranges::stable_sort(best, std::greater(), [&](size_t index) { return scores.values.values[index]; });
+  best.resize(wanted);
+  if (scale != kSigmoid) return;
+  for (float& score : scores.values.values) score = 1 / (1 + std::exp(-score));
+}
 
 Response embeddings(const Call& call) {
   const Body body(call.request);
-  refuse_unsupported_in_encoding(body);
-  const Lease served =
-      call.models.choose(body["model"].optional_text(), "embedding", call.request.check_wanted);
-  const auto& embedder = std::get<Embedder>(served->handle);
-  const Inputs inputs(body["input"]);
-  if (!std::ranges::all_of(inputs.tokens, [&](const Tokens& ids) { return embedder.recognizes(ids); })) {
-    body["input"].refuse(
-        "has token ids that this model's tokenizer would not give. Send text: for LangChain's "
-        "OpenAIEmbeddings, set "
-        "check_embedding_ctx_length=False");
-  }
-  if (!body["normalize"].flag(true)) body["normalize"].refuse("cannot be false: the model's files decide");
+  const Lease served = call.lease(body, "embedding");
   const std::string format = body["encoding_format"].optional_text().value_or("float");
   if (format != "float" && format != "base64") body["encoding_format"].refuse("must be 'float' or 'base64'");
-  const int dimensions = int(body["dimensions"].integer(1, embedder.dimensions()).value_or(0));
-  const EncodeOptions options{.prompt_name = body["prompt_name"].optional_text().value_or(""),
-                              .normalize = dimensions > 0 || body["normalize"].flag(),
-                              .dimensions = dimensions,
-                              .progress = while_wanted(call.request),
-                              .truncate = body["truncate"].flag(true),
-                              .cache_salt = cache_salt(body, call.key)};
-  const Encoded encoded =
-      inputs.texts.empty() ? embedder.encode(inputs.tokens, options) : embedder.encode(inputs.texts, options);
+  const Encoded encoded = embed(call, body.root(), served, Inputs(body["input"]), false);
   Json data = Json::array();
   for (int64_t i = 0; i < encoded.values.rows; ++i) {
     const std::span<const float> row = encoded.values.row(i);
@@ -65,37 +113,22 @@ Response embeddings(const Call& call) {
 }
 
 Response rerank(const Call& call) {
-  constexpr size_t kMaxQuery = 32 << 10;  // it is read again with each document
   const Body body(call.request);
-  refuse_unsupported_in_encoding(body);
-  const Lease served =
-      call.models.choose(body["model"].optional_text(), "reranking", call.request.check_wanted);
-  const std::string query = body["query"].text();
-  if (query.size() > kMaxQuery) body["query"].refuse(formatted("must be at most {} bytes long", kMaxQuery));
-  std::vector<TextPair> pairs;
-  for (const Field& document : body["documents"].list(kMaxInputs)) {
-    pairs.push_back({query, document.is_text() ? document.text() : document["text"].text()});
-  }
-  if (pairs.empty()) body["documents"].refuse("must not be empty");
-  const size_t wanted = std::min<size_t>(body["top_n"].integer(1).value_or(kMaxInputs), pairs.size());
-  const bool with_documents = body["return_documents"].flag(body["return_text"].flag());
+  refuse_unsupported(body.root(), Fields::kEncoding, "max_tokens_per_doc");
+  const Ranking ranking(call, body, body["documents"], Ranking::kAsModel);
+  return {.body = dump({{"id", new_id("rerank-")},
+                        {"model", ranking.served->name},
+                        {"results", ranked_results(ranking, body)},
+                        {"usage", usage(ranking.scores)}})};
+}
 
-  const Encoded encoded = std::get<Reranker>(served->handle)
-                              .predict(pairs, while_wanted(call.request),
-                                       {body["truncate"].flag(true), cache_salt(body, call.key)});
-  const auto score = [&](size_t index) { return encoded.values.values[index]; };
-  std::vector<size_t> order(pairs.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), score);
-  Json results = Json::array();
-  for (const size_t index : std::span(order).first(wanted)) {
-    Json& result = results.emplace_back(Json{{"index", index}, {"relevance_score", score(index)}});
-    if (with_documents) result["document"]["text"] = pairs[index].second;
-  }
-  return {.body = dump({{"id", new_id("rerank")},
-                        {"model", served->name},
-                        {"results", std::move(results)},
-                        {"usage", usage(encoded)}})};
+Response cohere_rerank(const Call& call) {
+  const Body body(call.request);
+  refuse_unsupported(body.root(), Fields::kEncoding, "max_tokens_per_doc");
+  const Ranking ranking(call, body, body["documents"], Ranking::kSigmoid);
+  const Json meta{{"api_version", {{"version", "2"}}}, {"tokens", {{"input_tokens", ranking.scores.tokens}}}};
+  return {.body =
+              dump({{"id", new_id("rerank-")}, {"results", ranked_results(ranking, body)}, {"meta", meta}})};
 }
 
 }  // namespace plancha::server

@@ -18,6 +18,10 @@ inline ApiError client_left() { return {499, "client_left", "the client closed t
 
 /// The exception being handled.
 ApiError current_error();
-Response error_response(const ApiError& error);
+
+/// Each has its own shape of error.
+enum class Api { kOpenAi, kAnthropic, kOllama, kTei, kCohere };
+Api api_of(std::string_view method, std::string_view path);
+Response error_response(const ApiError& error, Api api = Api::kOpenAi);
 
 }  // namespace plancha::server

@@ -148,9 +148,10 @@ class HttpServer::Listener : public httplib::Server {
 
   void handle(const httplib::Request& given, httplib::Response& response,
               const httplib::ContentReader* reader) {
-    if (draining_) return copy_response(error_response(shutting_down()), response);
+    const Api api = api_of(given.method, given.path);
+    if (draining_) return copy_response(error_response(shutting_down(), api), response);
     if (connection->malformed)
-      return copy_response(error_response({400, "bad_request", "a header has a control character"}),
+      return copy_response(error_response({400, "bad_request", "a header has a control character"}, api),
                            response);
     connection->reusable = !has_body(given);
     const Request request{

@@ -22,6 +22,8 @@ struct Request {
   std::function<void()> check_wanted;
 };
 
+struct ApiError;
+
 /// Throws if the client has left.
 using Send = std::function<void(std::string_view)>;
 
@@ -31,11 +33,15 @@ struct Response {
   // Without the charset, cpp-httplib would compress the body, which takes longer than sending it.
   std::string content_type = "application/json; charset=utf-8";
   std::map<std::string, std::string> headers;
-  std::function<void(const Send&)> stream;  // writes the body instead
+  std::function<void(const Send&)> stream;                 // writes the body instead
+  std::function<std::string(const ApiError&)> last_event;  // of a stream that has thrown
 };
 
 /// A server-sent event.
 inline std::string event(const std::string& data) { return "data: " + data + "\n\n"; }
+inline std::string event(const std::string& name, const std::string& data) {
+  return "event: " + name + "\n" + event(data);
+}
 
 /// HTTP/1.1 with a thread for each connection.
 class HttpServer {

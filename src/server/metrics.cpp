@@ -58,10 +58,10 @@ std::string Statistics::Histogram::report(std::string_view name, std::string_vie
                    name, count, sum);
 }
 
-void Statistics::count_request(std::string_view route, int status, Clock::duration time) {
+void Statistics::count_request(std::string_view route, int status, std::optional<Clock::duration> time) {
   const std::lock_guard lock(mutex_);
   ++requests_[{std::string(route), status}];
-  if (status == 200 && route.starts_with("/v1/") && !route.starts_with("/v1/models")) request_time_.add(time);
+  if (status == 200 && time) request_time_.add(*time);
 }
 
 void Statistics::count_first_token(Clock::duration time) {

@@ -11,8 +11,8 @@ namespace plancha::server {
 /// What /metrics reports beside the engines' own counts. Safe from several threads.
 class Statistics {
  public:
-  /// `route` is one of a fixed few.
-  void count_request(std::string_view route, int status, Clock::duration time);
+  /// `route` is one of a fixed few. Only work is timed, and not a look at the server's state.
+  void count_request(std::string_view route, int status, std::optional<Clock::duration> time);
   void count_first_token(Clock::duration time);
   /// In Prometheus' text format.
   std::string report(const Models& models) const;

@@ -10,6 +10,7 @@
 #include "server/endpoints.h"
 #include "server/errors.h"
 #include "server/output.h"
+#include "server/response_store.h"
 
 namespace plancha {
 namespace server {
@@ -52,8 +53,15 @@ Response no_such_path(const Call& call) {
 }
 
 struct Route {
-  std::string_view method, path;  // a path that ends in / takes what follows it
-  Response (*answer)(const Call&);
+  std::string_view method, path;  // a path that ends in /, but for the root, takes what follows it
+  Endpoint* answer;
+
+  bool has_path(std::string_view given) const {
+    return path != "/" && path.ends_with('/') ? given.starts_with(path) : given == path;
+  }
+  bool has_method(std::string_view given) const {
+    return method.empty() || method == (given == "HEAD" ? "GET" : given);
+  }
 };
 
 constexpr Route kRoutes[] = {
@@ -61,6 +69,30 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/completions", completions},
     {"POST", "/v1/embeddings", embeddings},
     {"POST", "/v1/rerank", rerank},
+    {"POST", "/v1/responses", create_response},
+    {"POST", "/v1/responses/input_tokens", response_token_count},
+    {"GET", kStoredResponseRoute, retrieve_response},
+    {"DELETE", kStoredResponseRoute, delete_response},
+    {"POST", "/v1/messages", anthropic_messages},
+    {"POST", "/v1/messages/count_tokens", anthropic_token_count},
+    {"POST", "/api/chat", ollama_chat},
+    {"POST", "/api/generate", ollama_generate},
+    {"POST", "/api/embed", ollama_embed},
+    {"POST", "/api/embeddings", ollama_embeddings},
+    {"POST", "/api/show", ollama_show},
+    {"GET", "/api/tags", ollama_tags},
+    {"GET", "/api/ps", ollama_ps},
+    {"GET", "/api/version", ollama_version},
+    {"POST", "/embed", tei_embed},
+    {"POST", "/similarity", tei_similarity},
+    {"POST", "/rerank", tei_rerank},
+    {"POST", "/predict", tei_predict},
+    {"POST", "/", tei_root},
+    {"GET", "/info", tei_info},
+    {"POST", "/v2/rerank", cohere_rerank},
+    {"POST", "/tokenize", tokenize},
+    {"POST", "/detokenize", detokenize},
+    {"GET", "/tokenizer_info", tokenizer_info},
     {"GET", "/v1/models", list_models},
     {"GET", kModelRoute, one_model},
     {"GET", "/health", health},
@@ -68,11 +100,25 @@ constexpr Route kRoutes[] = {
 };
 constexpr Route kNoRoute = {"", "other", no_such_path};
 
-const Route& find_route(std::string_view path) {
+/// With no route for the method, one for the path.
+const Route& find_route(const Request& request) {
+  const Route* found = &kNoRoute;
   for (const Route& route : kRoutes) {
-    if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path) return route;
+    if (!route.has_path(request.path)) continue;
+    if (route.has_method(request.method)) return route;
+    if (found == &kNoRoute) found = &route;
   }
-  return kNoRoute;
+  return *found;
+}
+
+Response wrong_method(const Route& found, Api api) {
+  std::vector<std::string_view> methods;
+  for (const Route& route : kRoutes)
+    if (route.path == found.path) methods.push_back(route.method);
+  Response response = error_response(
+      {405, "method_not_allowed", formatted("{} takes {}", found.path, join(methods, " or "))}, api);
+  response.headers["Allow"] = join(methods, ", ");
+  return response;
 }
 
 class Service {
@@ -80,20 +126,21 @@ class Service {
   explicit Service(const ServerOptions& options) : access(options), models_(options) {}
 
   Response answer(const Request& request) {
-    const Route& route = find_route(request.path);
+    const Route& route = find_route(request);
     Response response;
     try {
       response = dispatch(route, request);
     } catch (...) {
-      response = failure();
+      response = error_response(failure(), api_of(request.method, request.path));
     }
     access.add_origin_headers(request, response);
     if (!response.stream) {
       record(route, response.status, request.arrival);
       return response;
     }
-    response.stream = [this, &route, arrival = request.arrival, events = std::move(response.stream)](
-                          const Send& send) { record(route, stream(events, send), arrival); };
+    response.stream = [this, &route, arrival = request.arrival, streamed = response](const Send& send) {
+      record(route, stream(streamed, send), arrival);
+    };
     return response;
   }
 
@@ -104,24 +151,19 @@ class Service {
     access.check_source(request);
     if (request.method == "OPTIONS") return {};
     const size_t key = route.path == "/health" ? 0 : access.check_key(request);
-    if (!route.method.empty() && route.method != (request.method == "HEAD" ? "GET" : request.method)) {
-      Response response =
-          error_response({405, "method_not_allowed", formatted("{} takes {}", route.path, route.method)});
-      response.headers["Allow"] = route.method;
-      return response;
-    }
-    return route.answer({request, models_, statistics_, key});
+    if (!route.has_method(request.method)) return wrong_method(route, api_of(request.method, request.path));
+    return route.answer({request, models_, statistics_, responses_, key});
   }
 
-  /// The status has gone out by the time a stream fails, so the error is its last event.
-  static int stream(const std::function<void(const Send&)>& events, const Send& send) {
+  /// Returns the status for the log.
+  static int stream(const Response& response, const Send& send) {
     try {
-      events(send);
+      response.stream(send);
       return 200;
     } catch (...) {
-      const Response error = failure();
+      const ApiError error = failure();
       try {
-        send(event(error.body));
+        send(response.last_event(error));
       } catch (const ApiError& gone) {
         return gone.status;
       }
@@ -130,21 +172,23 @@ class Service {
   }
 
   /// Only the server's own faults are logged with their cause: a refusal may quote the request.
-  static Response failure() {
-    const ApiError error = current_error();
+  static ApiError failure() {
+    ApiError error = current_error();
     if (error.status >= 500) log_info("error: {}", error.message);
-    return error_response(error);
+    return error;
   }
 
   void record(const Route& route, int status, Clock::time_point arrival) {
     const Clock::duration time = Clock::now() - arrival;
-    statistics_.count_request(route.path, status, time);
+    statistics_.count_request(route.path, status,
+                              route.method == "POST" ? std::optional(time) : std::nullopt);
     if (status == 200 && route.method == "GET") return;
     log_info("{} {} {} ms", route.path, status, std::chrono::round<std::chrono::milliseconds>(time).count());
   }
 
   Models models_;
   Statistics statistics_;
+  ResponseStore responses_;
 };
 
 std::atomic<bool> told_to_stop = false;

@@ -44,16 +44,35 @@ constexpr Unsupported kInChat[] = {
   {"verbosity", R"("medium")"},
 };
 constexpr Unsupported kInCompletion[] = {
-  {"suffix", R"("")"},
   {"add_special_tokens", "true"},
   {"top_logprobs tools continue_final_message", "false []"},
+};
+constexpr Unsupported kInResponses[] = {
+  {"conversation", "", "; use 'previous_response_id'"},
+  {"messages system", "", "; use 'input' and 'instructions'"},
+  {"reasoning_effort", "", "; use 'reasoning.effort'"},
+  {"prompt moderation personality", ""},
+  {"context_management", "[]"},
+  {"background", "false"},
+};
+constexpr Unsupported kInMessages[] = {
+  {"container compaction thread resumption", ""},
+  {"reasoning_effort", "", "; use 'output_config.effort'"},
+  {"mcp_servers", "[]"},
+  {"logprobs", "false"},
+};
+constexpr Unsupported kInOllama[] = {
+  {"template", R"("")", "; give the whole prompt, with 'raw'"},
+  {"images", "[]", "; only text is"},
+  {"width height steps", "0"},
+  {"_debug_render_only", "false"},
 };
 constexpr Unsupported kInEncoding[] = {
   {"input_type task instruction instruct", "", "; for embeddings, 'prompt_name' picks one of the model's prompts"},
   {"output_dimension", "", "; use 'dimensions'"},
   {"top_k", "", "; use 'top_n'"},
   {"messages max_tokens_per_doc max_tokens_per_query max_chunks_per_doc rank_fields activation use_activation "
-   "raw_scores chat_template", ""},
+   "raw_scores relevant_spans chat_template", ""},
   {"truncate_prompt_tokens", "-1"},
   {"truncation_side truncation_direction", R"("right" "Right")"},
   {"add_special_tokens truncation", "true"},
@@ -69,30 +88,25 @@ auto words(std::string_view list) {
          std::views::transform([](auto word) { return std::string_view(word); });
 }
 
-void refuse(const Body& body, std::span<const Unsupported> table) {
-  for (const auto& [names, idle, advice] : table) {
-    for (const std::string_view name : words(names)) {
-      const Field field = body[name];
-      if (!field) continue;
-      std::string value = field.json();
-      if (value.ends_with(".0")) value.resize(value.size() - 2);
-      if (!std::ranges::contains(words(idle), value)) field.refuse(formatted("is not supported{}", advice));
-    }
-  }
-}
+constexpr std::span<const Unsupported> kTables[] = {kInGeneration, kInChat,   kInCompletion, kInResponses,
+                                                    kInMessages,   kInOllama, kInEncoding};
 
 }  // namespace
 
-void refuse_unsupported_in_chat(const Body& body) {
-  refuse(body, kInGeneration);
-  refuse(body, kInChat);
+bool has_word(std::string_view list, std::string_view word) {
+  return std::ranges::contains(words(list), word);
 }
 
-void refuse_unsupported_in_completion(const Body& body) {
-  refuse(body, kInGeneration);
-  refuse(body, kInCompletion);
+void refuse_unsupported(const Field& fields, Fields kind, std::string_view own) {
+  for (const auto& [names, idle, advice] : kTables[int(kind)]) {
+    for (const std::string_view name : words(names)) {
+      const Field field = fields[name];
+      if (!field || has_word(own, name)) continue;
+      std::string value = field.json();
+      if (value.ends_with(".0")) value.resize(value.size() - 2);
+      if (!has_word(idle, value)) field.refuse(formatted("is not supported{}", advice));
+    }
+  }
 }
-
-void refuse_unsupported_in_encoding(const Body& body) { refuse(body, kInEncoding); }
 
 }  // namespace plancha::server

@@ -6,8 +6,12 @@
 // one does not honour. Each is refused by name, unless it has the value at which it does nothing.
 namespace plancha::server {
 
-void refuse_unsupported_in_chat(const Body& body);
-void refuse_unsupported_in_completion(const Body& body);
-void refuse_unsupported_in_encoding(const Body& body);
+enum class Fields { kGeneration, kChat, kCompletion, kResponses, kMessages, kOllama, kEncoding };
+
+/// `own` lists those that the caller honours.
+void refuse_unsupported(const Field& fields, Fields kind, std::string_view own = "");
+
+/// In a list with spaces between its words.
+bool has_word(std::string_view list, std::string_view word);
 
 }  // namespace plancha::server

@@ -37,9 +37,8 @@ class Server:
         eventually(lambda: "Listening on" in self.log() or process.poll() is not None, patience=900)
         assert process.poll() is None, self.log()
         self.port = int(re.search(r"Listening on \S+:(\d+)", self.log())[1])
-        self.client = openai.OpenAI(
-            base_url=f"http://127.0.0.1:{self.port}/v1", api_key="none", max_retries=0
-        )
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
 
     def send(self, path, body=None, headers=None, method=None):
         """Starts a request, and returns its connection."""
