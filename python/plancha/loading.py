@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import _arguments, _native
@@ -25,7 +26,20 @@ def progress_bar(event: _native.Event) -> None:
 
 
 def download_listener() -> _native.Listener:
-    return _native.Listener(progress_bar if sys.stderr and sys.stderr.isatty() else None)
+    starts: dict[bytes, tuple[float, int]] = {}  # when each file was first seen, and how much it had then
+
+    def show(event: _native.Event) -> None:
+        if event.kind != _native.PROGRESS or event.total <= 0:
+            return
+        began, had = starts.setdefault(event.text, (time.monotonic(), event.done))
+        name, share = event.text.decode(errors="replace"), event.done / event.total
+        line = f"{name}: {share:4.0%} of {event.total / 1e6:,.1f} MB"
+        if event.done > had:
+            rate = (event.done - had) / max(time.monotonic() - began, 0.1)
+            line += f", {rate / 1e6:.1f} MB/s, {(event.total - event.done) / rate:,.0f} s left"
+        print(f"\r{line if share < 1 else ''}\033[K", end="", file=sys.stderr, flush=True)
+
+    return _native.Listener(show if sys.stderr and sys.stderr.isatty() else None)
 
 
 def reference(model: _arguments.Name) -> str:

@@ -35,18 +35,6 @@ Config overrides_of(const LoadOptions& options) {
   return keys;
 }
 
-void check_options(LoadOptions options) {
-  overrides_of(options);
-  if (options.token && std::ranges::any_of(*options.token, [](unsigned char c) { return c <= ' '; }))
-    fail(ErrorKind::kInvalidArgument, "the token holds a space or a line break");
-  check_limits(table_of(options));
-  if (options.cache_type == "q8" && options.dtype == "float32")
-    fail(ErrorKind::kInvalidArgument, "dtype float32 narrows nothing, so it cannot have a q8 cache");
-  recipe_of(options);
-  named_op(options.activation);
-  named_op(options.logits_processor);
-}
-
 models::Network build(const Checkpoint& checkpoint, models::BuildOptions build, const LoadOptions& options) {
   build.recipe = recipe_of(options);
   build.prediction = options.mtp && options.draft.empty();
@@ -167,6 +155,18 @@ void override_config(Checkpoint& checkpoint, const LoadOptions& options) {
   nlohmann::json settings = checkpoint.config.json();
   settings.update(overrides_of(options).json());
   checkpoint.config = {std::move(settings), checkpoint.config.file()};
+}
+
+void check_options(LoadOptions options) {
+  overrides_of(options);
+  if (options.token && std::ranges::any_of(*options.token, [](unsigned char c) { return c <= ' '; }))
+    fail(ErrorKind::kInvalidArgument, "the token holds a space or a line break");
+  check_limits(table_of(options));
+  if (options.cache_type == "q8" && options.dtype == "float32")
+    fail(ErrorKind::kInvalidArgument, "dtype float32 narrows nothing, so it cannot have a q8 cache");
+  recipe_of(options);
+  named_op(options.activation);
+  named_op(options.logits_processor);
 }
 
 Checkpoint open_model(const std::string& model, const LoadOptions& options) {

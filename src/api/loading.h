@@ -16,6 +16,9 @@ struct LoadedModel {
 
 void override_config(Checkpoint& checkpoint, const LoadOptions& options);
 
+/// Throws for what is wrong whatever the model.
+void check_options(LoadOptions options);
+
 /// Checks the options first, so that a mistake in them costs no download.
 Checkpoint open_model(const std::string& model, const LoadOptions& options);
 

@@ -25,16 +25,17 @@ constexpr Patience kIfCached{1, 1500ms}, kIfPartlyCached{3, 5s};
 // False until the header has arrived. Only what is unsupported is refused: what else is wrong may be due to
 // the weights and parts that are still to come.
 bool check_gguf(const fs::path& partial, int64_t size, const std::string& name, bool first_part,
-                const OpenOptions& options) {
+                const std::string& advice_on_format, const OpenOptions& options) {
+  std::optional<GgufFile> file;
   try {
-    const std::optional<GgufFile> file = read_gguf_start(partial, size);
+    file = read_gguf_start(partial, size);
     if (file && first_part) options.check({.name = name, .config = file->metadata, .tensors = file->tensors});
     return file.has_value();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnsupported) return true;
     std::string_view cause = error.what();
     if (cause.starts_with(partial.string() + ": ")) cause.remove_prefix(partial.string().size() + 2);
-    fail(error.kind(), "{}: {}", name, cause);
+    fail(error.kind(), "{}: {}{}", name, cause, file ? "" : advice_on_format);
   }
 }
 
@@ -58,9 +59,14 @@ std::string choose_gguf(const Repository& repository, const std::string& quant) 
 
 fs::path fetch_gguf(Repository& repository, const std::string& quant, const OpenOptions& options) {
   const std::string file = choose_gguf(repository, quant);
+  const std::vector<std::string> all = gguf_models(repository.files());
+  const std::string usual = matching_ggufs(all, "")[0];
+  const std::string advice =
+      usual == file ? "" : formatted(". Try {}:{}", repository.id(), gguf_label(all, usual));
   for (const std::string& part : gguf_parts(file))
     repository.fetch(part, [&](const fs::path& partial, int64_t size) {
-      return !options.check || check_gguf(partial, size, repository.id() + "/" + part, part == file, options);
+      return !options.check ||
+             check_gguf(partial, size, repository.id() + "/" + part, part == file, advice, options);
     });
   return repository.snapshot() / file;
 }

@@ -55,11 +55,17 @@ Config text_config(const Config& whole) {
     const auto value = settings.find(prefix + std::string(it.first));
     return value && value->json() != 0;
   });
-  config.refuse(key,
-                formatted("'{:.60}' is not supported{}", config.get<std::string>(key),
-                          sign != std::end(kSigns) ? formatted(": it has {}", sign->second)
-                                                   : formatted("; these are: {}", join(known, ", "))),
-                ErrorKind::kUnsupported);
+  const auto name = config.get<std::string>(key);
+  // A family's relatives start with its name, as qwen3_moe does.
+  const auto shared = [&](std::string_view it) { return std::ranges::mismatch(it, name).in1 - it.begin(); };
+  const std::string_view relative = std::ranges::max(known, {}, shared);
+  config.refuse(
+      key,
+      formatted("'{:.60}' is not supported{}{}", name,
+                sign != std::end(kSigns) ? formatted(": it has {}", sign->second)
+                                         : formatted("; these are: {}", join(known, ", ")),
+                shared(relative) >= 4 ? formatted(". The nearest family that runs is {}", relative) : ""),
+      ErrorKind::kUnsupported);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
+#include "api/loading.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/cache.h"
 #include "checkpoint/hub_settings.h"
-#include "options/table.h"
 #include "server/errors.h"
 #include "server/model_source.h"
 #include "server/residence.h"
@@ -11,7 +11,7 @@ namespace plancha::server {
 namespace {
 
 ServerOptions from_cache_alone(ServerOptions options) {
-  check_limits(table_of(options.load));
+  check_options(options.load);
   options.load.local_files_only = true;
   options.load.progress = nullptr;
   return options;
@@ -74,7 +74,8 @@ class CachedSource : public Models::Source {
     lock.unlock();
     Verdict verdict{entry};
     try {
-      const ModelInfo info = inspect(entry.address(), loading_);
+      ModelInfo info = inspect(entry.address(), for_encoders(loading_));
+      if (purpose_of(info) == "generation" && loading_.context > 0) info = inspect(entry.address(), loading_);
       verdict.model = {entry.name, purpose_of(info), info, entry.is_gguf(), entry.bytes, entry.modified};
     } catch (const Error& error) {
       verdict.refusal = error.what();

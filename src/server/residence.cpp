@@ -23,6 +23,12 @@ int64_t memory_needed(const ModelInfo& info) {
 
 }  // namespace
 
+LoadOptions for_encoders(LoadOptions options) {
+  options.context = 0;
+  options.draft.clear();
+  return options;
+}
+
 Lease Residence::Slot::grant() {
   last_used = Clock::now();
   if (Lease lease = leases.lock()) return lease;
@@ -37,7 +43,9 @@ void Residence::Slot::serve_waiting(Arrival& waiting) {
 }
 
 Residence::Residence(ServerOptions options)
-    : options_(std::move(options)), keeper_([this](const std::stop_token& stop) { keep(stop); }) {}
+    : options_(std::move(options)), keeper_([this](const std::stop_token& stop) { keep(stop); }) {
+  open_gauges();  // so that a wrong --device is an error at the start
+}
 
 Lease Residence::lease(const ListedModel& model, const Models::Waiting& waiting) {
   std::unique_lock lock(mutex_);
@@ -83,6 +91,7 @@ void Residence::keep(const std::stop_token& stop) {
       } else if (slot.served && slot.patience.count() >= 0 &&
                  Clock::now() - slot.last_used >= slot.patience) {
         unload(slot, "it is idle", lock);
+        gauges_.clear();  // an open GPU takes memory too
       }
     }
     while (!queue_.empty() && admit_first(lock)) {
@@ -139,30 +148,28 @@ bool Residence::has_room(const Slot& wanted, std::unique_lock<std::mutex>& lock)
   }
   if (present == 0 || present >= options_.max_loaded) return present == 0;
   lock.unlock();
-  const int64_t free = free_memory();
+  if (gauges_.empty()) gauges_ = open_gauges();
+  int64_t free = 0;
+  for (const auto& device : gauges_) free += device->free_memory();
   lock.lock();
   return needed <= free;
 }
 
-int64_t Residence::free_memory() {
-  if (gauges_.empty()) {
-    std::vector<std::unique_ptr<Device>> opened;
-    for (const auto name : std::views::split(options_.load.device, ','))
-      opened.push_back(
-          open_device(std::string_view(name), {.threads = 1, .tier = options_.load.tier}).device);
-    gauges_ = std::move(opened);
-  }
-  int64_t bytes = 0;
-  for (const auto& device : gauges_) bytes += device->free_memory();
-  return bytes;
+std::vector<std::unique_ptr<Device>> Residence::open_gauges() const {
+  std::vector<std::unique_ptr<Device>> gauges;
+  for (const auto name : std::views::split(options_.load.device, ','))
+    gauges.push_back(open_device(std::string_view(name), {.threads = 1, .tier = options_.load.tier}).device);
+  return gauges;
 }
 
 void Residence::load(Slot& slot, const ListedModel& model, Arrival& arrival) {
   std::shared_ptr<const ServedModel> served;
   std::exception_ptr failure;
+  log_info("{}: loading", model.name);
   try {
-    served = std::make_shared<const ServedModel>(
-        load_served(model.name, model.info.name, model.purpose, options_.load));
+    const LoadOptions options = model.purpose == "generation" ? options_.load : for_encoders(options_.load);
+    served =
+        std::make_shared<const ServedModel>(load_served(model.name, model.info.name, model.purpose, options));
   } catch (...) {
     failure = std::current_exception();
   }

@@ -12,6 +12,9 @@
 
 namespace plancha::server {
 
+/// Less the context and the draft, which among a whole cache's models are meant for those that generate.
+LoadOptions for_encoders(LoadOptions options);
+
 /// Which of the cached models are in memory. Requests queue for those that are not, and one thread, the
 /// keeper, makes room for them in order and starts a thread for each load.
 class Residence {
@@ -52,7 +55,7 @@ class Residence {
   bool has_room(const Slot& wanted, std::unique_lock<std::mutex>& lock);
   void load(Slot& slot, const ListedModel& model, Arrival& arrival);
   void unload(Slot& slot, std::string_view reason, std::unique_lock<std::mutex>& lock);
-  int64_t free_memory();
+  std::vector<std::unique_ptr<Device>> open_gauges() const;
 
   const ServerOptions options_;
   std::vector<std::unique_ptr<Device>> gauges_;  // opened only to read their free memory

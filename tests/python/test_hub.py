@@ -309,13 +309,14 @@ def test_a_gguf_file_is_judged_by_its_header(hub, run, refusal, tiny, tmp_path, 
     whole = gguf_files.write(tmp_path / "m.gguf", tiny("qwen2").model, edit=edit).read_bytes() + bytes(
         8 << 20
     )
-    hub.files = {"m-F32.gguf": whole}
+    hub.files = {"m-F32.gguf": whole, "m-Q4_0.gguf": b""}
     if cause is None:
         assert Path(run("pull", f"{hub.id}:F32").stdout.strip()).read_bytes() == whole
         return
     message = refusal("pull", f"{hub.id}:F32")
     assert message.startswith(f"plancha: error: {hub.id}/m-F32.gguf: ")
     assert cause in message
+    assert message.endswith(f"Try {hub.id}:Q4_0") == (cause == "Q8_K")
     assert sum(file.stat().st_size for file in tmp_path.glob("hub/*/blobs/*")) < 2 << 20
 
 

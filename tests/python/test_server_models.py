@@ -3,7 +3,10 @@
 import concurrent.futures
 import contextlib
 import json
+import re
+import resource
 import shutil
+from pathlib import Path
 
 import openai
 import pytest
@@ -49,7 +52,7 @@ def running(server, model):
 
 
 def test_models_load_on_demand_and_the_least_recently_used_leaves(command, cache, tiny, tmp_path):
-    with serve(command, "--max-loaded", 2, device="cpu", env=cache) as server:
+    with serve(command, "--max-loaded", 2, "--context", 2000, device="cpu", env=cache) as server:
         purposes = {model.id: model.purpose for model in server.client.models.list()}
         assert purposes == dict.fromkeys(["o/a", "o/b", "o/c"], "generation") | {"o/embedder": "embedding"}
         assert not loaded(server)
@@ -110,3 +113,36 @@ def test_a_request_waits_for_room_and_is_not_overtaken(command, cache):
         assert other.result() == later.result()
         loads = [line.split()[1] for line in server.log().splitlines() if "generation on" in line]
         assert loads == ["o/a:", "o/b:", "o/a:"]
+
+
+def test_a_model_leaves_when_memory_is_short(command, cache):
+    with serve(command, device="cpu", env=cache | {"MALLOC_ARENA_MAX": "1"}) as server:
+        assert ask(server, "o/a") == ask(server, "o/b")
+        assert loaded(server) == {"o/a", "o/b"}
+        used = (
+            int(re.search(r"VmSize:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
+            << 10
+        )
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (used + (200 << 20),) * 2)
+        ask(server, "o/c")
+        assert "o/a" not in loaded(server)
+
+
+@pytest.mark.slow
+def test_one_models_loading_holds_up_no_other(command, cache, tiny, tmp_path):
+    """Quantising the large one takes seconds, in which a small one loads and answers."""
+    cache_model(tmp_path, "o/large", tiny("llama", hidden_size=768, intermediate_size=16384).folder)
+    with (
+        serve(command, "--quantize", "q4_k_m", device="cpu", env=cache) as server,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        large = pool.submit(ask, server, "o/large")
+        eventually(lambda: "o/large: loading" in server.log())
+        ask(server, "o/a")
+        assert loaded(server) == {"o/a"}
+        large.result()
+
+
+@pytest.mark.parametrize("flag", ["--device", "--quantize"])
+def test_a_wrong_option_is_an_error_at_the_start(refusal, flag):
+    assert "wrong" in refusal("serve", "--port", 0, flag, "wrong", timeout=60)

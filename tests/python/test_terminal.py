@@ -5,10 +5,12 @@ import json
 import os
 import re
 import shutil
+import sys
 import time
 
 import pytest
 
+from conftest import ROOT
 from mock_hub import MockHub, cache_model
 from terminal import on_terminal
 
@@ -128,14 +130,18 @@ def test_what_is_piped_in_goes_before_the_prompt(reply_to):
     assert reply_to("Summarise", input="\n") == reply_to("-", input="Summarise")
 
 
-def test_a_download_shows_its_size_rate_and_time_left(command, tiny, tmp_path):
+@pytest.mark.parametrize("front", ["command", pytest.param("python", marks=pytest.mark.slow)])
+def test_a_download_shows_its_size_rate_and_time_left(command, tiny, tmp_path, front):
+    code = "from plancha import _native as n, loading as l;"
+    code += "print(n.Result('pull', b'owner/model', 0, l.download_listener()).text())"
+    words = [command, "pull", "owner/model"] if front == "command" else [sys.executable, "-c", code]
     files = {"config.json": (tiny("llama").folder / "config.json").read_bytes()}
     with MockHub(files | {"model.safetensors": bytes(1_200_000)}) as hub:
         hub.spoil = lambda body, start: time.sleep(0.15) or body[:200_000]
         env = {"HF_HUB_CACHE": str(tmp_path), "HF_ENDPOINT": hub.url, "no_proxy": "127.0.0.1"}
-        with on_terminal(command, "pull", hub.id, env=env) as terminal:
+        with on_terminal(*words, env=env | {"PYTHONPATH": str(ROOT / "python")}) as terminal:
             shown = terminal.expect("snapshots")
-    assert re.search(r"model.safetensors \[=* *\] +\d+% of 1.2 MB, [\d.]+ [kM]B/s, \d+ s left", shown)
+    assert re.search(r"model.safetensors( \[=* *\]|:) +\d+% of 1.2 MB, [\d.]+ [kM]B/s, \d+ s left", shown)
     assert max(map(len, re.findall(r"\r([^\r\x1b]*)\x1b\[K", shown))) < 80
 
 
@@ -169,6 +175,8 @@ def test_a_refused_model_names_the_command_that_takes_it(refusal, tiny, tmp_path
         ("chat", base, "generate"),
     ]:
         assert refusal(used, model, "Hi", "--device", "cpu").endswith(f"Try 'plancha {better} {model}'")
+    (base / "config.json").write_text('{"model_type": "mistral99"}')
+    assert refusal("chat", base, "Hi").endswith("The nearest family that runs is mistral")
 
 
 SHELLS = {
