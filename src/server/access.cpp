@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "server/errors.h"
+#include "server/page.h"
 
 namespace plancha::server {
 namespace {
@@ -60,7 +61,8 @@ void Access::check_source(const Request& request) const {
     throw ApiError{403, "foreign_host",
                    "the Host header must name localhost while the server is on loopback"};
   }
-  if (const std::string origin = request.header("Origin"); !origin.empty() && !allows(origin)) {
+  if (const std::string origin = request.header("Origin");
+      !origin.empty() && !allows(origin) && !is_from_own_page(request, needs_key())) {
     throw ApiError{403, "foreign_origin", "this origin may not call the server; --allow-origin admits one"};
   }
 }

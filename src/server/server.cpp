@@ -10,6 +10,7 @@
 #include "server/endpoints.h"
 #include "server/errors.h"
 #include "server/output.h"
+#include "server/page.h"
 #include "server/response_store.h"
 
 namespace plancha {
@@ -46,6 +47,8 @@ Response metrics(const Call& call) {
   return {.body = call.statistics.report(call.models),
           .content_type = "text/plain; version=0.0.4; charset=utf-8"};
 }
+
+Response page(const Call& call) { return page_file(call.request.path); }
 
 Response no_such_path(const Call& call) {
   throw ApiError{404, "unknown_url",
@@ -97,6 +100,8 @@ constexpr Route kRoutes[] = {
     {"GET", kModelRoute, one_model},
     {"GET", "/health", health},
     {"GET", "/metrics", metrics},
+    {"GET", "/", page},
+    {"GET", kPageRoute, page},
 };
 constexpr Route kNoRoute = {"", "other", no_such_path};
 
@@ -150,7 +155,7 @@ class Service {
   Response dispatch(const Route& route, const Request& request) {
     access.check_source(request);
     if (request.method == "OPTIONS") return {};
-    const size_t key = route.path == "/health" ? 0 : access.check_key(request);
+    const size_t key = route.path == "/health" || route.answer == page ? 0 : access.check_key(request);
     if (!route.has_method(request.method)) return wrong_method(route, api_of(request.method, request.path));
     return route.answer({request, models_, statistics_, responses_, key});
   }
@@ -221,7 +226,9 @@ void serve(const ServerOptions& options) {
     log_info("warning: whoever can reach {} can use the server; --api-key asks for a key", options.host);
   }
   const bool ipv6 = options.host.find(':') != std::string::npos;
-  log_info("Listening on http://{}:{}/v1", ipv6 ? "[" + options.host + "]" : options.host, http.port());
+  const std::string address =
+      formatted("http://{}:{}", ipv6 ? "[" + options.host + "]" : options.host, http.port());
+  log_info("Listening on {0}/v1, with a chat page at {0}/", address);
   http.run([&](const Request& request) { return service.answer(request); },
            [] { return told_to_stop.load(); }, exit_soon);
 }
