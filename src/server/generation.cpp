@@ -11,6 +11,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kPatience = 100ms;  // between looks at whether the client is still there
 constexpr auto kLongSilence = 10s;
+constexpr size_t kLongWrite = 64 << 10;
 
 /// One request's work in the engine.
 class Generation {
@@ -37,18 +38,23 @@ class Generation {
     return std::move(writer_->output);
   }
 
-  /// Whatever is ready goes out in one write, so a slow client costs fewer of them.
+  /// Whatever is ready goes out together, so a slow client costs fewer writes.
   void send_events(const Send& send) {
-    for (auto last_sent = Clock::now(); !done();) {
-      if (!writer_->output.empty()) {
-        send(std::exchange(writer_->output, {}));
-        last_sent = Clock::now();
+    auto last_sent = Clock::now();
+    const auto flush = [&] {
+      send(std::exchange(writer_->output, {}));
+      last_sent = Clock::now();
+    };
+    while (!done()) {
+      if (!writer_->output.empty()) flush();
+      for (const Completion& piece : ready_pieces()) {
+        writer_->add(piece, usage_);
+        if (writer_->output.size() > kLongWrite) flush();
       }
-      for (const Completion& piece : ready_pieces()) writer_->add(piece, usage_);
       if (writer_->output.empty() && Clock::now() > last_sent + kLongSilence) writer_->reassure();
     }
     writer_->finish(usage_);
-    send(std::exchange(writer_->output, {}));
+    flush();
   }
 
  private:

@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import re
+import time
 
 import anthropic
 import ollama
@@ -12,6 +13,7 @@ import pydantic
 import pytest
 
 import scripted_chat
+from mock_hub import cache_model
 from scripted_chat import ANSWER, ARGUMENTS, THOUGHT, WEATHER
 from serving import eventually, serve, user
 
@@ -414,6 +416,20 @@ def test_ollama_describes_and_loads_models(server, llama):
     with pytest.raises(ollama.ResponseError, match="not served") as refused:
         llama.show("other")
     assert refused.value.status_code == 404
+
+
+def test_ollama_loads_and_unloads_cached_models(command, model, tmp_path):
+    cache_model(tmp_path, "o/m", model)
+    with serve(command, device="cpu", env={"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}) as server:
+        llama = ollama.Client(server.url)
+        assert [it.model for it in llama.list().models] == ["o/m"]
+        assert "tools" in llama.show("o/m").capabilities
+        assert not llama.ps().models
+        assert llama.chat("o/m:latest", QUESTION, keep_alive="1h30m").message.content == ANSWER
+        [running] = llama.ps().models
+        assert running.expires_at.timestamp() - time.time() == pytest.approx(5400, abs=300)
+        llama.generate("o/m", keep_alive=0)
+        eventually(lambda: not llama.ps().models)
 
 
 IMAGE = {"type": "image", "source": {"type": "url", "url": "x"}}
