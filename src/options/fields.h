@@ -82,7 +82,8 @@ class Field {
   template <class T>
   void convert(std::vector<T>& out) const {
     out.clear();
-    for (const Field& element : is_list() ? list() : std::vector{*this}) element.convert(out.emplace_back());
+    if (!is_list()) return convert(out.emplace_back());
+    for (const Field& element : list()) element.convert(out.emplace_back());
   }
 
   std::optional<simdjson::dom::element> value_;
