@@ -11,9 +11,14 @@ set(portable_tests */vulkan_*_portable_float32 Attentions.Eight*/vulkan_*_portab
 set(int8_tests Linears.Every*/vulkan_*_int8_auto Linears.NotANumber*/vulkan_*_int8_auto Decoders.Quantised/vulkan_*_int8_auto)
 set(matrix_tests Linears.Every*/vulkan_*_matrix_auto Linears.Outliers*/vulkan_*_matrix_auto Decoders.Quantised/vulkan_*_matrix_auto)
 set(fragments_tests Linears.EveryRowCount/vulkan_*_fragments_auto Attentions.Stale*/vulkan_*_fragments_auto Attentions.Eight*/vulkan_*_fragments_auto Decoders.Quantised/vulkan_*_fragments_auto)
+# These compile the most kernels.
+set(heavy_tests CompactFormats.* Attentions.HeadShapes* Attentions.Caps* Attentions.RowsOfABlock* Attentions.ALayerReads*
+                Attentions.BetweenProducts* Attentions.Bidirectional* Decoders.*)
+list(TRANSFORM heavy_tests APPEND /vulkan_*_portable_float32)
+list(JOIN heavy_tests : heavy)
 foreach(tier portable int8 matrix fragments)
   list(JOIN ${tier}_tests : own)
-  add_test(NAME backends_${tier} COMMAND test_backends --gtest_brief=1 --gtest_filter=${own}-CompactFormats.*)
+  add_test(NAME backends_${tier} COMMAND test_backends --gtest_brief=1 --gtest_filter=${own}-${heavy})
   add_test(NAME backends_${tier}_rest COMMAND test_backends --gtest_brief=1 --gtest_filter=*/vulkan_*_${tier}_*-${own})
   set_tests_properties(backends_${tier}_rest PROPERTIES LABELS slow)
   set_tests_properties(backends_${tier} backends_${tier}_rest PROPERTIES
@@ -21,11 +26,10 @@ foreach(tier portable int8 matrix fragments)
                        ENVIRONMENT PLANCHA_VULKAN=emulate_fragments=1)
 endforeach()
 
-add_test(NAME backends_portable_compact COMMAND test_backends --gtest_brief=1
-         --gtest_filter=CompactFormats.*/vulkan_*_portable_float32)
+add_test(NAME backends_portable_heavy COMMAND test_backends --gtest_brief=1 --gtest_filter=${heavy})
 add_test(NAME backends_matrix_attention COMMAND test_backends --gtest_brief=1
          --gtest_filter=Attentions.RowsOfABlock*/vulkan_*_matrix_auto)
-set_tests_properties(backends_portable_compact PROPERTIES LABELS slow FAIL_REGULAR_EXPRESSION "${validation_message}"
+set_tests_properties(backends_portable_heavy PROPERTIES LABELS slow FAIL_REGULAR_EXPRESSION "${validation_message}"
                      SKIP_REGULAR_EXPRESSION "] 0 tests from")
 set_tests_properties(backends_matrix_attention PROPERTIES LABELS slow FAIL_REGULAR_EXPRESSION "${validation_message}"
                      SKIP_REGULAR_EXPRESSION "] 0 tests from" ENVIRONMENT PLANCHA_VULKAN=matrix_attention=1)
