@@ -58,16 +58,19 @@ def test_chunks_equal_one_pass(saved, device, case):
     gates.assert_float32(torch.cat(logits, 1), oracle(input_ids=ids).logits)
 
 
-@each_case
-@pytest.mark.slow_on_vulkan(["muse-glimmer"])
-def test_several_turns(saved, device, case):
-    folder, oracle = saved(case)
+def assert_several_turns(folder, oracle, device):
     model, history = load(folder, device), random_ids(1, 45)
     options = {"max_new_tokens": 12, "min_new_tokens": 12, "do_sample": False, "no_repeat_ngram_size": 1}
     for turn in range(3):
         assert_same_generation(model, oracle, history, **options)
         history = torch.cat([model.generate(history, **options), random_ids(1, 27, seed=turn + 1)], 1)
     assert model.info()["metrics"]["cached_tokens"] > 0
+
+
+@each_case
+@pytest.mark.slow_on_vulkan(["muse-glimmer"])
+def test_several_turns(saved, device, case):
+    assert_several_turns(*saved(case), device)
 
 
 def assert_like_bfloat16(model, folder, device):

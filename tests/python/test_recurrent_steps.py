@@ -5,9 +5,9 @@ import torch
 
 import gates
 import recurrent_models
-from oracle import assert_same_generation, cast
+from oracle import cast
 from recurrent_models import save, variant
-from test_decoders import load
+from test_decoders import assert_several_turns, load
 from tiny_models import random_ids
 
 saved = recurrent_models.saved
@@ -37,13 +37,7 @@ def test_a_prompt_cut_at_each_place_equals_one_pass(saved, device, case):
 @each_shape
 @pytest.mark.slow_on_vulkan
 def test_several_turns(saved, device, case):
-    folder, oracle = saved(case)
-    model, history = load(folder, device), random_ids(1, 45)
-    options = {"max_new_tokens": 12, "min_new_tokens": 12, "do_sample": False, "no_repeat_ngram_size": 1}
-    for turn in range(3):
-        assert_same_generation(model, oracle, history, **options)
-        history = torch.cat([model.generate(history, **options), random_ids(1, 27, seed=turn + 1)], 1)
-    assert model.info()["metrics"]["cached_tokens"] > 0
+    assert_several_turns(*saved(case), device)
 
 
 @each_family
