@@ -21,6 +21,7 @@ enum class Operand {
   kRead,    // a Value
   kWrite,   // a Value
   kMatrix,  // a Weight to multiply by
+  kStack,   // a Weight that holds a matrix for each expert
   kBias,    // a Weight that goes with a matrix
   kTable,   // a Weight to look rows up in
   kVector,  // a Weight that is read as floats
@@ -110,6 +111,73 @@ struct Linear {
     }
   }
 };
+
+/// Where things lie in a row of a route, which is floats: the chosen experts' numbers, then their weights,
+/// then the shared expert's weight.
+struct RouteRow {
+  int chosen;
+
+  constexpr int weight(int slot) const { return chosen + slot; }
+  constexpr int shared_weight() const { return 2 * chosen; }
+  constexpr int width() const { return (2 * chosen + 4) / 4 * 4; }  // the rest is zeros
+};
+constexpr int kMaxExperts = 1024, kMaxChosenExperts = 32;
+
+/// Picks each row's experts, in float32 at every precision: a flipped choice is a large error.
+///
+/// score = softmax or sigmoid of (in * router^T + bias). Those with the highest score + selection_bias are
+/// chosen, best first, and the lower number on a tie; a row that is not finite still gets valid numbers.
+/// weight = score * expert_scales[expert], divided by the sum of the chosen scores if it `normalises`.
+/// The shared expert's weight is sigmoid(in * shared_gate^T), or 1.
+struct Route {
+  enum class Scoring { kSoftmax, kSigmoid };
+  Value in, out;
+  Weight router;  // [experts, width of in]
+  int chosen;
+  Scoring scoring = Scoring::kSoftmax;
+  bool normalises = false;
+  std::optional<Weight> bias, selection_bias, expert_scales;  // [experts]
+  std::optional<Weight> shared_gate;                          // [width of in]
+
+  static constexpr std::string_view name = "route";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, in);
+    visit(Operand::kWrite, out);
+    visit(Operand::kVector, router, bias, selection_bias, expert_scales, shared_gate);
+  }
+};
+
+/// out = sum of weight * down(hidden) over a row's slots in order, + shared weight * shared + residual, where
+/// hidden = activation(gate(in)) * up(in), or activation(up(in)) with no gate, by the slot's own expert.
+/// A slot whose expert is -1 adds nothing. The hidden rows are the back end's own, to sort and narrow.
+///
+/// A `limit` makes it gpt-oss's: with g = min(gate, limit) and u = clamp(up, -limit, limit),
+/// hidden = g * sigmoid(kLimitedGateSlope * g) * (u + 1).
+struct Experts {
+  struct Stack {
+    Weight matrix;               // [count * outputs, inputs], expert after expert; each in any format
+    std::optional<Weight> bias;  // [count * outputs]
+  };
+  Value in, route, out;
+  int count, chosen;
+  std::optional<Stack> gate;
+  Stack up, down;
+  Activation activation = Activation::kNone;
+  float limit = 0;
+  std::optional<Value> shared, residual;
+
+  static constexpr std::string_view name = "experts";
+  void operands(auto&& visit) {
+    visit(Operand::kRead, in, route, shared, residual);
+    visit(Operand::kWrite, out);
+    for (Stack* stack : {gate ? &*gate : nullptr, &up, &down}) {
+      if (!stack) continue;
+      visit(Operand::kStack, stack->matrix);
+      visit(Operand::kVector, stack->bias);
+    }
+  }
+};
+constexpr float kLimitedGateSlope = 1.702F;
 
 /// Splits `in` into `heads` queries, then the cache layer's keys, then its values. Queries and keys get an
 /// RMS norm a head and RoPE, which pairs element i with i + head_dim / 2. Keys and values go to the cache.
@@ -202,7 +270,11 @@ struct Scan {
   }
 };
 
-enum class Pooling { kMean, kMax };
+enum class Pooling {
+  kMean,
+  kMax,
+  kJoin,  // side by side: every output has as many rows as `out` is wider than `in`
+};
 
 /// From a row a token to a row an output, pooled over the output's rows.
 struct Select {
@@ -244,7 +316,8 @@ struct Custom {
 };
 constexpr float kBannedLogit = -1e30F;
 
-using Op = std::variant<Embed, Norm, Map, Linear, RopeStore, Attention, Scan, Select, Sample, Custom>;
+using Op = std::variant<Embed, Norm, Map, Linear, Route, Experts, RopeStore, Attention, Scan, Select, Sample,
+                        Custom>;
 
 using OperandVisitor = std::function<void(Operand kind, int& index)>;
 /// Calls `visit` with each operand that the op has, which it may renumber.

@@ -185,6 +185,78 @@ class Reference : public Runner {
     });
   }
 
+  /// `in` times `count` rows of a matrix, from `first` on.
+  Row multiply(const Row& in, Weight matrix, std::optional<Weight> bias, size_t first, size_t count) const {
+    Row out(count);
+    for (size_t i = 0; i < count; ++i)
+      out[i] = std::inner_product(in.begin(), in.end(), &weights_[matrix].at((first + i) * in.size()),
+                                  bias ? double(weights_[*bias].at(first + i)) : 0.0);
+    return out;
+  }
+
+  void run(const Route& op) {
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      const Row& in = values_[op.in][r];
+      Row scores = multiply(in, op.router, op.bias, 0, weights_[op.router].size() / in.size());
+      if (op.scoring == Route::Scoring::kSoftmax)
+        scores = softmax(scores);
+      else
+        for (double& score : scores) score = activate(Activation::kSigmoid, score);
+      std::vector<int> order(scores.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, std::greater(), [&](int expert) {
+        return scores[expert] + (op.selection_bias ? weights_[*op.selection_bias][expert] : 0);
+      });
+      order.resize(op.chosen);
+      double total = 0;
+      for (const int expert : order) total += scores[expert];
+      const RouteRow row{op.chosen};
+      for (int slot = 0; slot < op.chosen; ++slot) {
+        const int expert = order[slot];
+        out[slot] = expert;
+        out[row.weight(slot)] = scores[expert] / (op.normalises ? total : 1) *
+                                (op.expert_scales ? weights_[*op.expert_scales][expert] : 1);
+      }
+      out[row.shared_weight()] =
+          op.shared_gate ? activate(Activation::kSigmoid, multiply(in, *op.shared_gate, {}, 0, 1)[0]) : 1;
+    });
+  }
+
+  Row expert_output(const Experts& op, const Row& in, int expert) const {
+    const auto product = [&](const Experts::Stack& stack, const Row& row) {
+      const size_t outputs = program_.weights[stack.matrix].rows() / op.count;
+      return multiply(row, stack.matrix, stack.bias, expert * outputs, outputs);
+    };
+    Row hidden = product(op.up, in);
+    const Row gates = op.gate ? product(*op.gate, in) : Row();
+    for (size_t i = 0; i < hidden.size(); ++i) {
+      if (const double limit = op.limit; limit != 0) {
+        const double gate = std::min(gates[i], limit);
+        hidden[i] = gate * activate(Activation::kSigmoid, kLimitedGateSlope * gate) *
+                    (std::clamp(hidden[i], -limit, limit) + 1);
+      } else {
+        hidden[i] =
+            op.gate ? activate(op.activation, gates[i]) * hidden[i] : activate(op.activation, hidden[i]);
+      }
+    }
+    return product(op.down, hidden);
+  }
+
+  void run(const Experts& op) {
+    for_rows(op.out, [&](Row& out, int64_t r) {
+      const Row& route = values_[op.route][r];
+      const RouteRow row{op.chosen};
+      const auto add = [&](const Row& term, double weight) {
+        for (size_t i = 0; i < out.size(); ++i) out[i] += weight * term[i];
+      };
+      for (int slot = 0; slot < op.chosen; ++slot)
+        if (route[slot] >= 0)
+          add(expert_output(op, values_[op.in][r], int(route[slot])), route[row.weight(slot)]);
+      if (op.shared) add(values_[*op.shared][r], route[row.shared_weight()]);
+      if (op.residual) add(values_[*op.residual][r], 1);
+    });
+  }
+
   void run(const RopeStore& op) {
     const CacheLayer& layer = program_.cache_layers[op.cache_layer];
     const int dim = layer.head_dim, kv_heads = op.stores ? layer.kv_heads : 0;
@@ -341,6 +413,10 @@ class Reference : public Runner {
     for_rows(op.out, [&](Row& out, int64_t r) {
       const auto [first, count] = batch_.outputs[r];
       for (size_t i = 0; i < out.size(); ++i) {
+        if (const size_t width = values_[op.in][first].size(); op.pooling == Pooling::kJoin) {
+          out[i] = values_[op.in].at(first + i / width)[i % width];
+          continue;
+        }
         double sum = 0, largest = -kInfinity;
         for (int row = first; row < first + count; ++row) {
           sum += values_[op.in][row][i];

@@ -116,6 +116,18 @@ Value Sketch::linear(Value in, Format format, int outputs) {
   return linear({.in = in, .segments = {{matrix(format, outputs, width(in))}}});
 }
 
+Value Sketch::route(Route op) {
+  op.out = value(RouteRow{op.chosen}.width(), plan().values[op.in].rows);
+  plan().ops.emplace_back(op);
+  return op.out;
+}
+
+Value Sketch::experts(Experts op) {
+  op.out = value(int(program.weights[op.down.matrix].rows()) / op.count, plan().values[op.in].rows);
+  plan().ops.emplace_back(op);
+  return op.out;
+}
+
 Value Sketch::rope_store(RopeStore op) {
   if (op.heads) op.queries = value(op.heads * program.cache_layers[op.cache_layer].head_dim);
   plan().ops.emplace_back(op);

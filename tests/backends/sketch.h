@@ -29,6 +29,8 @@ class Sketch {
   Value map(Map op);
   Value linear(Linear op);
   Value linear(Value in, Format format, int outputs);
+  Value route(Route op);
+  Value experts(Experts op);
   /// Returns the queries; -1 if there are none.
   Value rope_store(RopeStore op);
   Value attention(Attention op);

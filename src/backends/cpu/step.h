@@ -80,6 +80,8 @@ struct Step {
   void operator()(const Norm& op) const;
   void operator()(const Map& op) const;
   void operator()(const Linear& op) const;
+  void operator()(const Route& op) const;
+  void operator()(const Experts& op) const;
   void operator()(const RopeStore& op) const;
   void operator()(const Attention& op) const;
   void operator()(const Scan& op) const;

@@ -49,6 +49,8 @@ class Lowering : gpu::Planner {
   void lower(const Norm& op);
   void lower(const Map& op, bool bans = false);
   void lower(const Linear& op);
+  void lower(const Route& op);
+  void lower(const Experts& op);
   void lower(const RopeStore& op);
   void lower(const Attention& op);
   void lower(const Scan& op);

@@ -1,0 +1,13 @@
+#include "backends/gpu/glsl/lowering.h"
+#include "base/error.h"
+
+namespace plancha::glsl {
+
+void Lowering::lower(const Route& /*op*/) {
+  fail(ErrorKind::kUnsupported, "experts do not run on this device");
+}
+void Lowering::lower(const Experts& /*op*/) {
+  fail(ErrorKind::kUnsupported, "experts do not run on this device");
+}
+
+}  // namespace plancha::glsl
