@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "checkpoint/views.h"
 
 namespace plancha::gpu {
 namespace {
@@ -92,6 +93,8 @@ void add_parcels(const Matrix& matrix, const std::vector<Tensor>& segments, int6
 
 int64_t first_row_of(const Matrix& matrix) { return int64_t(matrix.first_column) * (matrix.gated ? 2 : 1); }
 
+int64_t stride_of(const Matrix& expert) { return round_up(expert.bytes(), kAlignment); }
+
 }  // namespace
 
 Weights::Weights(const Program& program, Precision precision, int64_t largest_block,
@@ -144,7 +147,26 @@ std::vector<Product> Weights::products(const Linear& op) const {
   return found;
 }
 
+Linear Weights::hidden_linear(const Experts& op) {
+  const Linear::Segment up{op.up.matrix, op.up.bias};
+  if (!op.gate) return {.segments = {up}};
+  return {.segments = {{op.gate->matrix, op.gate->bias}, up}, .gated = true};
+}
+
+Linear Weights::down_linear(const Experts& op) { return {.segments = {{op.down.matrix, op.down.bias}}}; }
+
+std::vector<Stack> Weights::stacks(const Linear& op, int experts) const {
+  std::vector<Stack> found;
+  for (const Product& product : products(op)) found.push_back({product, experts, stride_of(product.matrix)});
+  return found;
+}
+
 void Weights::claim(const Program& program, const Op& op) {
+  if (const auto* experts = std::get_if<Experts>(&op)) {
+    claim_linear(program, hidden_linear(*experts), experts->count);
+    claim_linear(program, down_linear(*experts), experts->count);
+    return;
+  }
   if (const auto* linear = std::get_if<Linear>(&op)) claim_linear(program, *linear);
   visit_operands(op, [&](Operand kind, Weight weight) {
     if (kind == Operand::kVector && !vectors_.contains(weight))
@@ -157,20 +179,24 @@ void Weights::claim(const Program& program, const Op& op) {
   });
 }
 
-void Weights::claim_linear(const Program& program, const Linear& op) {
+void Weights::claim_linear(const Program& program, const Linear& op, int experts) {
   for (const Biases& key : joins(op)) {
     const auto& [join, biases] = key;
-    if (!matrices_.contains(join)) claim_matrix(program, join);
+    if (!matrices_.contains(join))
+      experts ? claim_stack(program, join, experts) : claim_matrix(program, join);
     if (biases_.contains(key) || *std::max_element(biases.begin(), biases.end()) < 0) continue;
 
     const Matrix& last = matrices_.at(join).back();
-    std::vector<float> joined(first_row_of(last) + int64_t(last.groups) * kGroupRows);
+    const int64_t count = std::max(experts, 1), rows = first_row_of(last) + int64_t(last.groups) * kGroupRows;
+    std::vector<float> joined(count * rows);
     std::vector<int64_t> heights;
-    for (const Weight matrix : join.matrices) heights.push_back(shapes_[matrix].rows);
-    for (const RowRun& run : runs_of(heights, join.gated, 0, int64_t(joined.size()))) {
+    for (const Weight matrix : join.matrices) heights.push_back(shapes_[matrix].rows / count);
+    for (const RowRun& run : runs_of(heights, join.gated, 0, rows)) {
       if (biases[run.segment] < 0) continue;
       const std::vector<float> values = program.weights[biases[run.segment]].to_floats();
-      for (int64_t i = 0; i < run.count; ++i) joined[joined_row(run, join.gated, i)] = values[i];
+      for (int64_t expert = 0; expert < count; ++expert)
+        for (int64_t i = 0; i < run.count; ++i)
+          joined[expert * rows + joined_row(run, join.gated, i)] = values[expert * run.count + i];
     }
     claim_floats(std::move(joined), biases_[key]);
   }
@@ -198,6 +224,31 @@ void Weights::claim_matrix(const Program& program, const Join& join) {
                          add_parcels(part, segments, first_row_of(part), parcels_);
                        }});
   }
+}
+
+void Weights::claim_stack(const Program& program, const Join& join, int experts) {
+  std::vector<Tensor> stacks;
+  for (const Weight weight : join.matrices) stacks.push_back(program.weights[weight]);
+  const Layout layout(shapes_[join.matrices[0]].format, width(join.matrices[0]));
+  const int columns = int(stacks[0].rows() / experts);
+  const int groups = 2 * ceil_div(columns, join.gated ? kGroupRows : kPairRows);
+  Matrix& first = matrices_[join].emplace_back(Matrix{layout, join.gated, groups, 0, columns});
+  const int64_t bytes = experts * stride_of(first);
+  if (bytes > largest_block_)
+    fail(ErrorKind::kUnsupported,
+         "the experts of {} need {} MB in one piece, and this GPU gives at most {} MB: quantize the model",
+         stacks[0].name, bytes >> 20, largest_block_ >> 20);
+  claims_.push_back({bytes, [this, &first, stacks, experts](Address address) {
+                       first.address = address;
+                       Matrix matrix = first;
+                       for (int64_t expert = 0; expert < experts; ++expert) {
+                         std::vector<Tensor> segments = stacks;
+                         for (Tensor& it : segments)
+                           it = slice_rows(it, expert * first.columns, first.columns);
+                         matrix.address = address + expert * stride_of(first);
+                         add_parcels(matrix, segments, 0, parcels_);
+                       }
+                     }});
 }
 
 void Weights::claim_floats(std::vector<float> values, Address& address) {

@@ -31,6 +31,12 @@ struct Product {
   Address bias = 0;  // a float for each of the matrix's rows
 };
 
+/// A matrix for each expert, in one allocation. `matrix` and `bias` are the first expert's.
+struct Stack : Product {
+  int count = 0;
+  int64_t stride = 0;  // bytes from one expert's matrix to the next; their biases have no gaps
+};
+
 /// Bytes for the device, in pieces that each go to a place of their own.
 struct Parcel {
   struct Piece {
@@ -58,6 +64,9 @@ class Weights {
   /// Gate and up come one after the other, each over all the columns, if their formats differ.
   std::vector<Product> products(const Linear& op) const;
   std::vector<Product> table(Weight weight) const { return products({.segments = {{weight}}}); }
+  /// One stack, which is gated if the op is; or gate and then up, if their formats differ.
+  std::vector<Stack> hidden_stacks(const Experts& op) const { return stacks(hidden_linear(op), op.count); }
+  Stack down_stack(const Experts& op) const { return stacks(down_linear(op), op.count)[0]; }
   /// As floats; 0 for none.
   Address vector(std::optional<Weight> weight) const { return weight ? vectors_.at(*weight) : 0; }
   int width(Weight weight) const { return int(shapes_[weight].columns); }
@@ -82,9 +91,14 @@ class Weights {
   };
 
   std::vector<Biases> joins(const Linear& op) const;
+  static Linear hidden_linear(const Experts& op);
+  static Linear down_linear(const Experts& op);
+  std::vector<Stack> stacks(const Linear& op, int experts) const;
   void claim(const Program& program, const Op& op);
-  void claim_linear(const Program& program, const Linear& op);
+  /// `experts` is 0 for plain matrices.
+  void claim_linear(const Program& program, const Linear& op, int experts = 0);
   void claim_matrix(const Program& program, const Join& join);
+  void claim_stack(const Program& program, const Join& join, int experts);
   void claim_floats(std::vector<float> values, Address& address);
 
   int64_t largest_block_;
