@@ -56,7 +56,7 @@ include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/modules.cmake)
 
-foreach(folder base options checkpoint text plan models backends engine api server cli)
+foreach(folder base options checkpoint media text plan models backends engine api server cli)
   add_subdirectory(src/${folder})
 endforeach()
 

@@ -1,7 +1,7 @@
 # The libraries come from the system if it has them all, and else all from conda-forge: a mix could clash.
 set(missing)
-foreach(header CLI/CLI.hpp curl/curl.h histedit.h httplib.h hwy/highway.h nlohmann/json.hpp
-               openssl/evp.h pcre2.h simdjson.h utf8proc.h)
+foreach(header CLI/CLI.hpp curl/curl.h histedit.h httplib.h hwy/highway.h jpeglib.h nlohmann/json.hpp
+               openssl/evp.h pcre2.h png.h simdjson.h sndfile.h soxr.h utf8proc.h webp/demux.h)
   unset(found)
   find_file(found ${header} NO_CACHE)
   if(NOT found)
@@ -15,8 +15,8 @@ endif()
 
 if(missing)
   set(libraries ${PROJECT_BINARY_DIR}/libraries)
-  plancha_conda_install(${libraries} cli11 cpp-httplib libcurl libedit libhwy libutf8proc nlohmann_json openssl pcre2
-                        pkg-config simdjson)
+  plancha_conda_install(${libraries} cli11 cpp-httplib libcurl libedit libhwy libjpeg-turbo libpng libsndfile
+                        libutf8proc libwebp-base nlohmann_json openssl pcre2 pkg-config simdjson soxr zlib)
   if(NOT EXISTS ${libraries})
     list(JOIN missing ", " missing)
     plancha_stop_for_packages("${missing}")
@@ -37,6 +37,8 @@ pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(pictures REQUIRED IMPORTED_TARGET libjpeg libpng libwebpdemux libwebp)
+pkg_check_modules(sounds REQUIRED IMPORTED_TARGET sndfile soxr)
 if(libraries)
   # conda-forge has it as a header alone.
   add_library(PkgConfig::httplib INTERFACE IMPORTED)
