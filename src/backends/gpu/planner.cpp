@@ -5,15 +5,17 @@
 namespace plancha::gpu {
 
 Planner::Planner(const Program& program, const StepShape& shape, const StepLayout& layout)
-    : program_(program),
-      shape_(shape),
-      layout_(layout),
-      plan_(program.plans[shape.plan]),
-      values_(plan_.values.size()) {
+    : program_(program), shape_(shape), layout_(layout), plan_(program.plans[shape.plan]) {
+  for (const ValueShape& value : plan_.values) add_value(shape.rows(value), value.width);
   for (const Op& op : plan_.ops)
     for (const Value value : reads(op)) values_[value].readers.push_back(&op);
   for (const Value value : shape.wanted) values_[value].wanted = true;
   for (size_t i = 0; i < plan_.inputs.size(); ++i) values_[plan_.inputs[i]].buffer = table(layout.inputs[i]);
+}
+
+Value Planner::add_value(int rows, int width) {
+  values_.push_back({rows, width});
+  return Value(values_.size()) - 1;
 }
 
 bool Planner::only_feeds_products(Value value) const {

@@ -9,6 +9,7 @@ namespace plancha::gpu {
 class Planner {
  protected:
   struct State {
+    int rows = 0, width = 0;
     std::vector<const Op*> readers;
     bool wanted = false;
     std::optional<int> buffer;        // as plain floats
@@ -37,9 +38,11 @@ class Planner {
 
   int scratch(int64_t bytes) { return schedule_.add_buffer({Space::kArena, bytes}); }
   int table(int64_t offset) { return schedule_.add_buffer({Space::kTables, 0, offset}); }
-  int rows(Value value) const { return shape_.rows(plan_.values[value]); }
-  int width(Value value) const { return plan_.values[value].width; }
-  int stride(Value value) const { return stride_of(plan_.values[value]); }
+  /// A value that only the back end knows of. References to states do not survive this.
+  Value add_value(int rows, int width);
+  int rows(Value value) const { return values_[value].rows; }
+  int width(Value value) const { return values_[value].width; }
+  int stride(Value value) const { return stride_of({.width = width(value)}); }
 
   const StepLayout::Group& group_of(int cache_layer) const {
     return layout_.groups[program_.cache_layers[cache_layer].group];

@@ -57,6 +57,7 @@ struct Dispatch {
   std::vector<Argument> arguments;
   int tickets = 0;             // counters for workgroups that hand their parts to the last one
   bool shares_output = false;  // it writes other elements of the same buffers as the dispatch before
+  bool looks_back = false;     // it starts some of its work once the stage before the last has ended
   double work = 0;             // seconds at a teraflop and 100 GB/s
   int stage = 0;
 

@@ -70,6 +70,7 @@ class Weights {
   /// As floats; 0 for none.
   Address vector(std::optional<Weight> weight) const { return weight ? vectors_.at(*weight) : 0; }
   int width(Weight weight) const { return int(shapes_[weight].columns); }
+  int rows(Weight weight) const { return int(shapes_[weight].rows); }
 
  private:
   struct Shape {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <cstdlib>
 #include <span>
 
 #include "base/arithmetic.h"
@@ -44,7 +46,9 @@ int token_class(int tokens) { return int(std::bit_ceil(unsigned(tokens))); }
 
 std::vector<Launch> matvec_candidates(const Limits& device, const Problem& problem) {
   const gpu::Layout& layout = problem.matrix.layout;
-  const int tokens = std::min(problem.tokens, kMatvecTokens), step = problem.matrix.gated ? 16 : 8;
+  const int tokens = problem.experts ? 1 : std::min(problem.tokens, kMatvecTokens);
+  const int step = problem.matrix.gated ? 16 : 8, copies = problem.experts ? problem.tokens : 1;
+  const int fewest_threads = std::max({128 / problem.slots, device.subgroup, 32});
   // One large workgroup a core stages the input least often. It pays where cores hold many threads.
   struct Shape {
     int threads, per_core, depth;
@@ -53,16 +57,23 @@ std::vector<Launch> matvec_candidates(const Limits& device, const Problem& probl
                                {512, 1, 4}, {256, 4, 4},  {128, 8, 2}};
   if (is_software(device)) shapes = {{128, 4, 1}, {256, 2, 2}};
   if (device.quirks.known_fragments) std::swap(shapes[0], shapes[1]);
+  if (problem.experts && knob(problem.slots > 1 ? "DTH" : "HTH", 0))
+    shapes[0] = problem.slots > 1 ? Shape{knob("DTH", 0), knob("DPC", 1), knob("DD", 2)}
+                                  : Shape{knob("HTH", 0), knob("HPC", 1), knob("HD", 2)};
   std::vector<Launch> found;
   for (const auto& [wanted_threads, per_core, depth] : shapes) {
-    int threads = std::min(wanted_threads, device.threads);
+    int threads = std::min(wanted_threads, device.threads);  // for each slot
+    if (problem.slots > 1)
+      threads = std::max({int(std::bit_floor(unsigned(threads / problem.slots))), device.subgroup, 32});
     const int most_rows = threads / tokens / 8 * step;  // a thread an output
-    const int waves = ceil_div(problem.all_rows, most_rows * device.cores * per_core);
-    const int rows =
-        std::min(round_up(ceil_div(problem.all_rows, waves * device.cores * per_core), step), most_rows);
-    while (threads > 128 && threads / 32 > rows / 8 * layout.tiles() && threads / 2 >= rows * tokens)
+    const int waves = ceil_div(problem.all_rows * copies, most_rows * device.cores * per_core);
+    const int workgroups = std::max(waves * device.cores * per_core / copies, 1);
+    const int rows = std::min(round_up(ceil_div(problem.all_rows, workgroups), step), most_rows);
+    while (threads / 2 >= fewest_threads && threads / 32 > rows / 8 * layout.tiles() &&
+           threads / 2 >= rows * tokens)
       threads /= 2;
-    found.push_back({threads, rows, tokens, 0, depth * (info(layout.format).bits == 16 ? 2 : 1), 1});
+    found.push_back(
+        {threads * problem.slots, rows, tokens, 0, depth * (info(layout.format).bits == 16 ? 2 : 1), 1});
   }
   return found;
 }
@@ -74,11 +85,19 @@ int shared_bytes(Method method, const Launch& launch) {
   return (launch.rows + launch.tokens) * 80 * launch.depth;
 }
 
+// Those that have work. Over a stack, an expert's last is half full.
+int busy_token_tiles(const Problem& problem, int tile_tokens) {
+  const int tokens = token_class(problem.tokens);
+  if (!problem.experts) return ceil_div(tokens, tile_tokens);
+  const int experts = int(std::ceil(experts_read(problem.experts, tokens)));
+  return std::max(experts, tokens / tile_tokens + experts / 2);
+}
+
 // In arbitrary units: full waves of workgroups, a thinner last one, and the exchange of split sums.
 double estimate(const Limits& device, const Problem& problem, const Tile& tile, int splits) {
   const int chunks = ceil_div(problem.matrix.layout.width, 128);
   const int workgroups =
-      ceil_div(problem.all_rows, tile.rows) * ceil_div(token_class(problem.tokens), tile.tokens) * splits;
+      ceil_div(problem.all_rows, tile.rows) * busy_token_tiles(problem, tile.tokens) * splits;
   const int per_core = ceil_div(workgroups, device.cores), last = (per_core - 1) % tile.resident + 1;
   const double idle = tile.tokens <= 32 ? 0.75 : 0.4;  // what an empty place costs
   const double load = per_core - last + idle * tile.resident + (1 - idle) * last;
@@ -93,7 +112,11 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
       problem.method == Method::kFragments ? std::span<const Tile>(kFragmentTiles)
       : problem.method == Method::kMatrix  ? std::span<const Tile>(kMatrixTiles)
                                            : std::span<const Tile>(kFloatTiles);
-  const int widest = std::max(token_class(problem.tokens), tiles[0].tokens);
+  // Experts get uneven numbers of rows, and one that needs a second tile is decoded twice.
+  const int tokens = problem.experts
+                         ? ceil_div(knob("WIDE", 2) * token_class(problem.tokens), problem.experts)
+                         : problem.tokens;
+  const int widest = std::max(token_class(tokens), tiles[0].tokens);
   const int chunks = ceil_div(problem.matrix.layout.width, 128);
   std::vector<std::pair<double, Launch>> ranked;
   for (const Tile& tile : tiles) {
@@ -104,7 +127,7 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
         launch.rows * launch.tokens / launch.threads > (device.subgroup >= 32 ? 128 : 64) ||
         (is_software(device) && tile.rows * tile.tokens > 1024))
       continue;
-    const int tile_count = ceil_div(problem.all_rows, tile.rows) * ceil_div(problem.tokens, tile.tokens);
+    const int tile_count = ceil_div(problem.all_rows, tile.rows) * problem.token_tiles(tile.tokens);
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {
       if (splits > 1 && (splits > chunks / 2 || tile_count * splits > 2 * device.cores * tile.resident))
         break;
@@ -112,6 +135,14 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
       const double narrow = tile.tokens < std::min(widest, 64) ? 1.1 : 1;  // it reads the weights again
       ranked.emplace_back(estimate(device, problem, tile, splits) * narrow, launch);
     }
+  }
+  if (problem.experts && !ranked.empty()) {  // one size of tile, so that an op's products share their sort
+    const int size = ranked.back().second.tokens;
+    std::erase_if(ranked, [&](const auto& it) { return it.second.tokens != size; });
+    if (knob("GR", 0) && size <= 16)
+      ranked = {{0, {knob("GTH", 128), knob("GR", 0), size, knob("GTH", 128) / 32, 4, 1}}};
+    if (knob("PR", 0) && size > 16)
+      ranked = {{0, {knob("PTH", 128), knob("PR", 0), knob("PT", size), knob("PW", 4), knob("PD", 2), 1}}};
   }
   std::stable_sort(ranked.begin(), ranked.end(), [](auto& a, auto& b) { return a.first < b.first; });
   std::vector<Launch> found;
@@ -121,6 +152,20 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
 }
 
 }  // namespace
+
+int knob(const char* name, int otherwise) {
+  const char* value = std::getenv((std::string("VX_") + name).c_str());
+  return value ? std::atoi(value) : otherwise;
+}
+
+double experts_read(int experts, double choices) {
+  return experts * (1 - std::pow(1 - 1.0 / experts, choices));
+}
+
+int Problem::token_tiles(int tile_tokens) const {
+  if (!experts) return ceil_div(tokens, tile_tokens);
+  return (tokens + std::min(experts, tokens) * (tile_tokens - 1)) / tile_tokens;
+}
 
 int padded_tokens(int tokens) { return round_up(tokens, std::clamp(token_class(tokens), 16, 128)); }
 
@@ -136,10 +181,11 @@ int pass_tokens(const Limits& device, Method method, const Launch& launch) {
 }
 
 std::string Problem::name() const {
-  return formatted("{}/{}/{}x{}{}/{}",
+  const std::string stack = experts ? formatted("{}of{}/", slots, experts) : "";
+  return formatted("{}/{}/{}{}x{}{}/{}",
                    std::array{"matvec", "floats", "int8", "matrix", "fragments"}[int(method)],
-                   info(matrix.layout.format).name, all_rows, matrix.layout.width, matrix.gated ? "g" : "",
-                   method == Method::kMatvec ? tokens : token_class(tokens));
+                   info(matrix.layout.format).name, stack, all_rows, matrix.layout.width,
+                   matrix.gated ? "g" : "", method == Method::kMatvec ? tokens : token_class(tokens));
 }
 
 std::vector<Launch> candidates(const Limits& device, const Problem& problem) {

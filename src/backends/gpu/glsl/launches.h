@@ -16,7 +16,12 @@ struct Problem {
   const gpu::Matrix& matrix;
   int tokens;
   int all_rows;  // of the products that run beside this one, and its own
+  // Over a stack: `matrix` is one of its experts, and `tokens` counts the result's rows.
+  int experts = 0;
+  int slots = 1;  // experts whose products a matvec adds up for each of those rows
 
+  /// Over a stack, the most that any route can need.
+  int token_tiles(int tile_tokens) const;
   /// Problems of one name share a tuned launch.
   std::string name() const;
 };
@@ -36,6 +41,16 @@ using Tuning = std::map<std::string, Launch>;
 
 /// Every launch that suits the device and may be the fastest, the likeliest first.
 std::vector<Launch> candidates(const Limits& device, const Problem& problem);
+
+/// How many different experts this many even choices are likely to name.
+double experts_read(int experts, double choices);
+
+/// The shared memory that a matvec's input takes for each tile of a row.
+inline int staged_tile_bytes(const gpu::Layout& layout, bool int8) {
+  return int8 ? 192 : 16 * layout.item_weights;
+}
+
+int knob(const char* name, int otherwise);  // TEMPORARY
 
 /// Rounded up to whole tiles, whichever the launch.
 int padded_tokens(int tokens);

@@ -209,7 +209,7 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
 
 void Lowering::lower(const Attention& op) {
   const int head_dim = target_.program.cache_layers[op.cache_layer].head_dim;
-  const int order = head_dim % 4 == 0 ? direct_order(op.out) : 0;
+  const int order = head_dim % 4 == 0 && width(op.out) % 128 == 0 ? direct_order(op.out) : 0;
   // Attention gets about a quarter of a matrix product's speed.
   const double token_work =
       16e-12 * width(op.out) * most_keys(op, target_.program.cache_layers[op.cache_layer]);

@@ -48,7 +48,7 @@ void Lowering::bind_norm(Dispatch& dispatch, const Norm* norm) const {
   dispatch.constants({{"NORM", true}, {"CENTRED", norm->centred}, {"NORM_BIAS", norm->bias.has_value()}});
   dispatch.set("norm_weight", target_.weights.vector(norm->weight))
       .set("norm_bias", target_.weights.vector(norm->bias));
-  dispatch.set("epsilon", norm->epsilon);
+  dispatch.constants({{"EPSILON", std::bit_cast<uint32_t>(norm->epsilon)}});
 }
 
 Method Lowering::method_for(Value input) const {
@@ -60,10 +60,24 @@ Method Lowering::method_for(Value input) const {
   return rows(input) <= most ? Method::kMatvec : method;
 }
 
+Method Lowering::method_with(Method method, const gpu::Matrix& matrix) const {
+  return method == Method::kFloats && target_.takes_int8(matrix.layout) ? Method::kInt8 : method;
+}
+
+// Whether a norm has a reader that cannot do it itself, or take it prepared.
+bool Lowering::needs_floats(Value value) const {
+  return values_[value].wanted || std::ranges::any_of(values_[value].readers, [&](const Op* op) {
+           if (const auto* linear = std::get_if<Linear>(op)) return linear->residual == value;
+           if (const auto* it = std::get_if<Experts>(op))
+             return it->route == value || it->shared == value || it->residual == value;
+           return !std::holds_alternative<Route>(*op);
+         });
+}
+
 // The item size that a value can be written for directly, as f16, sparing a pass over it; or 0.
 int Lowering::direct_order(Value value) const {
   const State& state = values_[value];
-  if (method_for(value) < Method::kMatrix || width(value) % 128 != 0 || state.readers.size() != 1 ||
+  if (method_for(value) < Method::kMatrix || width(value) % 4 != 0 || state.readers.size() != 1 ||
       !only_feeds_products(value))
     return 0;
   const auto products = target_.weights.products(std::get<Linear>(*state.readers[0]));
@@ -91,7 +105,7 @@ void Lowering::prepare(Value value, int item_weights) {
   const int parts = norm ? norm->parts : 1, vectors = round_up(width(value) / parts, 128) / 4;
   const bool bytes = item_weights == kByteOrder;
   const bool halves = item_weights != 0 && method_for(value) >= Method::kMatrix;
-  const bool as_floats = norm && (item_weights == 0 || !only_feeds_products(value));
+  const bool as_floats = norm && (item_weights == 0 || needs_floats(value));
   const int threads = std::clamp(int(std::bit_ceil(unsigned(ceil_div(vectors, 4)))),
                                  std::max(device_.subgroup, 32), device_.threads);
 
@@ -115,7 +129,8 @@ void Lowering::prepare(Value value, int item_weights) {
   if (halves) it.writes("row_scales", made.row_scales.emplace(scratch(int64_t(4) * rows(value))));
 }
 
-Lowering::Prepared Lowering::prepared(Value value, int item_weights) {
+Lowering::Prepared Lowering::prepared(Value value, const Problem& problem) {
+  const int item_weights = order_for(problem.method, problem.matrix.layout);
   if (!prepared_[value].contains(item_weights)) prepare(value, item_weights);
   return prepared_[value][item_weights];
 }
@@ -131,9 +146,10 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
   bool int8 = target_.takes_int8(layout);
   const auto tiles_that_fit = [&] {
     const int subgroups = launch.threads / device_.subgroup;
-    const int room = (device_.shared_bytes - 4 * subgroups - 128) / launch.tokens -
-                     (launch.threads / 16 + groups + 1) * 32 - 4 * subgroups - 32;
-    return std::min(room / (int8 ? 192 : 16 * layout.item_weights), layout.tiles());
+    const int terms = problem.experts ? groups : 0;
+    const int room = (device_.shared_bytes - 4 * subgroups - 128) / (launch.tokens * problem.slots) -
+                     (launch.threads / problem.slots / 16 + groups + terms + 1) * 32 - 4 * subgroups - 32;
+    return std::min(room / staged_tile_bytes(layout, int8), layout.tiles());
   };
   while (launch.tokens > 1 && tiles_that_fit() < layout.tiles()) launch.tokens = ceil_div(launch.tokens, 2);
   int8 = int8 && tiles_that_fit() == layout.tiles();
@@ -151,7 +167,7 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
 }
 
 Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
-  const Prepared input = prepared(op.in, order_for(problem.method, problem.matrix.layout));
+  const Prepared input = prepared(op.in, problem);
   const Launch launch = target_.choose(problem);
   const int team_groups = launch.rows / gpu::kGroupRows /
                           (problem.method == Method::kFragments ? launch.row_workers : launch.threads / 32);
@@ -174,8 +190,10 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
   if (problem.method == Method::kFragments) it.constants({{"STAGE_SLABS", launch.depth}});
   it.reads("source", input.buffer);
   if (input.row_scales) it.reads("row_scales", *input.row_scales);
-  it.workgroups = {ceil_div(problem.tokens, launch.tokens),
+  it.set("groups", problem.matrix.groups);
+  it.workgroups = {problem.token_tiles(launch.tokens),
                    ceil_div(problem.matrix.groups * gpu::kGroupRows, launch.rows), launch.splits};
+  if (problem.experts) std::swap(it.workgroups[0], it.workgroups[1]);
   if (launch.splits > 1) {
     it.tickets = it.workgroups[0] * it.workgroups[1];
     it.writes("parts", scratch(it.workgroup_count() * launch.rows * launch.tokens * 4));
@@ -183,11 +201,38 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
   return it;
 }
 
-// Has the matvecs before this one start on its weights as they end.
-void Lowering::link_upcoming(const gpu::Matrix& matrix) {
+// `is_up` if the result holds a gate in another format, to multiply by. `order` is as output() takes it.
+Dispatch& Lowering::multiply(const Linear& op, const gpu::Product& product, const Problem& problem,
+                             bool is_up, int order) {
+  const gpu::Matrix& matrix = product.matrix;
+  const int result = output(op.out, order);
+  Dispatch& it = problem.method == Method::kMatvec ? matvec(op, problem) : matmul(op, problem);
+  it.label = (problem.experts ? "experts " : "linear ") + problem.name();
+  bind_matrix(it, matrix);
+  it.constants({{"ACTIVATION", is_up ? 0 : int(op.activation)},
+                {"GATED", matrix.gated},
+                {"BIAS", product.bias != 0},
+                {"MULTIPLY", is_up}});
+  if (problem.method == Method::kMatvec)
+    last_matvecs_.push_back(schedule_.dispatches.size() - 1);
+  else
+    it.constants({{"PREPARED_FOR", order},
+                  {"LAST_COLUMNS", order != 0 ? matrix.columns % 128 : 0},
+                  {"ALIGNED", matrix.first_column % 4 == 0 && matrix.columns % 4 == 0}});
+  it.writes("result", result, int64_t(4) * matrix.first_column).set("bias", product.bias);
+  it.set("tokens", problem.tokens).set("columns", matrix.columns).set("stride", stride(op.out));
+  it.shares_output = matrix.first_column != 0;
+  const int tokens = problem.tokens * problem.slots;
+  it.work = 1e-11 * double(matrix.bytes()) * std::clamp(problem.experts, 1, tokens) +
+            2e-12 * matrix.groups * gpu::kGroupRows * matrix.layout.width * tokens;
+  return it;
+}
+
+// Has the matvecs before this op start on its weights as they end.
+void Lowering::link_upcoming(gpu::Address weights, int64_t bytes) {
   if (device_.quirks.orderly && !last_matvecs_.empty()) {
     Dispatch& it = schedule_.dispatches[last_matvecs_[0]].constants({{"TOUCH", true}});
-    it.set("upcoming", matrix.address).set("upcoming_bytes", std::min(matrix.bytes(), int64_t(1) << 30));
+    it.set("upcoming", weights).set("upcoming_bytes", std::min(bytes, int64_t(1) << 30));
   }
   last_matvecs_.clear();
 }
@@ -201,7 +246,7 @@ void Lowering::cut_by_rows() {
   schedule_.dispatches.pop_back();
   const int step = std::max(int(tiles * most_work_ / whole.work), 1);
   for (int first = 0; first < tiles; first += step) {
-    Dispatch& piece = schedule_.dispatches.emplace_back(whole).set("first_row_tile", first);
+    Dispatch& piece = schedule_.dispatches.emplace_back(whole).set("first_y", first);
     piece.workgroups[1] = std::min(step, tiles - first);
     piece.work *= double(piece.workgroups[1]) / tiles;
     piece.shares_output |= first != 0;
@@ -216,50 +261,28 @@ void Lowering::lower(const Linear& op) {
       target_.narrow_outputs && method >= Method::kMatrix && products.size() == 1 && !op.residual;
   const int order = may_narrow ? direct_order(op.out) : 0;
   stored_ = method >= Method::kMatrix && products.size() == 1 ? plain_store_of(op) : nullptr;
-  const auto method_of = [&](const gpu::Matrix& matrix) {
-    return method == Method::kFloats && target_.takes_int8(matrix.layout) ? Method::kInt8 : method;
-  };
   int all_rows = 0;
   for (const auto& [matrix, bias] : products) {
     all_rows += matrix.groups * gpu::kGroupRows;
-    if (method != Method::kMatvec) prepared(op.in, order_for(method_of(matrix), matrix.layout));
+    if (method != Method::kMatvec) prepared(op.in, {method_with(method, matrix), matrix});
   }
   // A matvec folds its norm in, so other readers' copy can be made beside it.
-  if (values_[op.in].norm && !only_feeds_products(op.in)) plain(op.in);
-  const int residual = op.residual ? plain(*op.residual) : -1, result = output(op.out, order);
-  link_upcoming(products[0].matrix);
+  if (values_[op.in].norm && needs_floats(op.in)) plain(op.in);
+  const int residual = op.residual ? plain(*op.residual) : -1;
+  link_upcoming(products[0].matrix.address, products[0].matrix.bytes());
 
   for (const gpu::Product& product : products) {
     const gpu::Matrix& matrix = product.matrix;
     const bool is_up = gates_apart && matrix.layout.format != products[0].matrix.layout.format;
-    const bool adds = op.residual && (!gates_apart || is_up);
-    const Problem problem{method_of(matrix), matrix, rows(op.in), all_rows};
-    Dispatch& it = method == Method::kMatvec ? matvec(op, problem) : matmul(op, problem);
-    if (method == Method::kMatvec) last_matvecs_.push_back(schedule_.dispatches.size() - 1);
-    it.label = "linear " + problem.name();
-    bind_matrix(it, matrix);
-    it.constants({{"ACTIVATION", is_up ? 0 : int(op.activation)},
-                  {"GATED", matrix.gated},
-                  {"BIAS", product.bias != 0},
-                  {"RESIDUAL", adds},
-                  {"MULTIPLY", is_up}});
-    if (method != Method::kMatvec)
-      it.constants(
-          {{"PREPARED_FOR", order}, {"ALIGNED", matrix.first_column % 4 == 0 && matrix.columns % 4 == 0}});
+    Dispatch& it =
+        multiply(op, product, {method_with(method, matrix), matrix, rows(op.in), all_rows}, is_up, order);
+    if (op.residual && (!gates_apart || is_up))
+      it.constants({{"RESIDUAL", true}}).reads("residual", residual, int64_t(4) * matrix.first_column);
     if (stored_) {
       bind_layer(it.constants({{"STORES", true}}), stored_->cache_layer, stored_->heads);
       it.writes("", cache_layers_[stored_->cache_layer])
           .reads("rows", table(group_of(stored_->cache_layer).rows));
     }
-    it.writes("result", result, int64_t(4) * matrix.first_column).set("bias", product.bias);
-    if (adds) it.reads("residual", residual, int64_t(4) * matrix.first_column);
-    it.set("groups", matrix.groups)
-        .set("tokens", problem.tokens)
-        .set("columns", matrix.columns)
-        .set("stride", stride(op.out));
-    it.shares_output = matrix.first_column != 0;
-    it.work = 1e-11 * double(matrix.bytes()) +
-              2e-12 * matrix.groups * gpu::kGroupRows * matrix.layout.width * problem.tokens;
     if (method != Method::kMatvec) cut_by_rows();
   }
 }

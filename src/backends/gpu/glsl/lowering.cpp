@@ -52,7 +52,8 @@ int Lowering::plain(Value value) {
 int Lowering::output(Value value, int order) {
   if (order == 0) return plain(value);
   auto& prepared = prepared_[value];
-  if (prepared.empty()) prepared[order] = {scratch(int64_t(2) * padded_tokens(rows(value)) * width(value))};
+  if (prepared.empty())
+    prepared[order] = {scratch(int64_t(2) * padded_tokens(rows(value)) * round_up(width(value), 128))};
   return prepared[order].buffer;
 }
 

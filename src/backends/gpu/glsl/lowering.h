@@ -63,13 +63,26 @@ class Lowering : gpu::Planner {
   static void bind_matrix(gpu::Dispatch& dispatch, const gpu::Matrix& matrix);
   void bind_norm(gpu::Dispatch& dispatch, const Norm* norm) const;
   Method method_for(Value input) const;
+  Method method_with(Method method, const gpu::Matrix& matrix) const;
   int direct_order(Value value) const;
-  Prepared prepared(Value value, int item_weights);
+  bool needs_floats(Value value) const;
+  Prepared prepared(Value value, const Problem& problem);
   void prepare(Value value, int item_weights);
   gpu::Dispatch& matvec(const Linear& op, const Problem& problem);
   gpu::Dispatch& matmul(const Linear& op, const Problem& problem);
-  void link_upcoming(const gpu::Matrix& matrix);
+  gpu::Dispatch& multiply(const Linear& op, const gpu::Product& product, const Problem& problem, bool is_up,
+                          int order);
+  void link_upcoming(gpu::Address weights, int64_t bytes);
   void cut_by_rows();
+
+  // lower_experts.cpp
+  Method method_for(const Experts& op) const;
+  Problem problem_of(const Experts& op, const gpu::Stack& stack, int result_rows) const;
+  /// The buffer with the op's pairs sorted into the problem's tiles.
+  int lists_of(const Experts& op, const Problem& problem);
+  gpu::Dispatch& multiply(const Experts& op, const Linear& linear, const gpu::Stack& stack,
+                          const Problem& problem, bool is_up, int order);
+  bool mixes_in_matvec(const Experts& op, const gpu::Layout& down) const;
 
   // lower_attention.cpp
   const RopeStore* plain_store_of(const Linear& linear);
@@ -92,7 +105,8 @@ class Lowering : gpu::Planner {
   double most_work_;
   /// For each value, by the weights in an item of the matrix that reads it.
   std::vector<std::map<int, Prepared>> prepared_;
-  std::vector<int> cache_layers_;  // buffers that stand for them
+  std::map<std::array<int, 4>, int> lists_;  // by route, experts, those chosen, and a tile's tokens
+  std::vector<int> cache_layers_;            // buffers that stand for them
   int sampled_;
   std::vector<size_t> last_matvecs_;
   const RopeStore* stored_ = nullptr;  // whose work the product before it has done

@@ -90,6 +90,7 @@ StepCommands::StepCommands(gpu::Driver& driver, const Limits& limits, gpu::Sched
     if (!it.kernel.custom) {
       it.set("control", control).set("stage", stage).set("awaited", stage == 0 ? 0 : workgroups[stage - 1]);
       it.set("max_spins", options.max_spins).set("tickets", tickets);
+      if (it.looks_back) it.set("awaited_before", stage < 2 ? 0 : workgroups[stage - 2]);
       workgroups[stage] += it.workgroup_count();
     }
     commands->dispatch(it, addresses);

@@ -41,6 +41,7 @@ layout(buffer_reference, buffer_reference_align = 8) queuefamilycoherent buffer 
 layout(buffer_reference, buffer_reference_align = 16) queuefamilycoherent buffer Floats4 { vec4 at[]; };
 // The same, where reads repeat and should stay in the nearest cache.
 layout(buffer_reference, buffer_reference_align = 4) nonprivate buffer CachedFloats { float at[]; };
+layout(buffer_reference, buffer_reference_align = 4) nonprivate buffer CachedWords { uint at[]; };
 layout(buffer_reference, buffer_reference_align = 8) nonprivate buffer CachedWords2 { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer CachedWords4 { uvec4 at[]; };
 // The same, read past that cache. A kernel defines FRESH as true if it reads its inputs so when it overlaps:

@@ -1,5 +1,7 @@
 // What the matrix product kernels share: arguments, the stream of weights, split sums and the output.
 // Workgroups are numbered (token tile, row tile, part of the width), so that neighbours share weights.
+// Over a stack of experts a token tile is one of the sorted lists, and the first two swap, so that the
+// workgroups that run at one time share a few experts and their few rows.
 #include "common.glsl"
 #include "rows.glsl"
 
@@ -12,11 +14,15 @@ layout(push_constant) uniform Arguments {
   FixedFloats bias;
   Floats2 parts;
   Rows rows;
-  uint items, groups, tokens, columns, stride, layer_offset, first_row_tile;
+  CachedWords lists;
+  uint items, groups, tokens, columns, stride, layer_offset, first_y;
 };
-#define ROW_TILE (first_row_tile + gl_WorkGroupID.y)
+#define ROW_TILE (ROUTED ? gl_WorkGroupID.x : first_y + gl_WorkGroupID.y)
+#define TOKEN_TILE (ROUTED ? first_y + gl_WorkGroupID.y : gl_WorkGroupID.x)
 
 #include "sync.glsl"
+#include "routes.glsl"
+#include "stack.glsl"
 #include "weights.glsl"
 #include "epilogue.glsl"
 
@@ -57,6 +63,28 @@ Item settle_chunk_item(Item item, uint local_group, uint chunk) {
   return settle(item, tile_of(local_group, chunk, 0), THREAD % 32);
 }
 
-// Pieces from one eight tokens to the next, and to the tile's first in a slab. The buffer has whole tiles.
+uint tile_tokens;  // that are in use
+
+// Comes first. Returns false, with nothing left to do, if the tile's list is empty.
+bool open_tile() {
+  tile_tokens = min(TILE_TOKENS, tokens - TOKEN_TILE * TILE_TOKENS);
+  if (!ROUTED) return true;
+  await_inputs();
+  const uint heading = lists.at[list_start(TOKEN_TILE, TILE_TOKENS)];
+  expert = min(heading >> 16, EXPERTS - 1), tile_tokens = min(heading & 0xffff, TILE_TOKENS);
+  if (tile_tokens == 0) publish_outputs();
+  return tile_tokens != 0;
+}
+
+// The row of the result that a place in the tile is for; past the tile's tokens, any that exists.
+uint token_at(uint slot) {
+  if (!ROUTED) return min(TOKEN_TILE * TILE_TOKENS + slot, tokens - 1);
+  return min(lists.at[list_start(TOKEN_TILE, TILE_TOKENS) + 1 + min(slot, tile_tokens - 1)], tokens - 1);
+}
+
+// Pieces from one eight tokens to the next, and to the first of a place in the tile. The buffer has whole tiles.
 const uint EIGHT_PIECES = CHUNKS * CHUNK_SLABS * 32;
-uint source_piece(uint slab) { return gl_WorkGroupID.x * (TILE_TOKENS / 8) * EIGHT_PIECES + slab * 32; }
+uint source_piece(uint slot) {
+  const uint token = ROUTED ? token_at(slot) / SOURCE_PAIRS : TOKEN_TILE * TILE_TOKENS + slot;
+  return token / 8 * EIGHT_PIECES + token % 8 * 4;
+}

@@ -26,10 +26,20 @@ uvec2 place(uint i) {
 #include "matmul_sums.glsl"
 #include "matmul_output.glsl"
 
+const uint RUN = STAGE_SLABS * 32;  // pieces of eight tokens; THREADS is a multiple of it
+uint first_pieces[COPIES];
+
+void find_pieces() {
+  const uint piece = THREAD % STAGE_PIECES;
+  UNROLLED(i, ROUTED ? COPIES : 1)
+    first_pieces[i] = source_piece((piece / RUN + i * (THREADS / RUN)) * 8 + piece % 32 / 4) + piece % RUN / 32 * 32 + piece % 4;
+}
+
 void fetch(uint slab) {
-  const uint run = STAGE_SLABS * 32, piece = THREAD % STAGE_PIECES;  // THREADS is a multiple of `run`
-  Words4 first = Words4(advance(uvec2(source), (source_piece(slab) + piece / run * EIGHT_PIECES + piece % run) * 16));
-  UNROLLED(i, COPIES) fetched[i] = first.at[i * (THREADS / run) * EIGHT_PIECES];
+  UNROLLED(i, COPIES) {
+    Words4 first = Words4(advance(uvec2(source), (first_pieces[ROUTED ? i : 0] + slab * 32) * 16));
+    fetched[i] = first.at[ROUTED ? 0 : i * (THREADS / RUN) * EIGHT_PIECES];
+  }
 }
 
 void stage_fetched(uint side) {
@@ -40,11 +50,13 @@ void stage_fetched(uint side) {
 }
 
 void main() {
+  if (!open_tile()) return;
   const uint first = first_chunk(), end = end_chunk();
   Item pending[AHEAD][GROUPS], current[GROUPS];
   UNROLLED(i, AHEAD) UNROLLED(g, GROUPS) pending[i][g] = load_chunk_item(first_group(), g, GROUPS, first, i);
   load_codebook();
-  await_inputs();
+  if (!ROUTED) await_inputs();
+  find_pieces();
   fetch(first * 4);
   stage_fetched(0);
 

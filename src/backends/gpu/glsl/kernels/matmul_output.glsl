@@ -6,6 +6,7 @@
 layout(constant_id = 61) const bool ALIGNED = true;    // rows of the output are whole vectors
 layout(constant_id = 62) const uint PREPARED_FOR = 0;  // not 0: write f16 for a matrix with items of this size
 layout(constant_id = 63) const bool STORES = false;    // columns past the queries go to a 16-bit cache, as they are
+layout(constant_id = 64) const uint LAST_COLUMNS = 0;  // past a multiple of 128, if PREPARED_FOR
 
 const uint ACROSS_TILE = TILE_ROWS / (GATED ? 8 : 4);  // vectors of outputs
 const uint PASS_VECTORS = CEIL_DIV(PASS_TOKENS * ACROSS_TILE, THREADS);  // a thread
@@ -20,9 +21,18 @@ vec4 load_vector(Floats from, uint token, uint column) {
   return x;
 }
 
+// The threads with a row's last columns also write the zeros that pad it.
+void store_prepared(uint token, uint column, uvec2 halves) {
+  const bool pads = LAST_COLUMNS != 0 && column + LAST_COLUMNS >= columns;
+  do {
+    Words2(result).at[prepared_piece(token, column, columns, PREPARED_FOR) * 2 + column / 4 % 2] = halves;
+    halves = uvec2(0), column += LAST_COLUMNS;
+  } while (pads && column < columns - LAST_COLUMNS + 128);
+}
+
 void store_vector(uint token, uint column, vec4 x) {
   if (PREPARED_FOR != 0)
-    Words2(result).at[prepared_piece(token, column, columns, PREPARED_FOR) * 2 + column / 4 % 2] = pack_halves(x);
+    store_prepared(token, column, pack_halves(x));
   else if (ALIGNED)
     Floats4(result).at[(token * stride + column) / 4] = x;
   else
@@ -56,28 +66,29 @@ void store_tile() {
   const bool has_columns = column < (VALUES_APART ? FIRST_VALUE : columns), stores = STORES && !is_void();
   const bool to_cache = stores && column >= HEADS * HEAD_DIM;
   vec4 biases[2];
-  UNROLLED(i, 2) biases[i] = BIAS && has_columns && (i == 0 || GATED) ? FixedFloats4(bias).at[row / 4 + 2 * i] : vec4(0);
+  UNROLLED(i, 2) biases[i] = BIAS && has_columns && (i == 0 || GATED) ? FixedFloats4(bias).at[expert * groups * 2 + row / 4 + 2 * i] : vec4(0);
 
   float peak = 0;
-  const uint first_token = gl_WorkGroupID.x * TILE_TOKENS, tile_tokens = min(TILE_TOKENS, tokens - first_token);
   [[dont_unroll]] for (uint first = 0; first < tile_tokens; first += PASS_TOKENS) {
     vec4 residuals[PASS_VECTORS];
     float scales[PASS_VECTORS];
     uvec3 places[PASS_VECTORS];
     UNROLLED(i, PASS_VECTORS) {
-      const uint token = min(first_token + first + (i * THREADS + THREAD) / ACROSS_TILE, tokens - 1);
+      const uint token = token_at(first + (i * THREADS + THREAD) / ACROSS_TILE);
       if (RESIDUAL) residuals[i] = load_vector(residual, token, has_columns ? column : 0);
       if (STORES) places[i] = uvec3(rows.at[token].page, rows.at[token].index);
-      scales[i] = ROW_SCALES ? row_scales.at[token] : 1;
+      scales[i] = ROW_SCALES ? row_scales.at[token / SOURCE_PAIRS] : 1;
+      if (ROUTED) places[i].x = token;
     }
     put_pass(first);
     barrier();
     UNROLLED(i, PASS_VECTORS) {
-      const uint slot = (i * THREADS + THREAD) / ACROSS_TILE, token = first_token + first + slot;
-      if (slot >= PASS_TOKENS || token >= tokens || !has_columns) continue;
+      const uint slot = (i * THREADS + THREAD) / ACROSS_TILE, token = ROUTED ? places[i].x : TOKEN_TILE * TILE_TOKENS + first + slot;
+      if (slot >= PASS_TOKENS || first + slot >= tile_tokens || !has_columns) continue;
       vec4 x = leaving(slot, vector) * scales[i] + biases[0];
       UNROLLED(j, 4) x[j] = activate(x[j]);
-      if (GATED) x *= leaving(slot, vector + 2) * scales[i] + biases[1];
+      const vec4 up = GATED ? leaving(slot, vector + 2) * scales[i] + biases[1] : vec4(0);
+      UNROLLED(j, GATED ? 4 : 0) x[j] *= up_factor(up[j]);
       if (MULTIPLY) x *= load_vector(result, token, column);
       if (RESIDUAL) x += residuals[i];
       peak = max(peak, largest(abs(x)));
@@ -86,7 +97,7 @@ void store_tile() {
       else
         store_vector(token, column, x);
     }
-    if (VALUES_APART && stores && (ROW_TILE + 1) * TILE_ROWS > FIRST_VALUE) store_values(first_token + first);
+    if (VALUES_APART && stores && (ROW_TILE + 1) * TILE_ROWS > FIRST_VALUE) store_values(TOKEN_TILE * TILE_TOKENS + first);
     if (PASS_TOKENS == TILE_TOKENS) break;
   }
   if (PREPARED_FOR != 0 && peak > 65504) report_fault(FAULT_RANGE);

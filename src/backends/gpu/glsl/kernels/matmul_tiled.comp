@@ -18,20 +18,19 @@ uint side;  // of the staging memory, if it has two: a slab then needs only one 
 #include "matmul_output.glsl"
 
 Piece fetched[COPIES];
+uint first_pieces[COPIES];
 
-void fetch(uint slab) {
-  UNROLLED(i, COPIES) {
-    const uint piece = (i * THREADS + THREAD) % (TILE_TOKENS * 4);
-    fetched[i] = load_piece(source_piece(slab) + piece / 32 * EIGHT_PIECES + piece % 32);
-  }
-}
+void find_pieces() { UNROLLED(i, COPIES) first_pieces[i] = source_piece((i * THREADS + THREAD) / 4 % TILE_TOKENS) + THREAD % 4; }
+void fetch(uint slab) { UNROLLED(i, COPIES) fetched[i] = load_piece(first_pieces[i] + slab * 32); }
 
 void main() {
+  if (!open_tile()) return;
   const uint first = first_chunk(), end = end_chunk(), first_group = THREAD / 32 * TEAM_GROUPS;
   Item pending[CHUNK_ITEMS][TEAM_GROUPS];
   UNROLLED(i, CHUNK_ITEMS) UNROLLED(g, TEAM_GROUPS) pending[i][g] = load_chunk_item(first_group, g, TEAM_GROUPS, first, i);
   load_codebook();
-  await_inputs();
+  if (!ROUTED) await_inputs();
+  find_pieces();
   fetch(first * CHUNK_SLABS);
 
   clear_products();

@@ -1,6 +1,7 @@
 #version 460
 // Norm, linear and epilogue for one token or a few, at the speed of memory. A workgroup takes GROUPS groups
 // of eight rows, which are one run of tiles; each team of 32 threads streams an equal share of that run.
+// Over a stack of experts a workgroup takes one pair; or, if it MIXES, all of a row's, each with its own threads.
 #include "common.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -11,12 +12,14 @@ layout(push_constant) uniform Arguments {
   Floats result, residual;
   FixedFloats bias;
   uvec2 upcoming;  // the weights that the step reads next
-  uint items, upcoming_bytes, groups, tokens, columns, stride;
-  float epsilon;
+  FreshFloats route, shared_expert;
+  uint items, upcoming_bytes, tokens, columns, stride, awaited_before;
 };
 
 #define FRESH OVERLAP
 #include "sync.glsl"
+#include "routes.glsl"
+#include "stack.glsl"
 #include "weights.glsl"
 #include "epilogue.glsl"
 
@@ -29,22 +32,30 @@ layout(constant_id = 35) const bool CENTRED = false;
 layout(constant_id = 36) const bool NORM_BIAS = false;
 layout(constant_id = 37) const bool MIXED_DOT = false;  // unsigned by signed bytes is fast
 layout(constant_id = 38) const bool TOUCH = false;
+layout(constant_id = 39) const uint EPSILON = 0;  // a float's bits
+layout(constant_id = 40) const bool MIXES = false;
+layout(constant_id = 41) const bool SHARED_EXPERT = false;
 
-const uint TEAMS = THREADS / 32;
+const uint PAIRS = MIXES ? CHOSEN : 1, INPUTS = TOKENS * PAIRS;  // TOKENS is 1 over a stack
+const uint WORKERS = THREADS / PAIRS, TEAMS = WORKERS / 32;       // on one matrix
+#define WORKER (PAIRS == 1 ? THREAD : THREAD % WORKERS)
 const uint RUN = CEIL_DIV(GROUPS * TILES, TEAMS);
 // A row can end only after this many items of a round.
 const uint ROW_ALIGNMENT = (RUN | TILES | IN_FLIGHT) % 4 == 0 ? 4 : (RUN | TILES | IN_FLIGHT) % 2 == 0 ? 2 : 1;
 const uint ITEM_VECTORS = ITEM_WEIGHTS / 4;
 const uint VECTORS = CEIL_DIV(WIDTH, 4), PADDED_VECTORS = TILES * ITEM_WEIGHTS;
-const uint LOADS = LESSER(CEIL_DIV(PADDED_VECTORS, THREADS), 4);
+const uint LOADS = LESSER(CEIL_DIV(PADDED_VECTORS, WORKERS), 4);
 const bool LATE_SCALE = NORM && !CENTRED && !NORM_BIAS;  // 1 / RMS goes on the sums: one pass over the input
 
 // A team's sums for a group are at team + group: both only rise along the run, so no two meet.
-shared float partial_sums[TOKENS][TEAMS + TEAMS * RUN / TILES + 1][8];
+shared float partial_sums[INPUTS][TEAMS + TEAMS * RUN / TILES + 1][8];
 shared float squares[TOKENS][SUBGROUPS];
+shared float terms[MIXES ? PAIRS * GROUPS * 8 : 1];
 vec2 mean_and_scale[TOKENS];
 
-uint token_of(uint slot) { return min(gl_WorkGroupID.y * TOKENS + slot, tokens - 1); }
+uint input_of(uint slot) { return PAIRS == 1 ? slot : THREAD / WORKERS; }
+uint own_pair() { return gl_WorkGroupID.y * PAIRS + input_of(0); }
+uint token_of(uint slot) { return ROUTED ? own_pair() / SOURCE_PAIRS : min(gl_WorkGroupID.y * TOKENS + slot, tokens - 1); }
 
 vec4 load_input(uint slot, uint vector) {
   const bool is_whole = PADDED_VECTORS * 4 == WIDTH;
@@ -64,11 +75,11 @@ vec4 normalise(vec4 x, vec4 gain, uint slot, uint vector) {
 #ifdef INT8_DOT
 #include "matvec_int8.glsl"
 #else
-shared vec4 staged[TOKENS][STAGED_TILES * ITEM_WEIGHTS];  // [tile][vector of an item][lane % 4]
+shared vec4 staged[INPUTS][STAGED_TILES * ITEM_WEIGHTS];  // [tile][vector of an item][lane % 4]
 
 void stage_vector(uint slot, uint vector, vec4 x) {
   const uint item = vector / ITEM_VECTORS;
-  if (item / 4 < STAGED_TILES) staged[slot][item / 4 * ITEM_WEIGHTS + vector % ITEM_VECTORS * 4 + item % 4] = x;
+  if (item / 4 < STAGED_TILES) staged[input_of(slot)][item / 4 * ITEM_WEIGHTS + vector % ITEM_VECTORS * 4 + item % 4] = x;
 }
 
 void accumulate(Item item, uint column, inout float sums[TOKENS]) {
@@ -78,7 +89,7 @@ void accumulate(Item item, uint column, inout float sums[TOKENS]) {
     UNROLLED(slot, TOKENS) {
       vec4 x;
       if (STAGED_TILES == TILES || column < STAGED_TILES)
-        x = staged[slot][column * ITEM_WEIGHTS + i * 4 + THREAD % 4];
+        x = staged[input_of(slot)][column * ITEM_WEIGHTS + i * 4 + THREAD % 4];
       else
         x = normalise(load_input(slot, vector), load_gain(vector), slot, vector);
       sums[slot] = fma(w.x, x.x, fma(w.y, x.y, fma(w.z, x.z, fma(w.w, x.w, sums[slot]))));
@@ -96,17 +107,17 @@ void measure_input(uint slot) {
     const vec4 x = within(load_input(slot, vector) - mean, vector, WIDTH);
     spread += dot(x, x);
   }
-  mean_and_scale[slot] = vec2(mean, inversesqrt(workgroup_sum(spread) / WIDTH + epsilon));
+  mean_and_scale[slot] = vec2(mean, inversesqrt(workgroup_sum(spread) / WIDTH + uintBitsToFloat(EPSILON)));
 }
 
 void stage_input(uint slot, vec4 first_gains[LOADS]) {
   if (NORM && !LATE_SCALE) measure_input(slot);
   float sum = 0;
-  for (uint first = 0; first < PADDED_VECTORS; first += LOADS * THREADS) {
+  for (uint first = 0; first < PADDED_VECTORS; first += LOADS * WORKERS) {
     vec4 x[LOADS];
-    UNROLLED(i, LOADS) x[i] = load_input(slot, min(first + i * THREADS + THREAD, PADDED_VECTORS - 1));
+    UNROLLED(i, LOADS) x[i] = load_input(slot, min(first + i * WORKERS + WORKER, PADDED_VECTORS - 1));
     UNROLLED(i, LOADS) {
-      const uint vector = first + i * THREADS + THREAD;
+      const uint vector = first + i * WORKERS + WORKER;
       if (vector < PADDED_VECTORS) {
         sum += dot(x[i], x[i]);
         stage_vector(slot, vector, normalise(x[i], first == 0 ? first_gains[i] : load_gain(vector), slot, vector));
@@ -123,14 +134,14 @@ float late_scale(uint slot) {
   if (!LATE_SCALE) return 1;
   vec4 sums = vec4(0);
   UNROLLED(i, SUBGROUPS) sums[i % 4] += squares[slot][i];
-  return inversesqrt(dot(sums, vec4(1)) / WIDTH + epsilon);
+  return inversesqrt(dot(sums, vec4(1)) / WIDTH + uintBitsToFloat(EPSILON));
 }
 
 // Every thread takes part in the shuffles: some drivers mishandle those that only a part of a subgroup reaches.
 void flush(bool ends_row, uint place, inout float sums[TOKENS]) {
   UNROLLED(slot, TOKENS) {
     const float sum = team_sum(sums[slot], 4);
-    if (ends_row && THREAD % 4 == 0) partial_sums[slot][place][THREAD % 32 / 4] = sum;
+    if (ends_row && THREAD % 4 == 0) partial_sums[input_of(slot)][place][THREAD % 32 / 4] = sum;
     if (ends_row) sums[slot] = 0;
   }
 }
@@ -139,7 +150,7 @@ float row_sum(uint slot, uint row) {
   const uint group = row / 8, first = group * TILES / RUN, last = (group * TILES + TILES - 1) / RUN;
   float sum = 0;
   UNROLLED(i, LESSER(CEIL_DIV(TILES - 1, RUN) + 1, TEAMS)) {
-    if (first + i <= last) sum += partial_sums[slot][first + i + group][row % 8];
+    if (first + i <= last) sum += partial_sums[input_of(slot)][first + i + group][row % 8];
   }
   return sum;
 }
@@ -174,38 +185,58 @@ void stream(uint first, const uint count, const uint reloads) {
 // first weights has it fill the last-level cache meanwhile. The first team has the outputs to publish.
 void touch_upcoming() {
   const uint word = (gl_WorkGroupID.x * (THREADS - 32) + THREAD - 32) * 8;
+  const uvec2 start = ROUTED && !MIXES ? advance(upcoming, expert * upcoming_bytes) : upcoming;  // down's stack
   if (THREAD < 32 || word >= upcoming_bytes / 4) return;
   // Changes nothing, but the load must have a use.
-  if (floatBitsToUint(FreshFloats(upcoming).at[word]) == 0x7fc12345) atomicOr(control.serial, 0, gl_ScopeQueueFamily, 0, 0);
+  if (floatBitsToUint(FreshFloats(start).at[word]) == 0x7fc12345) atomicOr(control.serial, 0, gl_ScopeQueueFamily, 0, 0);
+}
+
+// Each pair's threads give their weighed term for a column, and the first pair's add them up.
+float mix_terms(float term, uint local_column, bool has_output) {
+  if (has_output) terms[input_of(0) * GROUPS * 8 + local_column] = term;
+  barrier();
+  float sum = 0;
+  UNROLLED(pair, PAIRS) sum += terms[pair * GROUPS * 8 + local_column];
+  return sum;
 }
 
 void main() {
   // The last workgroup reaches back over the one before, so that every run is whole. What the last teams
   // read past their workgroup's tiles goes to sums that nobody reads.
-  const uint first_group = min(gl_WorkGroupID.x * GROUPS, groups - GROUPS), begin = THREAD / 32 * RUN;
+  const uint groups = items / (8 * ROW_ITEMS);
+  const uint first_group = min(gl_WorkGroupID.x * GROUPS, groups - GROUPS), begin = WORKER / 32 * RUN;
   uint first = first_group * TILES + begin;
 
-  // Weights do not depend on the op before, so their loads start before the wait.
+  // Weights do not depend on the op before, so their loads start before the wait. An expert's depend on the
+  // route, which the product that mixes has a stage earlier than its input.
   vec4 gains[LOADS];
   UNROLLED(i, LOADS) gains[i] = load_gain(i * THREADS + THREAD);
+  if (ROUTED) load_codebook();
+  if (MIXES) await_stage(stage - 2, awaited_before); else if (ROUTED) await_inputs();
+  const float number = ROUTED ? route.at[place_of_pair(own_pair())] : 0;
+  expert = is_expert(number) ? uint(number) : 0;
   UNROLLED(i, LESSER(IN_FLIGHT, RUN)) pending[i] = load_tile(cursor_at(first, THREAD % 32), first, i);
-  load_codebook();
+  if (!ROUTED) load_codebook();
 
   // The host keeps a workgroup's outputs within one a thread.
-  const uint outputs = GATED ? GROUPS * 4 : GROUPS * 8, slot = THREAD / outputs, local_column = THREAD % outputs;
+  const uint outputs = GATED ? GROUPS * 4 : GROUPS * 8, slot = WORKER / outputs, local_column = WORKER % outputs;
   const uint local_row = GATED ? local_column / 8 * 16 + local_column % 8 : local_column;
   const uint row = first_group * 8 + local_row, token = gl_WorkGroupID.y * TOKENS + slot;
   const bool has_output = slot < TOKENS && token < tokens && row >= gl_WorkGroupID.x * GROUPS * 8 && column_of(row) < columns;
 
-  const uint index = token * stride + column_of(row);
-  const vec2 biases = BIAS && has_output ? vec2(bias.at[row], GATED ? bias.at[row + 8] : 0) : vec2(0);
+  const uint index = token * stride + column_of(row), bias_row = expert * groups * 8 + row;
+  const vec2 biases = BIAS && has_output ? vec2(bias.at[bias_row], GATED ? bias.at[bias_row + 8] : 0) : vec2(0);
+  const float weight = MIXES && has_output ? route.at[place_of_pair(own_pair()) + CHOSEN] : 0;
+  const float shared_weight = SHARED_EXPERT && has_output ? route.at[token * ROUTE_WIDTH + SHARED_WEIGHT] : 0;
 
-  await_inputs();
-  const float added = RESIDUAL && has_output ? load_output(residual, index) : 0;
+  if (MIXES || !ROUTED) await_inputs();
+  const bool stores = has_output && input_of(0) == 0;
+  const float added = RESIDUAL && stores ? load_output(residual, index) : 0;
+  const float shared_term = SHARED_EXPERT && stores ? shared_expert.at[index] : 0;
   UNROLLED(i, TOKENS) stage_input(i, gains), sums[i] = 0;
   barrier();
 
-  column = begin % TILES, place = THREAD / 32 + begin / TILES;
+  column = begin % TILES, place = WORKER / 32 + begin / TILES;
   const uint rounds = RUN / IN_FLIGHT, rest = RUN % IN_FLIGHT;
   [[dont_unroll]] for (uint round = 1; round < rounds; ++round, first += IN_FLIGHT) stream(first, IN_FLIGHT, IN_FLIGHT);
   if (rounds != 0) stream(first, IN_FLIGHT, rest), first += IN_FLIGHT;
@@ -214,12 +245,14 @@ void main() {
   const float scale = has_output ? late_scale(slot) : 0;
   barrier();
 
+  float x = 0;
   if (has_output) {
-    float x = activate(scale * row_sum(slot, local_row) + biases.x);
-    if (GATED) x *= scale * row_sum(slot, local_row + 8) + biases.y;
+    x = activate(scale * row_sum(slot, local_row) + biases.x);
+    if (GATED) x *= up_factor(scale * row_sum(slot, local_row + 8) + biases.y);
     if (MULTIPLY) x *= load_output(result, index);
-    result.at[index] = x + added;
   }
+  if (MIXES) x = mix_terms(is_expert(number) ? weight * x : 0, local_column, has_output) + shared_weight * shared_term;
+  if (stores) result.at[index] = x + added;
   publish_outputs();
   if (TOUCH) touch_upcoming();
 }

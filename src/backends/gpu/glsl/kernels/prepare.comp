@@ -10,7 +10,7 @@ layout(push_constant) uniform Arguments {
   Floats4 result, prepared;
   Floats row_scales;
   uint tokens;
-  float epsilon, result_scale;
+  float result_scale;
 };
 
 #include "sync.glsl"
@@ -28,6 +28,7 @@ layout(constant_id = 35) const uint PREPARED_FOR = 0;
 layout(constant_id = 36) const bool HALVES = false;
 layout(constant_id = 37) const bool RESIDUAL = false;
 layout(constant_id = 38) const bool SCALED = false;
+layout(constant_id = 39) const uint EPSILON = 0;  // a float's bits
 
 const uint VECTORS = CEIL_DIV(WIDTH, 4), PADDED_VECTORS = CEIL_DIV(WIDTH, 128) * 32;
 const uint LOADS = CEIL_DIV(PADDED_VECTORS, THREADS);
@@ -49,7 +50,7 @@ void main() {
     UNROLLED(i, LOADS) sum += dot(x[i], vec4(1));
     const float mean = CENTRED ? workgroup_sum(sum) / WIDTH : 0;
     UNROLLED(i, LOADS) x[i] = within(x[i] - mean, vector_of(i), WIDTH), spread += dot(x[i], x[i]);
-    const float scale = inversesqrt(workgroup_sum(spread) / WIDTH + epsilon);
+    const float scale = inversesqrt(workgroup_sum(spread) / WIDTH + uintBitsToFloat(EPSILON));
     UNROLLED(i, LOADS)
       x[i] = within(x[i] * scale * gains[i] + (NORM_BIAS ? norm_bias.at[clamped(i)] : vec4(0)), vector_of(i), WIDTH);
   }

@@ -18,13 +18,12 @@ void buffer_barrier() {
                  gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
 }
 
-// Comes before the first access to anything that the step writes. Vulkan does not promise that the
-// awaited workgroups run meanwhile, so the wait is bounded.
-void await_inputs() {
+// Vulkan does not promise that the awaited workgroups run meanwhile, so the wait is bounded.
+void await_stage(uint earlier, uint workgroups) {
   if (!OVERLAP) return;
-  if (THREAD == 0 && awaited != 0) {
+  if (THREAD == 0 && workgroups != 0) {
     uint spins = 0;
-    while (atomicLoad(control.counters[(stage - 1) * COUNTER_STRIDE], gl_ScopeQueueFamily, 0, 0) != awaited) {
+    while (atomicLoad(control.counters[earlier * COUNTER_STRIDE], gl_ScopeQueueFamily, 0, 0) != workgroups) {
       if (++spins > max_spins || (spins % 256 == 0 && is_void())) {
         report_fault(FAULT_WAIT);
         break;
@@ -34,6 +33,9 @@ void await_inputs() {
   }
   if (FRESH) barrier(); else buffer_barrier();
 }
+
+// Comes before the first access to anything that the step writes.
+void await_inputs() { await_stage(stage - 1, awaited); }
 
 // Every workgroup ends with this.
 void publish_outputs() {
