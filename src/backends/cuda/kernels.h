@@ -157,22 +157,49 @@ struct MatvecKernel {
 /// Chooses the launch from the matrices' shapes. False if the input does not fit in shared memory.
 bool fit(const Card& card, MatvecKernel& kernel);
 
+/// What makes an expert's hidden row from its sums. All zeros leave them as they are.
+struct Gating {
+  Activation activation;
+  float limit;
+  bool interleaved;    // gate and up alternate in eights
+  const float* gates;  // or an earlier launch left the gate's sums here, laid out as the result
+};
+
+/// A *pair* is a slot of a row, numbered row * chosen + slot. A tile has some of one expert's pairs, or none.
+struct Tile {
+  int expert, pairs;
+};
+
+/// Makes a product one of tiles, each by its expert's matrix. The result has a row for each pair.
+struct Grouping {
+  const Tile* tiles;
+  const int* pairs;            // `tile_pairs` places for each tile
+  int tile_count, tile_pairs;  // no tiles in a plain product
+  int row_pairs;               // that share a row of the input
+  int64_t expert_bytes;        // from one matrix to the next
+  Gating gating;
+  bool halves;  // the result is f16
+};
+
 /// Sums for up to hundreds of rows of f16, on tensor cores, in `parts` that divide the width.
 struct MatmulKernel {
   Control* control;
   Matrices matrices;
   const void* source;
   const float* row_scales;
-  void *result, *arranged;  // the second is scratch
-  int tokens, source_stride, stride;
+  void *result, *arranged;            // the second is scratch
+  int tokens, source_stride, stride;  // if grouped, `tokens` counts the tiles' places
   bool gates;  // in one part, with rows of gate and up in turn: the result is silu(gate) * up, in f16
+  Grouping grouping;
   // Set by fit().
-  int blocks, parts;
+  int blocks, parts, ahead;
   int64_t arranged_bytes;
 };
 void fit(const Card& card, MatmulKernel& kernel);
 /// Whether it has a kernel for hundreds of rows of these.
 bool suits_teams(const Card& card, const Matrices& matrices);
+/// The same, however few their weights.
+bool runs_on_teams(const Card& card, const Matrices& matrices);
 
 /// activation(source * weights^T + bias) for many rows, all in f16 with no padding.
 struct ActivatedKernel {

@@ -41,6 +41,7 @@ int Lowering::plain(Value value) {
   State& state = values_[value];
   if (!state.buffer && state.norm) normalise(value, false);
   if (!state.buffer && sums_[value]) finish(value, false);
+  if (!state.buffer && logits_.contains(value)) choose(value);
   if (!state.buffer) state.buffer = scratch(int64_t(4) * rows(value) * stride(value));
   return *state.buffer;
 }

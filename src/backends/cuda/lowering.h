@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/blas.h"
+#include "backends/cuda/expert_kernels.h"
 #include "backends/gpu/planner.h"
 
 // From a plan and the shape of a step to launches. A product of several rows leaves bare sums, and the kernel
@@ -86,6 +87,23 @@ class Lowering : gpu::Planner {
   std::optional<Operand> matmul(const Linear& op, const Matrices& matrices, int columns);
   Operand large_matmul(const Linear& op, const Matrices& matrices, int columns);
 
+  // lower_experts.cpp
+  /// A route that is not chosen yet.
+  struct Logits {
+    const Route* op;
+    int buffer;
+  };
+  /// Floats, and the RMS norm that their reader is still to do, if any.
+  struct Unnormed {
+    int buffer;
+    const Norm* norm;
+  };
+  Unnormed unnormed(Value value);
+  Routing routing_of(Value route, int count, int chosen);
+  void choose(Value route);
+  bool routed_matvec(const Experts& op, const std::vector<gpu::Stack>& stacks);
+  void grouped_matmul(const Experts& op, const std::vector<gpu::Stack>& stacks);
+
   /// These note that the next launch uses a buffer, so no other launch may come between.
   template <class T = float>
   T* reads(int buffer) {
@@ -114,6 +132,7 @@ class Lowering : gpu::Planner {
   bool direct_ = false;  // the next attention finds its keys and values beside its queries
   std::vector<std::optional<Sums>> sums_;
   std::vector<std::optional<Operand>> halves_;
+  std::map<Value, Logits> logits_;
 };
 
 }  // namespace plancha::cuda

@@ -78,7 +78,7 @@ Survey find_cards(std::vector<Card>& cards) {
       found.problem =
           formatted("{} has compute capability {}.{}, under 7.5", about.name, about.major, about.minor);
     } else {
-      constexpr int kStaticSharedBytes = 1024;
+      constexpr int kStaticSharedBytes = 2048;
       cards.push_back({index, about.major * 10 + about.minor, about.multiProcessorCount,
                        int(about.sharedMemPerBlockOptin) - kStaticSharedBytes,
                        int(about.sharedMemPerMultiprocessor)});

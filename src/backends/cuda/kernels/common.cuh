@@ -15,6 +15,10 @@ namespace plancha::cuda {
 
 constexpr unsigned kWarp = 0xffffffff;
 
+inline int knob(const char* name, int otherwise) {
+  return getenv(name) ? atoi(getenv(name)) : otherwise;
+}  // KNOB
+
 template <class Arguments>
 void run(Stream& stream, void (*kernel)(Arguments), dim3 grid, dim3 block, int shared_bytes,
          const Arguments& arguments) {
@@ -226,6 +230,32 @@ INLINE float activate(Activation activation, float x) {
     default:
       return x;
   }
+}
+
+template <int kCount>
+INLINE void activate_all(Activation activation, float4 (&x)[kCount]) {
+  UNROLLED (kind, int(Activation::kSigmoid) + 1) {
+    const auto of = [&](float value) { return activate(Activation(kind), value); };
+    if (activation == Activation(kind))
+      UNROLLED (i, kCount) x[i] = {of(x[i].x), of(x[i].y), of(x[i].z), of(x[i].w)};
+  }
+}
+
+/// Turns the sums of gates, or the only sums, into an expert's hidden numbers.
+template <int kCount>
+INLINE void apply(const Gating& gating, float4 (&x)[kCount], const float4 (&ups)[kCount]) {
+  if (const float limit = gating.limit; limit != 0) {
+    const auto of = [&](float gate, float up) {
+      gate = fminf(gate, limit);
+      return gate * sigmoid(kLimitedGateSlope * gate) * (fminf(fmaxf(up, -limit), limit) + 1);
+    };
+    UNROLLED (i, kCount)
+      x[i] = {of(x[i].x, ups[i].x), of(x[i].y, ups[i].y), of(x[i].z, ups[i].z), of(x[i].w, ups[i].w)};
+    return;
+  }
+  activate_all(gating.activation, x);
+  if (gating.interleaved || gating.gates)
+    UNROLLED (i, kCount) x[i] = x[i] * ups[i];
 }
 
 }  // namespace plancha::cuda

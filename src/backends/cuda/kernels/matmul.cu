@@ -1,4 +1,5 @@
 // Products of a few rows, on any card's tensor cores.
+#include "backends/cuda/expert_kernels.h"
 #include "backends/cuda/kernels/matmul.cuh"
 
 namespace plancha::cuda {
@@ -13,8 +14,11 @@ template <int kTokens>
 __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
     matmul(const __grid_constant__ MatmulKernel in) {
   __shared__ uint4 staged[2][kTokens][kPitch];  // [slab][lane % 4]
-  const Matrix& matrix = matrix_of(in.matrices, blockIdx.x);
-  const int lane = threadIdx.x % 32, first_token = blockIdx.y * kTokens;
+  __shared__ Members<kTokens> members;
+  Matrix matrix = matrix_of(in.matrices, blockIdx.x);
+  const Tile tile = take_tile(in, blockIdx.y, members, matrix);
+  if (tile.pairs == 0) return;
+  const int lane = threadIdx.x % 32;
   const int first_group = (blockIdx.x - matrix.first_block) * kBlockGroups + threadIdx.x / 32 * kWarpGroups;
   const Codec any_codec = codec_of(matrix.format);
   const int steps = ceil_div(in.matrices.width, step_columns(any_codec));
@@ -29,9 +33,10 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
       const int piece = threadIdx.x % kPieces, column = (step * kPieces + piece) * 8;
       UNROLLED (i, kTokens * kPieces / kThreads) {
         const int token = (i * kThreads + threadIdx.x) / kPieces;
-        start_copy(&staged[step % 2][token][kCodec.quantised() ? piece % 4 * 4 + piece / 4 : piece],
-                   static_cast<const half*>(in.source) + (first_token + token) * in.source_stride + column,
-                   first_token + token < in.tokens && column < in.source_stride);
+        start_copy(
+            &staged[step % 2][token][kCodec.quantised() ? piece % 4 * 4 + piece / 4 : piece],
+            static_cast<const half*>(in.source) + size_t(members.rows[token]) * in.source_stride + column,
+            token < tile.pairs && column < in.source_stride);
       }
       end_copy_group();
     };
@@ -44,6 +49,10 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
         }
     };
     load_weights(begin);
+    const Lines lines(kCodec, matrix, first_group);
+#pragma unroll 1
+    for (int step = begin + 1; step < min(begin + in.ahead, end); ++step) lines.prefetch_step(step);
+    __syncthreads();
     await_inputs();
     copy_input(begin);
 #pragma unroll 1
@@ -54,6 +63,7 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
       await_copies(0);
       __syncthreads();
       if (step + 1 < end) copy_input(step + 1), load_weights(step + 1);
+      if (in.ahead != 0 && step + in.ahead < end) lines.prefetch_step(step + in.ahead);
       UNROLLED (slab, kSlabs) {
         uint4 w[kWarpGroups];
         UNROLLED (g, kWarpGroups) w[g] = item_halves(kCodec, items[slab % kTiles][g], slab);
@@ -74,7 +84,41 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
 
   static_assert(sizeof staged >= kThreads / 32 * kTokens * sizeof(TokenSums));
   __syncthreads();
-  store_sums(in, matrix, first_group, first_token, sums, reinterpret_cast<TokenSums*>(staged));
+  store_sums(in, matrix, first_group, tile, members, sums, reinterpret_cast<TokenSums*>(staged));
+}
+
+// A grouped product in float32. The four lanes of a row divide its items.
+__global__ void __launch_bounds__(kThreads) float_matmul(const __grid_constant__ MatmulKernel in) {
+  __shared__ Members<kFloatTilePairs> members;
+  __shared__ __align__(16) TokenSums turned[kThreads / 32][kFloatTilePairs];
+  Matrix matrix = in.matrices.each[0];
+  const Tile tile = take_tile(in, blockIdx.x, members, matrix);
+  if (tile.pairs == 0) return;
+  __syncthreads();
+  const Codec codec = codec_of(matrix.format);
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, width = in.matrices.width;
+  const int first_group = blockIdx.y * kBlockGroups + warp * kWarpGroups;
+  float sums[kFloatTilePairs][kWarpGroups] = {};
+  for (int index = lane % 4; index < matrix.row_items; index += 4) {
+    Item items[kWarpGroups];
+    UNROLLED (g, kWarpGroups)
+      items[g] = load_item(codec, matrix, min(first_group + g, matrix.groups - 1), lane / 4, index);
+#pragma unroll 1
+    for (int i = 0, column = index * codec.item_weights(); i < codec.item_weights() / 4 && column < width;
+         ++i, column += 4) {
+      float4 weights[kWarpGroups];
+      UNROLLED (g, kWarpGroups) weights[g] = item_floats(codec, items[g], i);
+      UNROLLED (token, kFloatTilePairs) {
+        float4 x = at(in.source, (size_t(members.rows[token]) * in.source_stride + column) / 4);
+        if (width % 4 != 0) x = first(x, width - column);
+        UNROLLED (g, kWarpGroups) sums[token][g] = dot(weights[g], x, sums[token][g]);
+      }
+    }
+  }
+  UNROLLED (token, kFloatTilePairs)
+    UNROLLED (g, kWarpGroups) turned[warp][token][g * 8 + lane / 4] = over_team<Sum>(sums[token][g], 4);
+  __syncwarp();
+  store_pairs(in, first_group, tile, members, turned[warp]);
 }
 
 }  // namespace
@@ -82,6 +126,9 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
 void fit(const Card& card, MatmulKernel& kernel) {
   if (fit_teams(card, kernel)) return;
   kernel.blocks = assign_blocks(kernel.matrices, kThreads);
+  kernel.parts = 1;
+  kernel.ahead = knob("CX_AHEAD", is_grouped(kernel) ? 4 : 0);
+  if (is_grouped(kernel)) return;
   const int tile = tile_tokens(kernel.tokens), blocks = kernel.blocks * ceil_div(kernel.tokens, tile);
   const int resident = card.cores * (tile == 16 ? 4 : 3);
   kernel.parts = std::clamp(std::min(resident / blocks, kernel.matrices.width / 128), 1, kMostParts);
@@ -89,12 +136,18 @@ void fit(const Card& card, MatmulKernel& kernel) {
 
 void launch(Stream& stream, const MatmulKernel& kernel) {
   if (kernel.arranged_bytes != 0) return launch_teams(stream, kernel);
-  const int tile = tile_tokens(kernel.tokens);
+  const int tile = is_grouped(kernel) ? kernel.grouping.tile_pairs : tile_tokens(kernel.tokens);
   run(stream,
       tile == 16   ? matmul<16>
       : tile == 32 ? matmul<32>
                    : matmul<64>,
       dim3(kernel.blocks, ceil_div(kernel.tokens, tile), kernel.parts), kThreads, 0, kernel);
+}
+
+void launch(Stream& stream, const FloatMatmulKernel& kernel) {
+  run<MatmulKernel>(stream, float_matmul,
+                    dim3(kernel.grouping.tile_count, ceil_div(kernel.matrices.each[0].groups, kBlockGroups)),
+                    kThreads, 0, kernel);
 }
 
 }  // namespace plancha::cuda

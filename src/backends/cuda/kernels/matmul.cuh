@@ -23,21 +23,109 @@ inline int assign_blocks(Matrices& matrices, int threads) {
   return blocks;
 }
 
+/// The cache lines of a warp's weights. Eight lanes share those that a group has in a step.
+struct Lines {
+  INLINE Lines(Codec codec, const Matrix& matrix, int first_group) {
+    const uint32_t items = step_columns(codec) / codec.item_weights(), lane = threadIdx.x % 32;
+    const uint32_t group = min(first_group + int(lane / 8), matrix.groups - 1);
+    int line = lane % 8;
+    UNROLLED (plane, gpu::kPlanes) {
+      const int eighth_bytes = codec.bytes(plane) * (plane == gpu::kSupers ? 1 : 8),
+                bytes = items * eighth_bytes;
+      if (line >= 0 && bytes != 0) {
+        step_bytes = bytes;
+        own = matrix.planes[plane] + size_t(group * matrix.row_items) * eighth_bytes +
+              min(128 * line, bytes - 1);
+      }
+      line -= ceil_div(bytes, 128);
+    }
+  }
+  INLINE void prefetch_step(uint32_t step) const { prefetch(own + step * step_bytes); }
+
+  const char* own;
+  int step_bytes;
+};
+
+constexpr bool is_grouped(const MatmulKernel& in) { return in.grouping.tile_count != 0; }
+
+/// For each of a tile's tokens, its row of the input, and in a grouped product its row of the result.
+template <int kTokens>
+struct Members {
+  int rows[kTokens], pairs[kTokens];
+};
+
+/// Notes the tile's members, which the block may read after a barrier, and makes `matrix` its expert's.
+template <int kTokens>
+INLINE Tile take_tile(const MatmulKernel& in, int index, Members<kTokens>& members, Matrix& matrix) {
+  const int place = index * kTokens + threadIdx.x;
+  if (!is_grouped(in)) {
+    if (threadIdx.x < kTokens) members.rows[threadIdx.x] = place;
+    return {0, min(kTokens, in.tokens - index * kTokens)};
+  }
+  await_inputs();
+  const Tile tile = in.grouping.tiles[index];
+  if (threadIdx.x < kTokens) {
+    const int pair = members.pairs[threadIdx.x] = in.grouping.pairs[place];
+    members.rows[threadIdx.x] = threadIdx.x < tile.pairs ? pair / in.grouping.row_pairs : 0;
+  }
+  for (const char*& plane : matrix.planes) plane += tile.expert * in.grouping.expert_bytes;
+  return tile;
+}
+
 /// A token's sums in a warp's shared memory, padded to spread them over the banks.
 using TokenSums = float[8 * kWarpGroups + 4];
+
+/// A grouped product's ending, for a warp's sums. A lane has eight columns of a pair.
+template <int kTokens>
+INLINE void store_pairs(const MatmulKernel& in, int first_group, Tile tile, const Members<kTokens>& members,
+                        const TokenSums* turned) {
+  const Matrix& matrix = in.matrices.each[0];
+  const Gating& gating = in.grouping.gating;
+  const int lane = threadIdx.x % 32, lanes = gating.interleaved ? 2 : 4;
+  const int own = gating.interleaved ? lane % 2 * 16 : lane % 4 * 8;
+  const int column = (first_group * 8 + own) >> gating.interleaved;
+  if (column >= matrix.columns) return;
+  float4 biases[4] = {};
+  UNROLLED (i, 4)
+    if (matrix.bias && (i < 2 || gating.interleaved))
+      biases[i] = at(matrix.bias + (tile.expert * matrix.groups + first_group) * 8 + own, i);
+  float peak = 0;
+#pragma unroll 1
+  for (int token = lane / lanes; token < tile.pairs; token += 32 / lanes) {
+    const size_t eight = (size_t(members.pairs[token]) * in.stride + column) / 8;
+    const float scale = in.row_scales ? in.row_scales[members.rows[token]] : 1;
+    const auto sum = [&](int i) { return at(turned[token] + own, i) * scale + biases[i]; };
+    float4 x[2], ups[2];
+    UNROLLED (i, 2) {
+      x[i] = ups[i] = sum(i);
+      if (gating.interleaved) ups[i] = sum(2 + i);
+      if (gating.gates) x[i] = at(gating.gates, 2 * eight + i);
+    }
+    apply(gating, x, ups);
+    if (in.grouping.halves) {
+      peak = peak_of(x[0], peak_of(x[1], peak));
+      at<uint4>(in.result, eight) = to_halves(x[0], x[1]);
+    } else {
+      UNROLLED (i, 2) at(in.result, 2 * eight + i) = x[i];
+    }
+  }
+  check_range(in.control, peak);
+}
 
 /// `sums` are by pair of groups, then by eight tokens, each four laid out as multiply_add() has them. They
 /// pass through `turned`, which all warps are done with, so that they are stored in whole lines.
 template <int kEights>
-INLINE void store_sums(const MatmulKernel& in, const Matrix& matrix, int first_group, int first_token,
-                       const float4 (&sums)[kWarpGroups / 2][kEights], TokenSums* turned) {
-  const int lane = threadIdx.x % 32, tokens = min(8 * kEights, in.tokens - first_token);
+INLINE void store_sums(const MatmulKernel& in, const Matrix& matrix, int first_group, Tile tile,
+                       const Members<8 * kEights>& members, const float4 (&sums)[kWarpGroups / 2][kEights],
+                       TokenSums* turned) {
+  const int lane = threadIdx.x % 32, tokens = tile.pairs, first_token = members.rows[0];
   turned += threadIdx.x / 32 * 8 * kEights;
   UNROLLED (i, 2 * kEights)
     UNROLLED (g, kWarpGroups)
       turned[i / 2 * 8 + lane % 4 * 2 + i % 2][g * 8 + lane / 4] =
           element(sums[g / 2][i / 2], g % 2 * 2 + i % 2);
   __syncwarp();
+  if (is_grouped(in)) return store_pairs(in, first_group, tile, members, turned);
   const int own = in.gates ? lane & ~8 : lane, row = first_group * 8 + own;
   if (row >= matrix.columns) return;
   const float bias = matrix.bias && blockIdx.z == 0 ? matrix.bias[row] : 0;

@@ -54,6 +54,11 @@ struct Feed {
     items_left = items_left > 8 ? items_left - 8 : matrix.row_items;
   }
 
+  /// To the same place in a matrix that lies so many bytes further on.
+  INLINE void move(int64_t bytes) {
+    for (const char*& start : starts) start += bytes;
+  }
+
   uint32_t eighth;        // the next chunk's first item, over eight
   int items_left;         // in its row
   const char* starts[3];  // this lane's, in the planes of codes and in one of the planes of scales

@@ -81,15 +81,6 @@ __global__ void select(SelectKernel in) {
   in.result[size_t(blockIdx.x) * in.stride + column] = in.maximum ? own : own / output.rows;
 }
 
-template <int kCount>
-INLINE void activate_all(Activation activation, float4 (&x)[kCount]) {
-  UNROLLED (kind, int(Activation::kSigmoid) + 1) {
-    const auto of = [&](float value) { return activate(Activation(kind), value); };
-    if (activation == Activation(kind))
-      UNROLLED (i, kCount) x[i] = {of(x[i].x), of(x[i].y), of(x[i].z), of(x[i].w)};
-  }
-}
-
 // A thread for four columns.
 __global__ void map(MapKernel in) {
   admit_next();

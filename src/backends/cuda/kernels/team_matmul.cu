@@ -16,24 +16,33 @@ constexpr int64_t kFewestWeights = 8 << 20;  // or its longer start and end do n
 static_assert(32 * kThreads / 32 * sizeof(TokenSums) >=
               kOperandAlignment + 32 * kStages * 2 * kOperandWidth * sizeof(half));
 
-constexpr int tile_tokens(int tokens) {
-  return round_up(ceil_div(tokens, ceil_div(tokens, kMostTileTokens)), 32);
+constexpr int tile_tokens(const MatmulKernel& in) {
+  return is_grouped(in) ? in.grouping.tile_pairs
+                        : round_up(ceil_div(in.tokens, ceil_div(in.tokens, kMostTileTokens)), 32);
 }
 constexpr int blocks_in_core(int tile) { return tile <= 64 ? 2 : 1; }
 constexpr int step_of(const MatmulKernel& in) { return step_columns(codec_of(in.matrices.each[0].format)); }
 
+constexpr int steps_of(const MatmulKernel& in) { return ceil_div(in.matrices.width, step_of(in)); }
+
 // A thread for a slab of a token. The result is [tile][operand][token][piece].
 __global__ void arrange(const __grid_constant__ MatmulKernel in) {
   admit_next();
-  const int tile = tile_tokens(in.tokens), slabs = in.matrices.width / 32;
+  const int tile = tile_tokens(in), slabs = steps_of(in) * step_of(in) / 32;
   const int index = blockIdx.x * blockDim.x + threadIdx.x, token = index / slabs, slab = index % slabs;
   await_inputs();
   if (token >= round_up(in.tokens, tile)) return;
+  int source_row = token;
+  if (is_grouped(in)) {
+    source_row = in.grouping.pairs[token] / in.grouping.row_pairs;
+    if (token % tile >= in.grouping.tiles[token / tile].pairs) return;  // nothing reads their sums
+  }
   uint4 x[4];
   UNROLLED (lane, 4) {
     const int column = step_of(in) == 128 ? slab / 4 * 128 + lane * 32 + slab % 4 * 8 : slab * 32 + lane * 8;
-    x[lane] =
-        token < in.tokens ? at<uint4>(in.source, (size_t(token) * in.source_stride + column) / 8) : uint4{};
+    x[lane] = token < in.tokens && column < in.matrices.width
+                  ? at<uint4>(in.source, (size_t(source_row) * in.source_stride + column) / 8)
+                  : uint4{};
   }
   const size_t row = (size_t(token / tile) * (slabs / 2) + slab / 2) * tile + token % tile;
   UNROLLED (i, 4)
@@ -73,42 +82,31 @@ INLINE void start_product(uint4 weights, uint64_t input, float4 (&sums)[kEights]
             SIXTEEN(0), SIXTEEN(4), SIXTEEN(8), SIXTEEN(12));
 }
 
-/// A warp's weights, a step at a time. Its groups all exist, and their rows are whole steps.
+/// A warp's weights, a step at a time. Its groups all exist, and only quantised rows may end in a short step.
 template <Format kFormat>
 struct Feed {
   static constexpr int kTiles = codec_of(kFormat).quantised() ? 1 : 2, kItems = 4 * kTiles;
-  static constexpr int group_bytes(int plane) {
-    return kItems * codec_of(kFormat).bytes(plane) * (plane == gpu::kSupers ? 1 : 8);
-  }
 
   INLINE Feed(const Matrix& matrix, int first_group)
-      : row_items(__shfl_sync(kWarp, matrix.row_items, 0)), start(first_group * row_items) {
+      : row_items(__shfl_sync(kWarp, matrix.row_items, 0)),
+        start(first_group * row_items),
+        last_lane(item_index(row_items % 4, threadIdx.x % 32 / 4, threadIdx.x % 4)) {
     UNROLLED (plane, gpu::kPlanes) {
       keep(planes[plane] = matrix.planes[plane]);
       __builtin_assume(__isGlobal(planes[plane]));
-    }
-
-    // Eight lanes share the lines that a group has in a step.
-    const uint32_t lane = threadIdx.x % 32, own_step = (start + lane / 8 * row_items) / kItems;
-    int line = lane % 8;
-    UNROLLED (plane, gpu::kPlanes) {
-      if (line >= 0 && group_bytes(plane) != 0)
-        line_step = group_bytes(plane),
-        own_line = planes[plane] + size_t(own_step) * line_step + min(128 * line, line_step - 1);
-      line -= ceil_div(group_bytes(plane), 128);
     }
   }
 
   INLINE Item load(int group, uint32_t step, int tile) const {
     const uint32_t lane = threadIdx.x % 32, first = start + group * row_items;
-    return load_item(codec_of(kFormat), planes, (first + step * kItems) * 8 + tile * 32 + lane,
+    const bool is_short = kTiles == 1 && !codec_of(kFormat).two_level && step == row_items / 4;
+    return load_item(codec_of(kFormat), planes,
+                     (first + step * kItems) * 8 + tile * 32 + (is_short ? last_lane : lane),
                      first + step / 2 * 8 + lane / 4);
   }
-  INLINE void prefetch_step(uint32_t step) const { prefetch(own_line + step * line_step); }
 
-  uint32_t row_items, start;
-  const char *planes[gpu::kPlanes], *own_line;
-  int line_step;
+  uint32_t row_items, start, last_lane;
+  const char* planes[gpu::kPlanes];
 };
 
 #endif
@@ -118,17 +116,23 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
     team_matmul(const __grid_constant__ MatmulKernel in) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   using Operand = half[kTokens][kOperandWidth];
-  extern __shared__ char shared[];
+  extern __shared__ __align__(16) char shared[];
   __shared__ uint64_t states[2][kStages];
+  __shared__ Members<kTokens> members;
   const Barriers filled(states[0]), emptied(states[1]);
   auto* ring = aligned_for_operands<Operand[2]>(shared);
-  const Matrix& matrix = matrix_of(in.matrices, blockIdx.y);
+  // Blocks that run together share their weights; if grouped, their input too.
+  const int block = is_grouped(in) ? blockIdx.x : blockIdx.y,
+            tile_index = is_grouped(in) ? blockIdx.y : blockIdx.x;
+  Matrix matrix = matrix_of(in.matrices, block);
+  const Tile tile = take_tile(in, tile_index, members, matrix);
+  if (tile.pairs == 0) return;
   const int warp = __shfl_sync(kWarp, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  const int first_group = (blockIdx.y - matrix.first_block) * kBlockGroups + warp * kWarpGroups;
-  const uint32_t steps = in.matrices.width / step_of(in), step_bytes = 2 * kTokens * step_of(in);
+  const int first_group = (block - matrix.first_block) * kBlockGroups + warp * kWarpGroups;
+  const uint32_t steps = steps_of(in), step_bytes = 2 * kTokens * step_of(in);
   const uint32_t begin = steps * blockIdx.z / gridDim.z, count = steps * (blockIdx.z + 1) / gridDim.z - begin;
   const uint32_t ring_address = __shfl_sync(kWarp, shared_address(ring), 0);
-  const char* input = static_cast<const char*>(in.arranged) + size_t(blockIdx.x * steps + begin) * step_bytes;
+  const char* input = static_cast<const char*>(in.arranged) + size_t(tile_index * steps + begin) * step_bytes;
   const auto fill = [&](uint32_t turn) {
     if (threadIdx.x == turn * 32 % kThreads && turn < count) {
       emptied[turn % kStages].await(turn / kStages + 1);  // the round before the first counts as past
@@ -146,6 +150,7 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
   with_format(matrix.format, [&](auto format) {
     const Feed<format.value> feed(matrix, min(first_group, matrix.groups - kWarpGroups));
     constexpr Codec kCodec = codec_of(format.value);
+    const Lines lines(kCodec, matrix, min(first_group, matrix.groups - kWarpGroups));
     constexpr int kTiles = feed.kTiles, kSlabs = step_columns(kCodec) / 32;
     struct Pair {
       Item upper[kTiles], lower[kTiles];
@@ -155,7 +160,7 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
         pairs[r].upper[t] = feed.load(2 * r, step, t), pairs[r].lower[t] = feed.load(2 * r + 1, step, t);
     };
     UNROLLED (r, kWarpGroups / 2) load_pair(r, begin);
-    UNROLLED (turn, kStepsAhead) feed.prefetch_step(begin + min(turn, count - 1));
+    UNROLLED (turn, kStepsAhead) lines.prefetch_step(begin + min(turn, count - 1));
     await_inputs();
     UNROLLED (turn, kStages - 2) fill(turn);
     pin(sums);
@@ -188,7 +193,7 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
         // The step before is done. These branches also keep the loads above from sinking to the loop's end.
         if (turn > 0 && lane == 0) emptied[(turn - 1) % kStages].arrive();
         fill(turn + kStages - 2);
-        feed.prefetch_step(begin + min(turn + kStepsAhead, count - 1));
+        lines.prefetch_step(begin + min(turn + kStepsAhead, count - 1));
       }
     }
     await_products<0>();
@@ -196,7 +201,7 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
   });
   admit_next();
   __syncthreads();
-  store_sums(in, matrix, first_group, blockIdx.x * kTokens, sums, reinterpret_cast<TokenSums*>(shared));
+  store_sums(in, matrix, first_group, tile, members, sums, reinterpret_cast<TokenSums*>(shared));
 #endif
 }
 
@@ -208,23 +213,30 @@ bool has_teams() {
   return attributes.sharedSizeBytes != 0;  // it is empty for other cards
 }
 
+bool runs_on_teams(const Card& card, const Matrices& matrices) {
+  const Codec codec = codec_of(matrices.each[0].format);
+  for (const Matrix& matrix : std::span(matrices.each, matrices.count))
+    if (codec_of(matrix.format).quantised() != codec.quantised() || matrix.groups % kWarpGroups != 0)
+      return false;
+  return card.teams && (codec.quantised() || matrices.width % step_columns(codec) == 0);
+}
+
 bool suits_teams(const Card& card, const Matrices& matrices) {
-  const int step = step_columns(codec_of(matrices.each[0].format));
   int64_t weights = 0;
-  for (const Matrix& matrix : std::span(matrices.each, matrices.count)) {
-    if (step_columns(codec_of(matrix.format)) != step || matrix.groups % kWarpGroups != 0) return false;
+  for (const Matrix& matrix : std::span(matrices.each, matrices.count))
     weights += int64_t(8) * matrix.groups * matrices.width;
-  }
-  return card.teams && matrices.width % step == 0 && weights >= kFewestWeights;
+  return runs_on_teams(card, matrices) && weights >= kFewestWeights;
 }
 
 bool fit_teams(const Card& card, MatmulKernel& kernel) {
   const bool decodes = codec_of(kernel.matrices.each[0].format).quantised();
-  if (kernel.tokens <= (decodes ? 16 : 64) || !suits_teams(card, kernel.matrices)) return false;
-  const int tile = tile_tokens(kernel.tokens), tiles = ceil_div(kernel.tokens, tile);
-  const int steps = kernel.matrices.width / step_of(kernel), places = card.cores * blocks_in_core(tile);
+  const int tile = tile_tokens(kernel), tiles = ceil_div(kernel.tokens, tile);
+  if (is_grouped(kernel) ? tile < 32 || !runs_on_teams(card, kernel.matrices) || knob("CX_NO_TEAMS", 0)
+                         : kernel.tokens <= (decodes ? 16 : 64) || !suits_teams(card, kernel.matrices))
+    return false;
+  const int steps = steps_of(kernel), places = card.cores * blocks_in_core(tile);
   kernel.blocks = assign_blocks(kernel.matrices, kThreads);
-  kernel.arranged_bytes = int64_t(2) * tiles * tile * kernel.matrices.width;
+  kernel.arranged_bytes = int64_t(2) * tiles * tile * steps * step_of(kernel);
   // In steps of one block, of which starting takes about two. Sums in parts are written and read again.
   const auto cost = [&](int parts) {
     const int blocks = kernel.blocks * tiles * parts;
@@ -232,17 +244,18 @@ bool fit_teams(const Card& card, MatmulKernel& kernel) {
     return ceil_div(blocks, places) * (ceil_div(steps, parts) + 2) + sums;
   };
   kernel.parts = 1;
-  for (int parts = 2; parts <= std::min(steps, kMostParts); ++parts)
+  for (int parts = 2; parts <= std::min(steps, kMostParts) && !is_grouped(kernel); ++parts)
     if (cost(parts) < cost(kernel.parts)) kernel.parts = parts;
   return true;
 }
 
 void launch_teams(Stream& stream, const MatmulKernel& kernel) {
-  const int tile = tile_tokens(kernel.tokens);
+  const int tile = tile_tokens(kernel), tiles = ceil_div(kernel.tokens, tile);
   const std::array kernels = {team_matmul<32>, team_matmul<64>, team_matmul<96>, team_matmul<128>};
   run(stream, arrange, ceil_div(kernel.arranged_bytes / 64, kArrangeThreads), kArrangeThreads, 0, kernel);
-  run(stream, kernels[tile / 32 - 1], dim3(ceil_div(kernel.tokens, tile), kernel.blocks, kernel.parts),
-      kThreads, tile * kThreads / 32 * sizeof(TokenSums), kernel);
+  run(stream, kernels[tile / 32 - 1],
+      is_grouped(kernel) ? dim3(kernel.blocks, tiles) : dim3(tiles, kernel.blocks, kernel.parts), kThreads,
+      tile * kThreads / 32 * sizeof(TokenSums), kernel);
 }
 
 }  // namespace plancha::cuda
