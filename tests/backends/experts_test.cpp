@@ -133,6 +133,33 @@ TEST_P(Mixtures, LowRankWithNoGate) {
   check_rows(op, {1, 5, 70}, Format::kF16, {Spread::kWithGaps});
 }
 
+TEST_P(Mixtures, HiddenRowsPastTheRangeOfHalves) {
+  Experts op = mixture({4, 2, 128, 64, Format::kF16, Format::kF16, Format::kF16});
+  op.gate->matrix = sketch.matrix(Format::kF16, 4 * 64, 128, 40);
+  op.up.matrix = sketch.matrix(Format::kF16, 4 * 64, 128, 40);
+  check_rows(op, {1, 41}, Format::kF16, {Spread::kWithGaps});
+}
+
+// A back end may make the choice inside the products, if nothing else reads it.
+TEST_P(Mixtures, ChosenByTheirOwnRouter) {
+  for (const auto& [count, chosen] : {std::pair{7, 3}, {300, 10}}) {
+    Experts op = mixture({count, chosen, 64, 32, Format::kQ8_0, Format::kQ8_0, Format::kQ8_0});
+    op.route = sketch.route({.in = op.in,
+                             .router = sketch.matrix(Format::kF32, count, 64),
+                             .chosen = chosen,
+                             .normalises = count == 7,
+                             .bias = sketch.vector(count),
+                             .expert_scales = sketch.vector(count, 0.3F, 1),
+                             .shared_gate = sketch.vector(64, 0.1F)});
+    op.shared = sketch.linear(op.in, Format::kQ8_0, 64);
+    op.residual = sketch.input(64);
+    const Value out = sketch.experts(op);
+    load();
+    for (const int rows : {1, 3, 40, 260})
+      check(sketch.batch({{.length = rows}}, {out}), 2 * noise(Format::kQ8_0));
+  }
+}
+
 TEST_P(Mixtures, EveryFormat) {
   for (int index = 0; index < kFormatCount; ++index) {
     const auto format = Format(index);
