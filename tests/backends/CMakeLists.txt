@@ -9,11 +9,15 @@ set(validation_message "Validation (Error|Warning)|VUID-")
 # kernels of its own. The rest are slow tests.
 set(portable_tests */vulkan_*_portable_float32 Attentions.Eight*/vulkan_*_portable_auto Decoders.*/vulkan_*_portable_auto)
 set(int8_tests Linears.Every*/vulkan_*_int8_auto Linears.NotANumber*/vulkan_*_int8_auto Decoders.Quantised/vulkan_*_int8_auto)
-set(matrix_tests Linears.Every*/vulkan_*_matrix_auto Linears.Outliers*/vulkan_*_matrix_auto Decoders.Quantised/vulkan_*_matrix_auto)
-set(fragments_tests Linears.EveryRowCount/vulkan_*_fragments_auto Attentions.Stale*/vulkan_*_fragments_auto Attentions.Eight*/vulkan_*_fragments_auto Decoders.Quantised/vulkan_*_fragments_auto)
+set(matrix_tests Linears.Every*/vulkan_*_matrix_auto Linears.Outliers*/vulkan_*_matrix_auto Decoders.Quantised/vulkan_*_matrix_auto
+                 Mixtures.LowRank*/vulkan_*_matrix_auto)
+set(fragments_tests Linears.EveryRowCount/vulkan_*_fragments_auto Attentions.Stale*/vulkan_*_fragments_auto Attentions.Eight*/vulkan_*_fragments_auto Decoders.Quantised/vulkan_*_fragments_auto
+                    Mixtures.Limits*/vulkan_*_fragments_auto)
 # These compile the most kernels.
 set(heavy_tests CompactFormats.* Attentions.HeadShapes* Attentions.Caps* Attentions.RowsOfABlock* Attentions.ALayerReads*
-                Attentions.BetweenProducts* Attentions.Bidirectional* Decoders.*)
+                Attentions.BetweenProducts* Attentions.Bidirectional* Decoders.*
+                Routes.Softmax* Mixtures.Every* Mixtures.Awkward* Mixtures.Gate* Mixtures.LowRank* Mixtures.TheMost*
+                Mixtures.Hidden* Mixtures.Chosen*)
 list(TRANSFORM heavy_tests APPEND /vulkan_*_portable_float32)
 list(JOIN heavy_tests : heavy)
 foreach(tier portable int8 matrix fragments)

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "backends/harness.h"
@@ -46,6 +47,35 @@ TEST_P(Routes, TiesGoToTheLowerNumber) {
   Batch batch = sketch.batch({{.length = 2}}, {out});
   std::ranges::fill(batch.inputs[0], 0.0F);
   check(batch, 4 * kFloatNoise);
+}
+
+TEST_P(Routes, RowsThatAreNotFiniteGetDifferentValidExperts) {
+  const Value out =
+      sketch.route({.in = sketch.input(64), .router = sketch.matrix(Format::kF32, 70, 64), .chosen = 4});
+  load();
+  Batch batch = sketch.batch({{.length = 2}}, {out});
+  batch.inputs[0][3] = NAN, batch.inputs[0][64] = INFINITY;
+  runner->submit(batch);
+  const StepResult result = runner->wait();
+  for (const int row : {0, 1}) {
+    const std::span numbers = std::span(result.values[0]).subspan(size_t(row) * RouteRow{4}.width(), 4);
+    for (const float number : numbers) {
+      EXPECT_TRUE(number >= 0 && number < 70 && number == std::floor(number)) << number;
+      EXPECT_EQ(std::ranges::count(numbers, number), 1);
+    }
+  }
+}
+
+TEST_P(Routes, RealSizes) {
+  if (!large()) GTEST_SKIP() << "PLANCHA_TEST_LARGE is not set";
+  for (const auto& [experts, chosen] : {std::pair{32, 4}, {kMaxExperts, kMaxChosenExperts}}) {
+    sketch = {};
+    const Route op{.in = sketch.norm(sketch.input(2880), experts != 32),
+                   .router = sketch.matrix(Format::kF32, experts, 2880),
+                   .chosen = chosen,
+                   .bias = sketch.vector(experts)};
+    check_rows({1, 32, experts == 32 ? 300 : 2}, sketch.route(op));
+  }
 }
 
 class Mixtures : public BackendTest {
@@ -158,6 +188,11 @@ TEST_P(Mixtures, ChosenByTheirOwnRouter) {
     for (const int rows : {1, 3, 40, 260})
       check(sketch.batch({{.length = rows}}, {out}), 2 * noise(Format::kQ8_0));
   }
+}
+
+TEST_P(Mixtures, TheMostThatCanBeChosen) {
+  check_rows(mixture({37, kMaxChosenExperts, 32, 400, Format::kF16, Format::kF16, Format::kF16}), {1, 35},
+             Format::kF16);
 }
 
 TEST_P(Mixtures, EveryFormat) {

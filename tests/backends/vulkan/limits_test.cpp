@@ -16,6 +16,7 @@ namespace {
 struct Shape {
   int width, inner, heads, kv_heads, head_dim, vocabulary;
   Format format;
+  int experts = 0, chosen = 0;  // each `inner` wide
 };
 
 // One layer, whose matrices have shapes and no data.
@@ -36,10 +37,25 @@ Program decoder(const Shape& shape) {
                          .rotary = 0});
   y = sketch.attention({.queries = y, .heads = shape.heads, .mask = Mask::kCausal});
   x = sketch.linear({.in = y, .segments = {matrix(width, queries)}, .residual = x});
-  y = sketch.linear({.in = sketch.norm(x),
-                     .segments = {matrix(shape.inner, width), matrix(shape.inner, width)},
-                     .gated = true});
-  x = sketch.linear({.in = y, .segments = {matrix(width, shape.inner)}, .residual = x});
+  y = sketch.norm(x);
+  if (const int count = shape.experts) {
+    const auto stack = [&](int rows, int columns) {
+      return Experts::Stack{matrix(count * rows, columns).matrix};
+    };
+    const Route route{.in = y, .router = sketch.matrix(Format::kF32, count, width), .chosen = shape.chosen};
+    x = sketch.experts({.in = y,
+                        .route = sketch.route(route),
+                        .count = count,
+                        .chosen = shape.chosen,
+                        .gate = stack(shape.inner, width),
+                        .up = stack(shape.inner, width),
+                        .down = stack(width, shape.inner),
+                        .residual = x});
+  } else {
+    y = sketch.linear(
+        {.in = y, .segments = {matrix(shape.inner, width), matrix(shape.inner, width)}, .gated = true});
+    x = sketch.linear({.in = y, .segments = {matrix(width, shape.inner)}, .residual = x});
+  }
   const Value logits = sketch.linear({.in = sketch.norm(sketch.select(x)), .segments = {table}});
   sketch.plan().ops.emplace_back(Sample{logits});
   return sketch.program;
@@ -162,7 +178,10 @@ TEST(Limits, EveryLaunchSuitsEveryProfile) {
                              {3072, 24576, 16, 4, 256, 256000, Format::kIQ4_XS},
                              {5376, 21504, 32, 4, 512, 262144, Format::kQ4_0},
                              {3584, 18944, 28, 4, 128, 152064, Format::kQ6_K},
-                             {8192, 28672, 64, 8, 128, 128256, Format::kQ4_K}}) {
+                             {8192, 28672, 64, 8, 128, 128256, Format::kQ4_K},
+                             {2048, 512, 16, 2, 256, 151936, Format::kQ4_K, 512, 10},
+                             {4096, 14336, 32, 8, 128, 32000, Format::kQ4_K, 8, 2},
+                             {2880, 2880, 64, 8, 64, 201088, Format::kMXFP4, 32, 4}}) {
     const Program program = decoder(shape);
     for (const Card& card : profiles()) {
       const PretendedCards cards({card});

@@ -38,6 +38,13 @@ class Runs : public RealDeviceTest {
     }
   }
 
+  /// For one step of 100 rows.
+  auto most_submissions(const std::string& settings, Value out) {
+    set(settings);
+    expect_right({sketch_.batch({{0, 100}}, {out})}, kFloat32);
+    return std::ranges::max(driver_.take().submissions);
+  }
+
   vulkan::Capabilities capabilities() const {
     auto devices = vulkan::find_devices(vulkan::environment_settings());
     std::erase_if(devices, [](const auto& it) { return !it.missing.empty(); });
@@ -115,13 +122,16 @@ TEST_F(Runs, ALongContextTakesMemoryInProportion) {
 
 TEST_F(Runs, OneLongProductIsCutIntoSeveralSubmissions) {
   const Value out = sketch_.linear(sketch_.input(128), Format::kF32, 1000);
-  const auto lists = [&](const std::string& settings) {
-    set(settings);
-    expect_right({sketch_.batch({{0, 100}}, {out})}, kFloat32);
-    return std::ranges::max(driver_.take().submissions);
-  };
-  const auto uncut = lists("submission_us=1000000");
-  EXPECT_GT(lists("submission_us=1"), uncut + 3);
+  EXPECT_GT(most_submissions("submission_us=1", out), most_submissions("submission_us=1000000", out) + 3);
+}
+
+TEST_F(Runs, ExpertsAreCutIntoSeveralSubmissions) {
+  const Value in = sketch_.input(128);
+  const Value route = sketch_.route({.in = in, .router = sketch_.matrix(Format::kF32, 5, 128), .chosen = 2});
+  const Experts::Stack stack{sketch_.matrix(Format::kF32, 5 * 128, 128)};
+  const Value out =
+      sketch_.experts({.in = in, .route = route, .count = 5, .chosen = 2, .up = stack, .down = stack});
+  EXPECT_GT(most_submissions("submission_us=1", out), most_submissions("submission_us=1000000", out) + 3);
 }
 
 TEST_F(Runs, AnActivationPastFloat16IsComputedAgain) {

@@ -153,9 +153,14 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
 
 }  // namespace
 
+int knob_variant = 0;
 int knob(const char* name, int otherwise) {
-  const char* value = std::getenv((std::string("VX_") + name).c_str());
-  return value ? std::atoi(value) : otherwise;
+  const char* value = std::getenv("VX");
+  std::string text = value ? value : "";
+  for (int i = 0; i < knob_variant; ++i) text.erase(0, std::min(text.find(';'), text.size() - 1) + 1);
+  text = " " + text.substr(0, text.find(';'));
+  const std::string key = std::string(" ") + name + "=";
+  return text.contains(key) ? std::atoi(text.c_str() + text.find(key) + key.size()) : otherwise;
 }
 
 double experts_read(int experts, double choices) {

@@ -50,8 +50,6 @@ inline int staged_tile_bytes(const gpu::Layout& layout, bool int8) {
   return int8 ? 192 : 16 * layout.item_weights;
 }
 
-int knob(const char* name, int otherwise);  // TEMPORARY
-
 /// Rounded up to whole tiles, whichever the launch.
 int padded_tokens(int tokens);
 

@@ -74,6 +74,8 @@ int GlslRunner::tune() {
 double GlslRunner::submission_seconds() const { return target_.settings.get("submission_us", 1e5) * 1e-6; }
 
 gpu::Schedule GlslRunner::schedule_for(const gpu::StepShape& shape, const gpu::StepLayout& layout) const {
+  static bool knob_profiled = false;  // TEMPORARY
+  if (knob_profiled != profiles() && std::exchange(knob_profiled, profiles())) ++knob_variant;
   gpu::Schedule schedule = Lowering(target_, shape, layout, most_work()).take();
   // Matrix products have many workgroups a core, whose fences cost more than a barrier does.
   if (context_->overlap && !profiles() && shape.tokens <= kMostOverlappedTokens) mark_overlap(schedule);
