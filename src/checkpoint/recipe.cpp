@@ -28,7 +28,7 @@ Recipe::Recipe(std::string_view name) : base_(base_format(name)) {}
 
 Tensor Recipe::apply(const Tensor& tensor, WeightRole role) const {
   const bool floats = info(tensor.format).to_floats || info(tensor.format).float8_codes;
-  if (!floats || tensor.shape.size() != 2 || tensor.columns() % kBlockWeights != 0) return tensor;
+  if (!floats || tensor.shape.size() < 2 || tensor.columns() % kBlockWeights != 0) return tensor;
   Format format = base_;
   if (role.kind == WeightRole::kHead ? base_ != Format::kQ8_0 : base_ == Format::kQ4_K && is_sensitive(role))
     format = Format::kQ6_K;

@@ -19,7 +19,8 @@ class Recipe {
 
   /// The format of most matrices.
   Format base() const { return base_; }
-  /// A float matrix [outputs, inputs], quantised as it is read. Other tensors come back as they are.
+  /// A float matrix [outputs, inputs] or a stack of them, quantised as it is read. Others come back as they
+  /// are.
   Tensor apply(const Tensor& tensor, WeightRole role) const;
 
  private:

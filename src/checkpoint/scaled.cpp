@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/half.h"
+#include "checkpoint/stacks.h"
+#include "checkpoint/views.h"
 
 namespace plancha {
 namespace {
@@ -174,6 +176,13 @@ class TimesScale : public RowSource {
   std::optional<Tensor> scale_;
 };
 
+Tensor with_scale(const Tensor& matrix, const std::optional<Tensor>& scale) {
+  if (scale && matrix.format == kF8_E4M3)
+    return scaled({matrix.name, ScaledMatrix::kFloat8, 8, matrix, *scale, matrix.rows(), matrix.columns()});
+  const auto view = std::make_shared<TimesScale>(matrix, scale);
+  return scale || view->format() == kFP4 ? Tensor{matrix.name, view->format(), matrix.shape, view} : matrix;
+}
+
 }  // namespace
 
 Tensor scaled(ScaledMatrix matrix) {
@@ -186,17 +195,18 @@ Tensors with_gguf_scales(Tensors tensors) {
   // These round a product's inputs, which we do not.
   std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with(".input_scale"); });
   for (auto& [name, tensor] : tensors) {
-    if (!name.ends_with(".weight") || tensor.shape.size() != 2) continue;
-    std::optional<Tensor> scale;
+    // Beside other experts, a scale is the model's own.
+    const bool stack = tensor.shape.size() == 3 && (tensor.format == kNVFP4 || tensor.format == kF8_E4M3);
+    if (!name.ends_with(".weight") || (tensor.shape.size() != 2 && !stack)) continue;
+    std::vector<Tensor> matrices = stack ? unstack_matrices(tensor) : std::vector{tensor};
+    std::optional<Tensor> scales;
     if (const auto found = tensors.find(name.substr(0, name.rfind('.')) + ".scale");
-        found != tensors.end() && found->second.rows() * found->second.columns() == 1)
-      scale = tensors.extract(found).mapped();
-    if (scale && tensor.format == kF8_E4M3) {
-      tensor = scaled({name, ScaledMatrix::kFloat8, 8, tensor, *scale, tensor.rows(), tensor.columns()});
-    } else if (const auto view = std::make_shared<TimesScale>(tensor, scale);
-               scale || view->format() == kFP4) {
-      tensor = {name, view->format(), tensor.shape, view};
-    }
+        found != tensors.end() && found->second.rows() == 1 &&
+        found->second.columns() == std::ssize(matrices))
+      scales = tensors.extract(found).mapped();
+    for (int64_t i = 0; i < std::ssize(matrices); ++i)
+      matrices[i] = with_scale(matrices[i], scales ? slice_columns(*scales, i, 1) : scales);
+    tensor = stack ? stack_matrices(matrices) : matrices.front();
   }
   return tensors;
 }

@@ -112,7 +112,8 @@ constexpr std::pair<std::string_view, Scheme (*)(const Config&)> kMethods[] = {
     {"awq", awq_scheme},
     {"gptq", gptq_scheme},
     {"compressed-tensors", compressed_tensors_scheme},
-    {"modelopt", model_opt_scheme}};
+    {"modelopt", model_opt_scheme},
+    {"mxfp4", [](const Config&) { return Scheme{Scheme::kMxfp4, {}, {kBlockWeights}}; }}};
 
 }  // namespace
 

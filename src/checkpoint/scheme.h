@@ -8,7 +8,7 @@ namespace plancha {
 
 /// Only what the tensors cannot say for themselves. One model may mix widths, and leave layers unquantised.
 struct Scheme {
-  enum Method { kFp8, kAwq, kGptq, kCompressedTensors, kModelOpt };
+  enum Method { kFp8, kAwq, kGptq, kCompressedTensors, kModelOpt, kMxfp4 };
   Method method;
   std::vector<int64_t> block_rows, group_columns;  // the sizes that may share a scale
   bool zeros_less_one = false;                     // GPTQ's first format

@@ -1,7 +1,6 @@
 // The tensors that each library stores for a quantised layer.
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -9,6 +8,7 @@
 #include "checkpoint/bit_fields.h"
 #include "checkpoint/scaled.h"
 #include "checkpoint/scheme.h"
+#include "checkpoint/stacks.h"
 #include "checkpoint/views.h"
 
 namespace plancha {
@@ -18,7 +18,7 @@ namespace {
 constexpr std::string_view kActivationScales[] = {
     ".input_scale",      ".activation_scale", ".input_global_scale",
     ".input_zero_point", ".output_scale",     ".q_scale",
-    ".k_scale",          ".v_scale"};
+    ".k_scale",          ".v_scale",          "_proj_activation_scale"};
 
 // Takes one layer's tensors out of a model's, and checks them.
 class QuantisedLayer {
@@ -36,6 +36,34 @@ class QuantisedLayer {
     read_scales();
     read_zeros();
     return scaled(matrix_);
+  }
+
+  // gpt-oss: blocks [experts, outputs, groups, 16] and scales [experts, outputs, groups]. Its floats have
+  // each matrix transposed.
+  Tensor read_mxfp4_stack() {
+    const Tensor blocks = take("_blocks", {kU8}, {-1, -1, -1, kBlockWeights / 2});
+    const Shape groups(blocks.shape.begin(), blocks.shape.end() - 1);
+    const int64_t inputs = groups[2] * kBlockWeights;
+    Tensor stack = scaled({prefix_, ScaledMatrix::kFloat4, 4,
+                           fields_across(as_matrix(join_last_dimensions(blocks)), 4, inputs),
+                           as_matrix(take("_scales", {kU8}, groups)), 1, kBlockWeights});
+    stack.shape = {groups[0], groups[1], inputs};
+    return transpose_each(stack);
+  }
+
+  // transformers 5's FP8 experts, whose scales are stacked as they are.
+  Tensor read_float8_stack() {
+    std::vector<Tensor> matrices = unstack_matrices(take("", {kF8_E4M3}));
+    const std::vector<Tensor> scales =
+        unstack_matrices(take("_scale_inv", {kF32, kBF16, kF16, kU8}, {std::ssize(matrices), -1, -1}));
+    const std::string inner = prefix_ + '.';
+    for (size_t i = 0; i < matrices.size(); ++i) {
+      Tensors expert = {{inner + "weight", matrices[i]}, {inner + "weight_scale_inv", scales[i]}};
+      matrices[i] = QuantisedLayer(expert, inner, scheme_, model_).read();
+    }
+    Tensor stack = stack_matrices(matrices);
+    stack.name = prefix_;
+    return stack;
   }
 
  private:
@@ -207,15 +235,19 @@ class QuantisedLayer {
 
 Tensors assemble(Tensors stored, const Scheme& scheme, std::string_view model) {
   // A float8 weight is one too: without its scale, it would load as if that were 1.
-  std::set<std::string> layers;
+  std::map<std::string, Tensor (QuantisedLayer::*)()> layers;
   for (const auto& [name, tensor] : stored) {
     const bool narrow = is_integer(tensor.format) || tensor.format == Format::kF8_E4M3;
     if (name.ends_with(".qweight") || name.ends_with(".weight_packed") ||
         (narrow && name.ends_with(".weight")))
-      layers.insert(name.substr(0, name.rfind('.') + 1));
+      layers[name.substr(0, name.rfind('.') + 1)] = &QuantisedLayer::read;
+    else if (scheme.method == Scheme::kMxfp4 && name.ends_with("_blocks"))
+      layers[name.substr(0, name.rfind('_'))] = &QuantisedLayer::read_mxfp4_stack;
+    else if (tensor.format == Format::kF8_E4M3 && name.ends_with("_proj"))
+      layers[name] = &QuantisedLayer::read_float8_stack;
   }
-  for (const std::string& prefix : layers) {
-    const Tensor weight = QuantisedLayer(stored, prefix, scheme, model).read();
+  for (const auto& [prefix, read] : layers) {
+    const Tensor weight = (QuantisedLayer(stored, prefix, scheme, model).*read)();
     if (!stored.emplace(weight.name, weight).second)
       fail(ErrorKind::kBadFile, "{}: the tensor {} is there both quantised and not", model, weight.name);
   }

@@ -22,6 +22,9 @@ class FileRows : public RowSource {
   void read_columns(int64_t rows, int64_t start, std::span<std::byte> to) const override {
     file_->read(offset_ + start, to, rows, row_bytes_);
   }
+  auto from(int64_t row) const {
+    return std::make_shared<FileRows>(file_, offset_ + row * row_bytes_, row_bytes_);
+  }
 
  private:
   std::shared_ptr<const InputFile> file_;
@@ -68,6 +71,11 @@ Tensors locate_tensors(const std::shared_ptr<const InputFile>& file, int64_t sta
       fail(ErrorKind::kBadFile, "{}: tensor {} appears twice", file_name, tensor.name);
   }
   return tensors;
+}
+
+std::shared_ptr<const RowSource> file_rows_from(const RowSource* source, int64_t first) {
+  const auto* rows = dynamic_cast<const FileRows*>(source);
+  return rows ? rows->from(first) : nullptr;
 }
 
 void write_tensors(AtomicFile& file, std::string_view file_name, std::span<const Tensor> tensors,

@@ -31,6 +31,9 @@ struct StoredTensor {
 Tensors locate_tensors(const std::shared_ptr<const InputFile>& file, int64_t start, int64_t end,
                        std::vector<StoredTensor> stored);
 
+/// The rows of a tensor that lies in a file, from this one on. Null for any other source.
+std::shared_ptr<const RowSource> file_rows_from(const RowSource* source, int64_t first);
+
 /// Writes tensors in order, each padded to `alignment`. Views are worked out in parallel, a piece at a time.
 void write_tensors(AtomicFile& file, std::string_view file_name, std::span<const Tensor> tensors,
                    int64_t alignment, const FileProgress& progress);

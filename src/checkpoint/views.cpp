@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "checkpoint/storage.h"
 
 namespace plancha {
 namespace {
@@ -198,7 +199,12 @@ Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count) {
     const std::vector<float> values = tensor.to_floats();
     return make_tensor(tensor.name, {count}, std::span(values).subspan(first, count));
   }
-  return {tensor.name, tensor.format, {count, tensor.columns()}, std::make_shared<Slice>(tensor, first)};
+  // A file's own rows can be read a few columns at a time, as transposing them does.
+  const auto in_file = file_rows_from(tensor.source.get(), first);
+  return {tensor.name,
+          tensor.format,
+          {count, tensor.columns()},
+          in_file ? in_file : std::make_shared<const Slice>(tensor, first)};
 }
 
 Tensor reorder_rows(const Tensor& tensor, std::function<int64_t(int64_t)> source_row) {

@@ -153,6 +153,7 @@ Value Decoder::attention_block(const Scope& layer, Value x) {
                            .stores = !shape.shares,
                            .radius = causal_ ? 0 : shape.window,
                            .soft_cap = attention_cap};
+  if (sinks) options.sinks = attention.weight("sinks", {network_.heads});
   const int rotated = shape.rotary ? network_.ropes[*shape.rotary].rotated() : shape.head_dim;
   const auto paired = [&](const Tensor& rows) { return paired_for_rope(rows, shape.head_dim, rotated); };
   if (head_norms != HeadNorms::kNone) {
@@ -190,11 +191,18 @@ Value Decoder::attention_block(const Scope& layer, Value x) {
 
 Value Decoder::mlp_block(const Scope& layer, Value x) const {
   const Layer& shape = layers[layer.layer()];
+  if (shape.sparse) return sparse_block(layer, x);
   Value y = pre_norm(layer / (post_epsilon ? "pre_feedforward_layernorm" : names.mlp_norm), x);
   y = layer.linear({{names.gate, shape.intermediate}, {names.up, shape.intermediate}}, y,
                    {.bias = mlp_bias, .activation = activation, .gated = true});
   return add_back(layer, {names.down, network_.hidden_size, WeightRole::kDown}, mlp_bias, y,
                   layer / "post_feedforward_layernorm", x, shape.scale);
+}
+
+Value Decoder::mlp(const Scope& module, int width, Value in) const {
+  const Value y = module.linear({{"gate_proj", width}, {"up_proj", width}}, in,
+                                {.activation = activation, .gated = true});
+  return module.linear({{"down_proj", network_.hidden_size, WeightRole::kDown}}, y);
 }
 
 Value Decoder::blocks(Value x, const Block& last_block) {

@@ -18,6 +18,7 @@ class Decoder {
     std::optional<int> shares;                // the earlier layer whose keys and values it reads
     float scale = 1;                          // of its result; only with post_epsilon
     bool recurrent = false;
+    bool sparse = false;            // it has sparse_block in place of its MLP
     bool values_from_keys = false;  // k_proj makes both
   };
   struct Part {
@@ -47,6 +48,8 @@ class Decoder {
   Value embed();
   Value attention_block(const Scope& layer, Value x);
   Value mlp_block(const Scope& layer, Value x) const;
+  /// The products alone, of one that stands beside experts.
+  Value mlp(const Scope& module, int width, Value in) const;
   /// Each layer. `last_block` is for a family that has a third.
   Value blocks(Value x, const Block& last_block = {});
   Value final_norm(Value x) const;
@@ -72,7 +75,7 @@ class Decoder {
   AnyActivation activation;
   bool qkv_bias = false, out_bias = false, mlp_bias = false;
   enum class HeadNorms { kNone, kLearned, kWeightless } head_norms = HeadNorms::kNone;  // of queries and keys
-  bool value_norm = false;
+  bool value_norm = false, sinks = false;
   enum class Gate { kNone, kOwn, kAfterEachQuery } attention_gate = Gate::kNone;  // where its rows are
   std::optional<float> attention_scale;
   float attention_cap = 0, logit_cap = 0;
@@ -81,6 +84,7 @@ class Decoder {
   float embedding_scale = 1, logit_scale = 1;
   /// Of each block's result. It costs nothing, as the residual stream is kept divided by it.
   float residual_scale = 1;
+  Block sparse_block;
 
   Vocabulary tokens{};            // once it has embedded
   std::vector<int> cache_layers;  // of the attention blocks so far

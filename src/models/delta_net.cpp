@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "checkpoint/stacks.h"
 #include "checkpoint/views.h"
 #include "models/gguf.h"
 
@@ -33,6 +34,17 @@ struct ValueHeads {
 
   TensorView rows, channels, columns;  // channels: rows that follow the queries' and the keys'
 };
+
+// Qwen3-Next has two projections, each with a key head's rows together: queries, keys, values and gates in
+// one, and b and a in the other. Its GGUF form keeps transformers' order of value heads.
+bool is_fused(const Config& config) { return config.get<std::string>("model_type") == "qwen3_next"; }
+
+// The queries, keys and values, and then the gates.
+std::pair<Tensor, Tensor> divide_qkvz(const Tensor& fused, const StateLayer& state) {
+  const int64_t values = int64_t(state.value_heads / state.key_heads) * state.value_dim;
+  const std::vector<Tensor> parts = unweave(fused, {state.key_dim, state.key_dim, values, values});
+  return {weave({parts[0], parts[1], parts[2]}, 1), parts[3]};
+}
 
 Tensor with_each(const Tensor& tensor, const std::function<double(double)>& function) {
   std::vector<float> values = tensor.to_floats();
@@ -66,13 +78,22 @@ Value delta_block(Blueprint& blueprint, const Decoder& decoder, const StateLayer
   Tensor taps = order.channels(delta.tensor("conv1d.weight", {channels, 1, state.taps}));
   taps.shape = {channels, state.taps};
 
+  Tensor qkv, z, b, a;
+  if (is_fused(blueprint.config)) {
+    std::tie(qkv, z) = divide_qkvz(delta.tensor("in_proj_qkvz.weight", {channels + values, hidden}), state);
+    const int64_t group = heads / state.key_heads;
+    const std::vector<Tensor> both =
+        unweave(delta.tensor("in_proj_ba.weight", {2 * heads, hidden}), {group, group});
+    b = both[0], a = both[1];
+  } else {
+    qkv = order.channels(delta.tensor("in_proj_qkv.weight", {channels, hidden}));
+    z = rows("in_proj_z.weight", {values, hidden});
+    b = rows("in_proj_b.weight", {heads, hidden}), a = rows("in_proj_a.weight", {heads, hidden});
+  }
+
   const Value projected = delta.linear(
       {.in = decoder.pre_norm(layer / "input_layernorm", x),
-       .segments = {
-           {delta.add(order.channels(delta.tensor("in_proj_qkv.weight", {channels, hidden})), kValue)},
-           {delta.add(rows("in_proj_z.weight", {values, hidden}), kOther)},
-           {delta.add(join_rows(rows("in_proj_b.weight", {heads, hidden}),
-                                rows("in_proj_a.weight", {heads, hidden})))}}});
+       .segments = {{delta.add(qkv, kValue)}, {delta.add(z, kOther)}, {delta.add(join_rows(b, a))}}});
   const Value y = delta.scan({.in = projected,
                               .state_layer = blueprint.builder.add_state_layer(state),
                               .convolution = delta.add(taps),
@@ -88,10 +109,14 @@ std::function<bool(int)> all_but_each(int period) {
   return [=](int layer) { return (layer + 1) % period != 0; };
 }
 
-void name_delta_net(GgufForm& form, const ValueHeads& order, const TensorView& decays) {
+void name_delta_net(GgufForm& form, const Config& config, ValueHeads::Change change,
+                    const TensorView& decays) {
+  const ValueHeads order(config, is_fused(config) ? ValueHeads::kNone : change);
   form.name_tensors(
       {{"blk.#.attn_qkv", "model.layers.#.linear_attn.in_proj_qkv", kValue, kPlain, order.channels},
        {"blk.#.attn_gate", "model.layers.#.linear_attn.in_proj_z", kOther, kPlain, order.rows},
+       {"blk.#.ssm_in", "model.layers.#.linear_attn.in_proj_qkvz", kValue},
+       {"blk.#.ssm_ba", "model.layers.#.linear_attn.in_proj_ba", kOther, kTable},
        {"blk.#.ssm_beta", "model.layers.#.linear_attn.in_proj_b", kOther, kTable, order.rows},
        {"blk.#.ssm_alpha", "model.layers.#.linear_attn.in_proj_a", kOther, kTable, order.rows},
        {"blk.#.ssm_conv1d", "model.layers.#.linear_attn.conv1d", kOther, kTaps, order.channels},
@@ -100,6 +125,19 @@ void name_delta_net(GgufForm& form, const ValueHeads& order, const TensorView& d
         [=](const Tensor& it) { return decays(order.rows(it)); }},
        {"blk.#.ssm_norm", "model.layers.#.linear_attn.norm"},
        {"blk.#.ssm_out", "model.layers.#.linear_attn.out_proj", kOther, kPlain, order.columns}});
+}
+
+// What llama.cpp's converter took apart.
+void fuse_qkvz(GgufImport& file, const std::string& prefix, int64_t keys) {
+  if (!file.has(prefix + "attn_qkv.weight") || !file.has(prefix + "attn_gate.weight")) return;
+  const Tensor qkv = file.tensors.extract(prefix + "attn_qkv.weight").mapped(),
+               z = file.tensors.extract(prefix + "attn_gate.weight").mapped();
+  Tensor fused =
+      weave({slice_rows(qkv, 0, keys), slice_rows(qkv, keys, keys), slice_rows(qkv, 2 * keys, z.rows()), z},
+            file.config["linear_num_key_heads"]);
+  fused.name = prefix + "ssm_in.weight";
+  if (qkv.rows() != 2 * keys + z.rows() || !file.tensors.emplace(fused.name, fused).second)
+    file.metadata.refuse("tensor " + qkv.name, "does not go with the layer's others");
 }
 
 }  // namespace
@@ -151,8 +189,9 @@ void read_delta_net(GgufImport& file) {
     if (!recurrent) divide_qkv(file, layer, 2 * config["num_attention_heads"].get<int64_t>());
     file.divide(prefix, "attn_qkv_gate", {{"attn_qkv", 2 * keys + values}}, "attn_gate");
     file.divide(prefix, "ssm_beta_alpha", {{"ssm_beta", heads}}, "ssm_alpha");
+    if (config["model_type"] == "qwen3_next") fuse_qkvz(file, prefix, keys);
   }
-  name_delta_net(file.form, ValueHeads({config, file.metadata.file()}, ValueHeads::kGroup), decay_logs);
+  name_delta_net(file.form, {config, file.metadata.file()}, ValueHeads::kGroup, decay_logs);
 }
 
 void write_delta_net(GgufExport& file) {
@@ -164,7 +203,15 @@ void write_delta_net(GgufExport& file) {
   if (file.network.prediction) file.setting(kRecurrentKey).push_back(false);
   file.setting("ssm.inner_size") =
       config.get<int>("linear_num_value_heads") * config.get<int>("linear_value_head_dim");
-  name_delta_net(file.form, ValueHeads(config, ValueHeads::kTile), decay_rates);
+  for (const auto& [name, tensor] : Tensors(file.tensors)) {
+    const size_t at = name.find("in_proj_qkvz.weight");
+    if (at == name.npos) continue;
+    file.tensors.erase(name);
+    std::tie(file.tensors[name.substr(0, at) + "in_proj_qkv.weight"],
+             file.tensors[name.substr(0, at) + "in_proj_z.weight"]) =
+        divide_qkvz(tensor, file.network.program.state_layers.front());
+  }
+  name_delta_net(file.form, config, ValueHeads::kTile, decay_rates);
 }
 
 }  // namespace plancha::models

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "models/family.h"
 #include "models/files.h"
+#include "models/mixture.h"
 
 namespace plancha::models {
 namespace {
@@ -22,10 +23,10 @@ const std::vector<Family>& families() {
 constexpr std::pair<std::string_view, std::string_view> kSigns[] = {
     {"kv_lora_rank", "latent attention"},
     {"attention.kv_lora_rank", "latent attention"},
-    {"num_experts", "a mixture of experts"},
-    {"num_local_experts", "a mixture of experts"},
-    {"n_routed_experts", "a mixture of experts"},
-    {"expert_count", "a mixture of experts"},
+    {"num_experts", "another kind of experts"},
+    {"num_local_experts", "another kind of experts"},
+    {"n_routed_experts", "another kind of experts"},
+    {"expert_count", "another kind of experts"},
     {"linear_conv_kernel_dim", "another kind of linear attention"},
     {"full_attention_interval", "another kind of linear attention"},
     {"state_size", "Mamba layers"},
@@ -107,7 +108,8 @@ Config model_config(const Config& config) {
 Checkpoint text_model(const Checkpoint& checkpoint) {
   constexpr std::string_view kInner = "language_model.";
   Checkpoint text{checkpoint.name, model_config(checkpoint.config)};
-  const bool towers = has_towers(checkpoint.config), predicts = family_of(text.config).predicts;
+  const bool towers = has_towers(checkpoint.config);
+  const Family& family = family_of(text.config);
   for (const auto& [stored, tensor] : checkpoint.tensors) {
     std::string name = stored;
     // transformers has saved both "language_model.model." and "model.language_model.".
@@ -119,10 +121,13 @@ Checkpoint text_model(const Checkpoint& checkpoint) {
       continue;
     }
     if (name.starts_with("model.mtp.")) name.erase(0, name.find("mtp."));
-    if (name.starts_with("mtp.") && !predicts) continue;
+    if (name.starts_with("mtp.") && !family.predicts) continue;
+    for (const auto& [older, newer] : family.older_names)
+      if (const size_t at = name.find(older); at != name.npos) name.replace(at, older.size(), newer);
     if (!text.tensors.emplace(name, tensor).second)
       fail(ErrorKind::kBadFile, "{}: the tensor {} is there under two names", checkpoint.name, name);
   }
+  stack_experts(text.tensors);
   return text;
 }
 

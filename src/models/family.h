@@ -48,6 +48,8 @@ struct Family {
   /// transformers' keys, each with the one that a publisher's own code reads in its place.
   std::vector<std::pair<std::string_view, std::string_view>> other_keys;
   bool predicts = false;  // whether it has a use for a prediction layer's tensors, under "mtp."
+  /// Parts of tensors' names in published files, each with what transformers now has in its place.
+  std::vector<std::pair<std::string_view, std::string_view>> older_names;
 };
 
 #define FAMILY(name) Family name();

@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "models/gemma.h"
+#include "models/gemma4_experts.h"
 #include "models/gguf.h"
 
 namespace plancha::models {
@@ -91,9 +92,6 @@ Value per_layer_inputs(const Blueprint& blueprint, const Decoder& decoder, Value
 void write_gemma4(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   const Network& network = blueprint.network;
-  if (config.get<bool>("enable_moe_block", false))
-    config.refuse("enable_moe_block", "is set: mixtures of experts are not supported",
-                  ErrorKind::kUnsupported);
   blueprint.refuse_if(is_bidirectional(config),
                       config.get<bool>("is_causal", true) ? "use_bidirectional_attention" : "is_causal");
   Decoder decoder = gemma_decoder(blueprint, kGemma4Period);
@@ -101,6 +99,7 @@ void write_gemma4(Blueprint& blueprint) {
   decoder.value_norm = true;
   decoder.attention_scale = 1;
   read_layers(blueprint, decoder);
+  if (config.get<bool>("enable_moe_block", false)) use_gemma4_experts(blueprint, decoder);
   const int width = config.get<int>("hidden_size_per_layer_input", 0) == 0
                         ? 0
                         : blueprint.size("hidden_size_per_layer_input");
@@ -177,6 +176,7 @@ void read_gemma4_settings(GgufImport& file) {
         !file.has(formatted("blk.{}.attn_v.weight", layer)))
       config["attention_k_eq_v"] = true;
   }
+  if (file.get<int>("expert_count", 0) > 0) read_gemma4_experts(file);
   if (config["layer_types"].back() != "full_attention")
     file.refuse("attention.sliding_window_pattern", "must end with a full layer");
 }
@@ -207,6 +207,7 @@ void write_gemma4_settings(GgufExport& file) {
   file.setting("attention.sliding_window") = file.config.get<int>("sliding_window");
   file.setting("attention.sliding_window_pattern") = sliding_layers(file.network);
   file.setting("attention.shared_kv_layers") = shared;
+  if (file.config.get<bool>("enable_moe_block", false)) write_gemma4_experts(file);
   file.setting("final_logit_softcapping") =
       file.config.get<float>("final_logit_softcapping", 0);  // or llama.cpp caps
   file.setting("embedding_length_per_layer_input") = file.config.get<int>("hidden_size_per_layer_input", 0);
@@ -250,7 +251,8 @@ Family gemma4() {
           .defaults = defaults(R"("max_position_embeddings": 131072, "sliding_window": 512,
               "hidden_size_per_layer_input": 256, "vocab_size_per_layer_input": 262144)"),
           .gguf = gemma4_gguf(),
-          .wrapper = "gemma4"};
+          .wrapper = "gemma4",
+          .other_keys = {{"moe_intermediate_size", "expert_intermediate_size"}}};
 }
 
 Family gemma4_unified() {

@@ -51,7 +51,8 @@ Tensors write_tensors(GgufExport& file, const GgufOptions& options, bool table_i
       fail(ErrorKind::kUnsupported, "{}: GGUF has no place for tensor {}", file.checkpoint.name, name);
 
     const auto layout = renamed->entry->layout;
-    const bool matrix = tensor.shape.size() == 2 && layout != kTable;
+    const bool matrix =
+        layout == kStack || (tensor.shape.size() == 2 && layout != kTable && layout != kWhole);
     if (renamed->entry->view) tensor = renamed->entry->view(tensor);
     if (layout == kTaps) tensor.shape = {tensor.rows(), tensor.columns()};
     if (layout == kTransposed && matrix) tensor = transpose(tensor);

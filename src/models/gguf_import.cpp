@@ -67,8 +67,6 @@ void read_settings(GgufImport& file, const Family& family) {
       vocabulary && std::ssize(vocabulary->tokens) > vocabulary_size)
     file.metadata.refuse("tokenizer.ggml.tokens",
                          formatted("has more than the {} embedded", vocabulary_size));
-  if (file.get<int>("expert_count", 0) > 0)
-    file.refuse("expert_count", "is set: mixtures of experts are not supported");
   file.config = {{"model_type", family.model_types.front()},
                  {"architectures", {file.form.model_class}},
                  {"vocab_size", vocabulary_size},
@@ -97,8 +95,10 @@ void refuse_other_settings(GgufImport& file) {
                          "is set: weights that need a Hadamard transform are not supported",
                          ErrorKind::kUnsupported);
   // Converters write these whatever the family.
-  file.ignore({"vocab_size", "attention.layer_norm_", "expert_", "rope.scaling.finetuned",
-               "tensor_data_layout", "classifier.output_labels"});
+  file.ignore({"vocab_size", "attention.layer_norm_", "rope.scaling.finetuned", "tensor_data_layout",
+               "classifier.output_labels"});
+  if (file.metadata.get<int>(formatted("{}.expert_count", file.form.architecture), 0) == 0)
+    file.ignore({"expert_"});
   const int heads = file.get<std::vector<int>>("attention.head_count").front();
   const int head_dim = file.get<int>("embedding_length") / std::max(heads, 1);
   const auto expect_if_unread = [&](std::string_view name, int value) {

@@ -14,7 +14,8 @@ using Column = std::string GgufTensorName::*;
 std::optional<RenamedTensor> rename(const GgufForm& form, std::string_view name, Column from, Column to) {
   if (!name.contains('.')) return std::nullopt;
   for (const GgufTensorName& entry : form.tensors) {
-    const size_t dot = entry.layout == GgufTensorName::kWhole ? name.size() : name.rfind('.');
+    const bool whole = entry.layout == GgufTensorName::kWhole || entry.layout == GgufTensorName::kStack;
+    const size_t dot = whole ? name.size() : name.rfind('.');
     std::string source(entry.*from), target(entry.*to);
     int layer = 0;
     if (const size_t mark = source.find('#'); mark < dot) {

@@ -18,6 +18,7 @@ struct GgufTensorName {
     kBare,         // Hugging Face's name has no ".weight"
     kTransposed,   // Hugging Face stores [inputs, outputs]
     kWhole,        // neither name is followed by ".weight" or ".bias"
+    kStack,        // likewise, for a matrix an expert
     kTaps,         // a convolution's, [channels, taps], which Hugging Face stores as [channels, 1, taps]
   };
   std::string gguf, hugging_face;  // without ".weight" or ".bias"; # is the layer

@@ -1,12 +1,16 @@
-// Granite 3, and the Granite 4 models that have only attention layers: Llama with four multipliers.
+// Granite 3 with or without experts, and the Granite 4 models that have only attention layers: Llama with
+// four multipliers.
 #include <cmath>
 
 #include "checkpoint/views.h"
-#include "models/decoder.h"
 #include "models/gguf.h"
+#include "models/mixture.h"
 
 namespace plancha::models {
 namespace {
+
+constexpr MixtureForm kGraniteMixture{.experts = "block_sparse_moe.experts",
+                                      .router = "block_sparse_moe.router"};
 
 void write_scaled(Blueprint& blueprint, Decoder& decoder) {
   decoder.qkv_bias = decoder.out_bias = blueprint.config.get<bool>("attention_bias", false);
@@ -20,6 +24,8 @@ void write_scaled(Blueprint& blueprint, Decoder& decoder) {
 void write_third(Blueprint& blueprint) {
   Decoder decoder(blueprint);
   decoder.mlp_bias = blueprint.config.get<bool>("mlp_bias", false);
+  if (blueprint.config.get<std::string>("model_type") == "granitemoe")
+    Mixture(blueprint, kGraniteMixture).use(decoder);
   decoder.rotate_all();
   write_scaled(blueprint, decoder);
 }
@@ -29,9 +35,7 @@ void write_fourth(Blueprint& blueprint) {
   for (const std::string& kind : config.get<std::vector<std::string>>("layer_types", {"mamba"}))
     if (kind != "attention" && kind != "full_attention")
       config.refuse("layer_types", "has Mamba layers, which are not supported", ErrorKind::kUnsupported);
-  if (config.get<int>("num_local_experts", 0) != 0)
-    config.refuse("num_local_experts", "is set: mixtures of experts are not supported",
-                  ErrorKind::kUnsupported);
+  blueprint.refuse_if(config.get<int>("num_local_experts", 0) != 0, "num_local_experts");
   Decoder decoder(blueprint);
   blueprint.network.context = blueprint.size("max_position_embeddings");
   if (config.get<std::string>("position_embedding_type", "") == "rope") decoder.rotate_all();
@@ -82,10 +86,25 @@ GgufForm fourth_gguf_form() {
   return form;
 }
 
-// The keys of Granite 4 mean nothing to Granite 3.
+GgufForm granite_moe_gguf() {
+  GgufForm form = granite_gguf();
+  form.architecture = "granitemoe";
+  form.model_class = "GraniteMoeForCausalLM";
+  form.read = [dense = form.read](GgufImport& file) {
+    dense(file);
+    read_mixture(file, kGraniteMixture);
+  };
+  form.write = [](GgufExport& file) {
+    write_decoder_gguf(file);
+    write_mixture(file, kGraniteMixture);
+  };
+  return form;
+}
+
+// Each reads only the keys that it has a use for.
 constexpr const char* kGraniteDefaults =
     R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "logits_scaling": 1,
-    "attention_multiplier": 1, "num_local_experts": 8, "shared_intermediate_size": 1024})";
+    "attention_multiplier": 1, "num_local_experts": 8, "num_experts_per_tok": 2, "shared_intermediate_size": 1024})";
 
 }  // namespace
 
@@ -99,6 +118,16 @@ Family granite4() {
           .write = write_fourth,
           .defaults = kGraniteDefaults,
           .gguf = fourth_gguf_form()};
+}
+
+Family granite_moe() {
+  return {.model_types = {"granitemoe"},
+          .write = write_third,
+          .defaults = kGraniteDefaults,
+          .gguf = granite_moe_gguf(),
+          .older_names = {{"input_linear.weight", "experts.gate_up_proj"},
+                          {"output_linear.weight", "experts.down_proj"},
+                          {"router.layer.", "router."}}};
 }
 
 }  // namespace plancha::models

@@ -1,6 +1,7 @@
-// Llama 2 and 3, and Mistral, which adds a window. Mistral Small 3 is that with a vision tower.
-#include "models/decoder.h"
+// Llama 2 and 3, and Mistral, which adds a window. Mistral Small 3 is that with a vision tower,
+// and Mixtral that with experts.
 #include "models/gguf.h"
+#include "models/mixture.h"
 
 namespace plancha::models {
 namespace {
@@ -17,6 +18,7 @@ void write_llama(Blueprint& blueprint) {
 void write_mistral(Blueprint& blueprint) {
   Decoder decoder(blueprint);
   decoder.set_windows(decoder.stated_window(), [](int) { return true; });
+  if (blueprint.config.get<std::string>("model_type") == "mixtral") Mixture(blueprint, {}).use(decoder);
   decoder.rotate_all();
   decoder.write();
 }
@@ -26,13 +28,19 @@ GgufForm llama_gguf() {
   form.name_tensors({{"rope_freqs", "rope_freqs"}});
   form.read = [](GgufImport& file) {
     read_decoder_gguf(file);
-    if (file.get<int>("attention.sliding_window", 0) <= 0) return;
-    read_window(file);
-    file.config.update({{"model_type", "mistral"}, {"architectures", {"MistralForCausalLM"}}});
+    if (file.get<int>("attention.sliding_window", 0) > 0) {
+      read_window(file);
+      file.config.update({{"model_type", "mistral"}, {"architectures", {"MistralForCausalLM"}}});
+    }
+    if (file.get<int>("expert_count", 0) > 0) {
+      read_mixture(file, {});
+      file.config.update({{"model_type", "mixtral"}, {"architectures", {"MixtralForCausalLM"}}});
+    }
   };
   form.write = [](GgufExport& file) {
     write_decoder_gguf(file);
     write_window(file);
+    if (file.config.get<std::string>("model_type") == "mixtral") write_mixture(file, {});
   };
   return form;
 }
@@ -63,6 +71,16 @@ Family mistral() {
           .defaults = R"({"max_position_embeddings": 32768, "sliding_window": 4096})",
           .gguf = llama_gguf(),
           .wrapper = "mistral3"};
+}
+
+Family mixtral() {
+  return {.model_types = {"mixtral"},
+          .write = write_mistral,
+          .defaults = R"({"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
+              "num_key_value_heads": 8, "num_local_experts": 8, "num_experts_per_tok": 2})",
+          .gguf = llama_gguf(),
+          .other_keys = {{"num_local_experts", "num_experts"}},
+          .older_names = {{".block_sparse_moe.", ".mlp."}}};
 }
 
 }  // namespace plancha::models

@@ -240,6 +240,18 @@ Value Scope::attention(Value in, const AttentionOptions& options) const {
   return out;
 }
 
+Value Scope::route(Route op) const {
+  op.out = like(op.in, RouteRow{op.chosen}.width());
+  emit(op);
+  return op.out;
+}
+
+Value Scope::experts(Experts op) const {
+  op.out = like(op.in, builder_->program_.weights[op.down.matrix].rows() / op.count);
+  emit(op);
+  return op.out;
+}
+
 Value Scope::scan(Scan op) const {
   op.out = like(op.in, builder_->program_.state_layers[op.state_layer].output_width());
   emit(op);

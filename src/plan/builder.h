@@ -122,7 +122,10 @@ class Scope {
   void store(Value in, int cache_layer) const;
   /// `in` holds queries, keys and values; only queries, if nothing is to be stored or for cross-attention.
   Value attention(Value in, const AttentionOptions& options) const;
-  Value scan(Scan op) const;  // fills in its `out`
+  // These three fill in the op's `out` too.
+  Value route(Route op) const;
+  Value experts(Experts op) const;
+  Value scan(Scan op) const;
   Value select(Value in, Pooling pooling = Pooling::kMean) const;
   void sample(Value logits) const;
   Value custom(Custom op, Value in) const;

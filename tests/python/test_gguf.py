@@ -179,7 +179,7 @@ def add_tensor(name, data, kind=None):
     ("edit", "cause"),
     [
         (set_key("general.architecture", "mamba", gguf.GGUFValueType.STRING), "'mamba' is not supported"),
-        (set_key("llama.expert_count", 8), "experts"),
+        (set_key("llama.expert_count", 8), "expert_used_count"),
         (set_key("llama.block_count", 3), "layers.2"),
         (set_key("llama.block_count", 1), "layers.1"),
         (set_key("llama.block_count", 2**31 - 1), "num_hidden_layers"),

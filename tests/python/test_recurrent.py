@@ -131,13 +131,6 @@ def test_a_quantised_file_keeps_its_order_of_value_heads(run, device, tmp_path):
 @pytest.mark.parametrize(
     ("case", "config", "cause"),
     [
-        (
-            "qwen3.5-3",
-            {"model_type": "qwen3_5_moe_text", "num_experts": 8},
-            "'qwen3_5_moe_text' is not supported: it has a mixture of experts",
-        ),
-        ("qwen3.5-2", {"model_type": "qwen3_5_moe", "text_config": {"num_experts": 8}}, "mixture of experts"),
-        ("qwen3.5-3", {"model_type": "qwen3_next", "num_experts": 8}, "'qwen3_next' is not supported"),
         ("qwen3.5-3", {"model_type": "qwen4_text"}, "another kind of linear attention"),
         ("qwen3.5-3", {"hidden_act": "gelu"}, "hidden_act"),
         ("qwen3.5-3", {"output_gate_type": "sigmoid"}, "output_gate_type"),
@@ -152,7 +145,7 @@ def test_a_quantised_file_keeps_its_order_of_value_heads(run, device, tmp_path):
         (
             "lfm2",
             {"model_type": "lfm2_moe", "num_experts": 8},
-            "'lfm2_moe' is not supported: it has a mixture",
+            "'lfm2_moe' is not supported: it has another kind of experts",
         ),
         ("lfm2", {"conv_bias": True}, "conv_bias"),
         ("lfm2", {"architectures": ["Lfm2BidirectionalModel"]}, "Lfm2BidirectionalModel"),

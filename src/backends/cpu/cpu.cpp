@@ -108,9 +108,9 @@ class CpuRunner : public Runner {
 
   std::string describe_op(const Op& op) const {
     std::string name(name_of(op));
-    if (const auto* linear = std::get_if<Linear>(&op)) {
-      for (const Linear::Segment& segment : linear->segments) {
-        const Matrix& matrix = weights_.matrix(segment.matrix);
+    for (const Operand kind : {Operand::kMatrix, Operand::kStack}) {
+      for (const Weight weight : operands(op, kind)) {
+        const Matrix& matrix = weights_.matrix(weight);
         name += formatted(" {}x{} {}", matrix.outputs, matrix.inputs, info(matrix.format).name);
       }
     }

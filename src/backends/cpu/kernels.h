@@ -32,6 +32,7 @@ struct LinearTask {
   const float* residual;  // optional; as `out`
   float* out;             // the first row, at the matrix's first output
   int out_width;
+  float limit = 0;  // as in Experts; it replaces the activation
 };
 
 /// A head's place in each cache page. Its keys are [head_dim, kPageTokens], and its values, which follow,

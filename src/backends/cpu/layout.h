@@ -79,6 +79,7 @@ constexpr int float8_codes_start(int strip, int depth) { return 4 * strip * (1 +
 /// product needs no sums across lanes and reads memory in order. Outputs and inputs are padded with zeros.
 /// A chunk of floats is [input][output], in the stored format; as 16-bit integers, a float scale an
 /// output and then [input / 2][output][2]; if quantised, see QuantisedParts.
+/// A stack of experts is `count` such matrices, each with these sizes.
 struct Matrix {
   Format format = Format::kF32;
   Arithmetic arithmetic = Arithmetic::kFloat;
@@ -86,6 +87,15 @@ struct Matrix {
   int chunk_bytes = 0;      // the last of a strip may be shorter
   int64_t strip_bytes = 0;  // from one strip to the next
   std::byte* data = nullptr;
+  int count = 1;
+  int64_t expert_bytes = 0;  // from one of them to the next
+
+  Matrix expert(int index) const {
+    Matrix one = *this;
+    one.data += index * expert_bytes;
+    one.count = 1;
+    return one;
+  }
 };
 
 }  // namespace plancha::cpu

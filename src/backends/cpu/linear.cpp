@@ -4,20 +4,15 @@
 #include "backends/cpu/step.h"
 
 namespace plancha::cpu {
-namespace {
-
-/// A block of rows goes past many strips, so its inputs should stay in the second-level cache.
-constexpr int64_t kBlockInputBytes = 512 << 10;
-/// Fewer rows than this would not pay for fetching and expanding the weights again.
-constexpr int kMinBlockRows = 96;
-constexpr int kWholeTiles = 12;
 
 int block_rows(int rows, int64_t row_bytes) {
+  // A block of rows goes past many strips, so its inputs should stay in the second-level cache.
+  constexpr int64_t kBlockInputBytes = 512 << 10;
+  constexpr int kMinBlockRows = 96;  // fewer would not pay for fetching and expanding the weights again
+  constexpr int kWholeTiles = 12;
   const int most = int(std::clamp<int64_t>(kBlockInputBytes / row_bytes, kMinBlockRows, kMaxProductRows));
   return round_up(ceil_div(rows, ceil_div(rows, most)), kWholeTiles);
 }
-
-}  // namespace
 
 void Step::operator()(const Linear& op) const {
   const int count = rows(op.in), depth = width(op.in), chunks = ceil_div(depth, kChunk);

@@ -49,6 +49,9 @@ class Cache {
   std::vector<std::byte*> pages_;
 };
 
+/// How many of a product's rows to take at a time, when each one's encoded inputs have this size.
+int block_rows(int rows, int64_t row_bytes);
+
 /// One batch on its way through a plan. Calling it with an op runs that op.
 struct Step {
   const Kernels& kernels;

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/parallel.h"
+#include "checkpoint/views.h"
 
 namespace plancha::cpu {
 namespace {
@@ -20,8 +21,11 @@ int chunk_bytes(const Matrix& matrix, int strip, int depth) {
   return strip * (matrix.arithmetic == Arithmetic::kInt16 ? 4 + 2 * depth : depth * format.bits / 8);
 }
 
-Matrix lay_out(const Tensor& tensor, Precision precision, int strip) {
-  Matrix matrix{.format = tensor.format, .outputs = int(tensor.rows()), .inputs = int(tensor.columns())};
+Matrix lay_out(const Tensor& tensor, int count, Precision precision, int strip) {
+  Matrix matrix{.format = tensor.format,
+                .outputs = int(tensor.rows() / count),
+                .inputs = int(tensor.columns()),
+                .count = count};
   if (precision == Precision::kAuto)
     matrix.arithmetic = info(tensor.format).has_integer_levels() ? Arithmetic::kInt8 : Arithmetic::kInt16;
   const int depth = round_up(matrix.inputs, kBlockWeights);
@@ -156,19 +160,27 @@ bool stays_in_file(const Tensor& table, const Program& program) {
 /// The weights by their use. Matrices are in the order that a step reads them.
 struct Uses {
   std::vector<std::vector<Weight>> groups;  // of matrices whose strips are read in turn
-  std::set<Weight> matrices;
+  std::map<Weight, int> matrices;           // and how many each holds
+  std::set<Weight> routers;
   std::vector<std::optional<Weight>> floats, tables;
 
   void add(const Op& op) {
     const auto* linear = std::get_if<Linear>(&op);
+    const auto* route = std::get_if<Route>(&op);
+    const auto* experts = std::get_if<Experts>(&op);
     bool joins = false;
     visit_operands(op, [&](Operand kind, Weight weight) {
+      if (route && kind == Operand::kVector && weight == route->router) {
+        routers.insert(weight);
+        kind = Operand::kMatrix;
+      }
       if (kind == Operand::kTable) tables.push_back(weight);
       if (kind == Operand::kBias || kind == Operand::kVector) floats.push_back(weight);
-      if (kind != Operand::kMatrix || !matrices.insert(weight).second) return;
+      if (kind != Operand::kMatrix && kind != Operand::kStack) return;
+      if (!matrices.emplace(weight, experts ? experts->count : 1).second) return;
       if (!joins) groups.emplace_back();
       groups.back().push_back(weight);
-      joins = linear && linear->gated;
+      joins = (linear && linear->gated) || (experts && experts->gate && weight == experts->gate->matrix);
     });
   }
 };
@@ -188,7 +200,7 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
 
   struct Run {
     Weight weight;
-    int first, count;
+    int first, count, expert = 0;
   };
   std::vector<Run> runs;
   std::vector<int64_t> offsets(program.weights.size());
@@ -196,15 +208,20 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
   for (const std::vector<Weight>& group : uses.groups) {
     int64_t strip_bytes = 0;
     for (const Weight weight : group) {
-      const Matrix& matrix = matrices_[weight] = lay_out(program.weights[weight], precision, kernels.strip);
+      const Matrix& matrix = matrices_[weight] =
+          lay_out(program.weights[weight], uses.matrices[weight],
+                  uses.routers.contains(weight) ? Precision::kFloat32 : precision, kernels.strip);
       offsets[weight] = bytes + strip_bytes;
       strip_bytes += matrix.strip_bytes;
       const int rows = int(ceil_div(kRunBytes, matrix.strip_bytes)) * kernels.strip;
-      for (int first = 0; first < matrix.outputs; first += rows)
-        runs.push_back({weight, first, std::min(rows, matrix.outputs - first)});
+      for (int expert = 0; expert < matrix.count; ++expert)
+        for (int first = 0; first < matrix.outputs; first += rows)
+          runs.push_back({weight, first, std::min(rows, matrix.outputs - first), expert});
     }
-    for (const Weight weight : group) matrices_[weight].strip_bytes = strip_bytes;
-    bytes += round_up(ceil_div(matrices_[group[0]].outputs, kernels.strip) * strip_bytes, 64);
+    const int64_t one = round_up(ceil_div(matrices_[group[0]].outputs, kernels.strip) * strip_bytes, 64);
+    for (const Weight weight : group)
+      matrices_[weight].strip_bytes = strip_bytes, matrices_[weight].expert_bytes = one;
+    bytes += one * matrices_[group[0]].count;
   }
   for (const std::optional<Weight> weight : uses.tables) {
     if (!weight || uses.matrices.contains(*weight) || tables_.contains(*weight)) continue;
@@ -218,11 +235,13 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
       runs.push_back({*weight, first, std::min(rows, int(table.rows()) - first)});
   }
   memory_ = HostMemory(bytes, "the weights");
-  for (const Weight weight : uses.matrices) matrices_[weight].data = memory_.data() + offsets[weight];
+  for (const auto& [weight, count] : uses.matrices) matrices_[weight].data = memory_.data() + offsets[weight];
   parallel_for(std::ssize(runs), [&](int64_t i) {
-    const auto [weight, first, count] = runs[i];
+    const auto [weight, first, count, expert] = runs[i];
     const Tensor& tensor = program.weights[weight];
-    if (matrices_[weight].data) return pack_rows(tensor, first, count, matrices_[weight], kernels);
+    if (const Matrix& matrix = matrices_[weight]; matrix.data)
+      return pack_rows(slice_rows(tensor, int64_t(expert) * matrix.outputs, matrix.outputs), first, count,
+                       matrix.expert(expert), kernels);
     std::vector<std::byte> scratch;
     std::copy_n(tensor.source->read(first, count, scratch), count * tensor.row_bytes(),
                 table_row(weight, first));

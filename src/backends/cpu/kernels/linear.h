@@ -140,10 +140,14 @@ void linear(const LinearTask& task) {
       const int64_t place = int64_t(row) * task.out_width + column;
       Floats x = load(sums + row * kStrip + lane);
       if (task.first.bias) x += load(task.first.bias + column);
-      x = activate(task.activation, x);
-      if (gated) {
-        const Floats factor = load(factors + row * kStrip + lane);
-        x *= task.second.bias ? factor + load(task.second.bias + column) : factor;
+      Floats factor = gated ? load(factors + row * kStrip + lane) : splat(1);
+      if (task.second.bias) factor += load(task.second.bias + column);
+      if (task.limit == 0) {
+        x = activate(task.activation, x) * factor;
+      } else {
+        x = hn::Min(x, splat(task.limit));
+        x *= activate(Activation::kSigmoid, x * splat(kLimitedGateSlope)) *
+             (hn::Clamp(factor, splat(-task.limit), splat(task.limit)) + splat(1));
       }
       if (task.residual) x += load(task.residual + place);
       store_first(outputs - lane, x, task.out + place);
