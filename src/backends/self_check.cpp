@@ -130,10 +130,13 @@ std::string check_scans(Device& device) {
   std::iota(next.begin(), next.end(), int(last.size()));
   for (const auto& runner : runners) runner->grow_cache(int(2 * last.size()));
   std::mt19937 random(1);
-  // A prompt, a token with guesses, and a token after some of those.
+  // A prompt, a token with guesses, and a token after some of those; then a span long enough for
+  // tensor cores, which round to f16, and a token after it.
   for (Span span : {Span{.length = 21},
                     {.start = 21, .length = 4, .guesses = 3},
-                    {.start = 24, .length = 1, .accepted = 2}}) {
+                    {.start = 24, .length = 1, .accepted = 2},
+                    {.start = 25, .length = 45},
+                    {.start = 70, .length = 1}}) {
     if (span.start > 0) span.read_state = last;
     span.write_state = next;
     std::swap(last, next);
@@ -144,7 +147,8 @@ std::string check_scans(Device& device) {
     for (const auto& runner : runners) runner->submit(batch);
     const StepResult ours = runners[0]->wait(), expected = runners[1]->wait();
     for (size_t i = 0; i < batch.wanted.size(); ++i)
-      if (const double error = relative_error(ours.values[i], expected.values[i]); !(error < 1e-3))
+      if (const double error = relative_error(ours.values[i], expected.values[i]);
+          !(error < (span.start < 25 ? 1e-3 : kTolerance)))
         return formatted("its recurrent layers are off by {:.2g}", error);
   }
   return "";

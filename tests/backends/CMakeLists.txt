@@ -33,10 +33,12 @@ endforeach()
 add_test(NAME backends_portable_heavy COMMAND test_backends --gtest_brief=1 --gtest_filter=${heavy})
 add_test(NAME backends_matrix_attention COMMAND test_backends --gtest_brief=1
          --gtest_filter=Attentions.RowsOfABlock*/vulkan_*_matrix_auto)
+add_test(NAME backends_matrix_scan COMMAND test_backends --gtest_brief=1
+         --gtest_filter=Scans.Long*/vulkan_*_matrix_auto:Scans.Values*/vulkan_*_matrix_auto)
 set_tests_properties(backends_portable_heavy PROPERTIES LABELS slow FAIL_REGULAR_EXPRESSION "${validation_message}"
                      SKIP_REGULAR_EXPRESSION "] 0 tests from")
-set_tests_properties(backends_matrix_attention PROPERTIES LABELS slow FAIL_REGULAR_EXPRESSION "${validation_message}"
-                     SKIP_REGULAR_EXPRESSION "] 0 tests from" ENVIRONMENT PLANCHA_VULKAN=matrix_attention=1)
+set_tests_properties(backends_matrix_attention backends_matrix_scan PROPERTIES LABELS slow FAIL_REGULAR_EXPRESSION "${validation_message}"
+                     SKIP_REGULAR_EXPRESSION "] 0 tests from" ENVIRONMENT PLANCHA_VULKAN=matrix_attention=1,matrix_scan=1)
 
 add_subdirectory(gpu)
 add_subdirectory(vulkan)

@@ -22,7 +22,7 @@ class Scans : public BackendTest {
   }
 
   /// Each step has a turn for every sequence; one of no length sits the step out.
-  void check_steps(const std::vector<std::vector<Turn>>& steps) {
+  void check_steps(const std::vector<std::vector<Turn>>& steps, double rounding = kFloatNoise) {
     for (const std::vector<Turn>& turns : steps) {
       std::vector<Span> spans;
       for (size_t i = 0; i < turns.size(); ++i) {
@@ -38,7 +38,7 @@ class Scans : public BackendTest {
       }
       SCOPED_TRACE("step " + std::to_string(&turns - steps.data()));
       // The norm magnifies the error of a result whose terms cancel.
-      check(sketch.batch(spans, wanted), 8 * kFloatNoise);
+      check(sketch.batch(spans, wanted), rounding == kFloatNoise ? 8 * kFloatNoise : rounding);
     }
   }
 
@@ -66,7 +66,22 @@ TEST_P(Scans, TiledHeadsOfFullSize) {
       sketch.scan({.taps = 4, .key_heads = 2, .value_heads = 4, .key_dim = 128, .value_dim = 128}, true),
       sketch.scan({.taps = 2, .key_heads = 1, .value_heads = 1, .key_dim = 40, .value_dim = 70})};
   start(1);
-  check_steps({{{100}}, {{1}}, {{3, 2}}, {{1, 0, 1}}});
+  check_steps({{{23}}, {{1}}, {{3, 2}}, {{1, 0, 1}}});
+  check_steps({{{100}}, {{1}}}, noise());  // tensor cores take this in f16
+}
+
+TEST_P(Scans, LongSpansAmongShortOnes) {
+  wanted = {sketch.scan({.taps = 3, .key_heads = 2, .value_heads = 6, .key_dim = 44, .value_dim = 72})};
+  start(3);
+  check_steps({{{6, 5}, {64}, {33, 1}}, {{29, 5, 4}, {1}, {70, 0, 1}}, {{2, 0, 3}, {24, 2}, {1}}}, noise());
+}
+
+TEST_P(Scans, ValuesPastTheRangeOfHalves) {
+  wanted = {sketch.scan({.taps = 3, .key_heads = 2, .value_heads = 6, .key_dim = 44, .value_dim = 72})};
+  start(1);
+  Batch batch = sketch.batch({{.length = 40}}, wanted);
+  for (float& x : std::span(batch.inputs[0]).subspan(200, 300)) x *= 1e6F;
+  check(batch, noise());
 }
 
 TEST_P(Scans, AStateThatIsReadStaysAsItWas) {

@@ -267,18 +267,27 @@ bool attends_on_tensor_cores(const Card& card, const Cache& cache);
 void fit(const Card& card, AttentionKernel& kernel);
 
 struct ScanKernel {
-  const Control* control;
+  Control* control;
   StateLayer layer;
-  const float* source;
-  float* result;
+  Source source;
+  Sink result;
   const gpu::ScanEntry* spans;
   const gpu::Address* tables;
   const float *convolution, *decay_rate, *decay_bias, *norm;
-  int span_count, tokens, source_stride, stride;
+  int span_count, tokens;
   int matrix_floats, history_floats;
   int first_slot, page_slots, slot_bytes;
   float epsilon;
   bool tiled;
+};
+
+/// The same for long spans, whose heads are multiples of 4 wide, in three launches.
+struct ChunkedScanKernel {
+  enum class Phase { kPrepare, kCarry, kFinish };
+  ScanKernel scan;
+  uint4* records;  // [chunks][value heads]
+  int chunks;
+  Phase phase;
 };
 
 struct SampleKernel {
@@ -323,6 +332,7 @@ void launch(Stream& stream, const UnpackKernel& kernel);
 void launch(Stream& stream, const RopeStoreKernel& kernel);
 void launch(Stream& stream, const AttentionKernel& kernel);
 void launch(Stream& stream, const ScanKernel& kernel);
+void launch(Stream& stream, const ChunkedScanKernel& kernel);
 void launch(Stream& stream, const SampleKernel& kernel);
 void launch(Stream& stream, const MapKernel& kernel);
 void launch(Stream& stream, const StreamKernel& kernel);

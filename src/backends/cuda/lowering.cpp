@@ -71,36 +71,6 @@ void Lowering::lower(const Embed& op) {
                    writes(result), shape_.tokens, stride(op.out), op.scale});
 }
 
-void Lowering::lower(const Scan& op) {
-  const int input = plain(op.in), result = plain(op.out);
-  const StateLayer& layer = program_.state_layers[op.state_layer];
-  const auto vector = [&](std::optional<Weight> weight) {
-    return pointer<float>(target_.weights.vector(weight));
-  };
-  emit("scan", 0,
-       ScanKernel{.control = target_.control,
-                  .layer = layer,
-                  .source = reads(input),
-                  .result = writes(result),
-                  .spans = reads<gpu::ScanEntry>(table(layout_.scans)),
-                  .tables = reads<gpu::Address>(table(0)),
-                  .convolution = vector(op.convolution),
-                  .decay_rate = vector(op.decay_rate),
-                  .decay_bias = vector(op.decay_bias),
-                  .norm = vector(op.norm),
-                  .span_count = shape_.scans,
-                  .tokens = shape_.tokens,
-                  .source_stride = stride(op.in),
-                  .stride = stride(op.out),
-                  .matrix_floats = layer.matrix_floats(),
-                  .history_floats = layer.history_floats(),
-                  .first_slot = target_.page.first_slots[op.state_layer],
-                  .page_slots = target_.page.page_slots,
-                  .slot_bytes = int(target_.page.slot_bytes),
-                  .epsilon = op.epsilon,
-                  .tiled = op.tiled});
-}
-
 void Lowering::lower(const Select& op) {
   const int input = plain(op.in), result = plain(op.out);
   emit("select", 0,

@@ -16,7 +16,7 @@ QueuedRunner::QueuedRunner(const Program& program)
 
 StepShape QueuedRunner::shape_for(const Batch& batch) const {
   StepShape shape = shape_of(batch);
-  if (!program_.state_layers.empty()) shape.scans = int(batch.spans.size());
+  if (!program_.state_layers.empty()) count_scans(batch, shape);
   if (const auto& shortcut = shortcuts_[batch.plan]; shortcut && shortcut->suits(batch))
     shape.plan += plans();
   return shape;

@@ -10,7 +10,7 @@
 namespace plancha::gpu {
 namespace {
 
-constexpr int kLongestNarrowSpan = 8;
+constexpr int kLongestNarrowSpan = 8, kShortestChunkedSpan = 24;
 constexpr int kChoiceCandidates = 1 + kMaxAlternatives;
 
 int key_bound(int keys) { return int(std::bit_ceil(unsigned(std::max(keys, 256)))); }
@@ -102,17 +102,24 @@ void write_spans(const StepLayout& layout, size_t group, const Batch& batch, std
 
 bool has_scans(const StepLayout& layout) { return layout.scans != layout.outputs; }
 
+int chunks_of(const Span& span) {
+  if (span.length < kShortestChunkedSpan) return 0;
+  return ceil_div(span.accepted + span.length - span.guesses, kScanChunkTokens) + int(span.guesses != 0);
+}
+
 void write_scans(const StepLayout& layout, const Batch& batch, std::span<const Address> pages, Cursor& cursor,
                  std::byte* tables) {
   const auto append_state = [&](const std::vector<int>& state) {
     return state.empty() ? 0 : append_addresses(state, pages, cursor, tables);
   };
-  int row = 0, index = 0;
+  int row = 0, chunk = 0;
+  size_t front = 0, back = batch.spans.size();
   for (const Span& span : batch.spans) {
-    put(tables, layout.scans, index++,
+    const int chunks = chunks_of(span);
+    put(tables, layout.scans, chunks != 0 ? front++ : --back,
         ScanEntry{row, span.length, span.accepted, span.guesses, append_state(span.read_state),
-                  append_state(span.write_state)});
-    row += span.length;
+                  append_state(span.write_state), chunk, chunks});
+    row += span.length, chunk += chunks;
   }
 }
 
@@ -134,6 +141,12 @@ StepShape shape_of(const Batch& batch) {
     shape.source_keys = std::max(shape.source_keys, key_bound(span.source_length));
   }
   return shape;
+}
+
+void count_scans(const Batch& batch, StepShape& shape) {
+  shape.scans = int(batch.spans.size());
+  for (const Span& span : batch.spans)
+    shape.long_scans += int(chunks_of(span) != 0), shape.scan_chunks += chunks_of(span);
 }
 
 StepLayout::StepLayout(const Program& program, const StepShape& shape) {

@@ -10,11 +10,19 @@ namespace plancha::gpu {
 
 /// Attention takes long spans in tiles of this many tokens, and short ones a token at a time.
 constexpr int kWideTileTokens = 64;
+/// Scan may take long spans in chunks of this many tokens, on tensor cores. What it prepares for a chunk of
+/// one head is a *record*: 16 x 16 tiles of f16.
+constexpr int kScanChunkTokens = 32, kScanRecordBytes = 69 * 512;
+inline bool suits_chunks(const StateLayer& layer) {
+  return layer.value_heads != 0 && layer.key_dim % 4 == 0 && layer.value_dim % 4 == 0;
+}
 
 struct StepShape {
   int plan = 0, tokens = 0, outputs = 0, page_copies = 0;
   int narrow_tiles = 0, wide_tiles = 0;
-  int scans = 0;                  // the spans, if the program has state layers
+  int scans = 0;       // the spans, if the program has state layers
+  int long_scans = 0;  // those that have chunks; their entries come first
+  int scan_chunks = 0;
   int keys = 0, source_keys = 0;  // bounds on any span's, in powers of two
   bool samples = false, single_tokens = false;
   std::vector<Value> wanted;
@@ -24,6 +32,8 @@ struct StepShape {
 };
 
 StepShape shape_of(const Batch& batch);
+/// Adds what a program with state layers needs.
+void count_scans(const Batch& batch, StepShape& shape);
 
 /// Floats from one row of a value to the next, so that rows start on 16 bytes.
 int stride_of(const ValueShape& value);
@@ -40,7 +50,8 @@ struct TileEntry {
 };
 struct ScanEntry {
   int32_t first_row, length, accepted, guesses;
-  int32_t read_state, write_state, unused[2];  // where the tables have its pages' addresses; 0 for none
+  int32_t read_state, write_state;  // where the tables have its pages' addresses; 0 for none
+  int32_t first_chunk, chunks;      // guesses are a chunk of their own
 };
 struct SamplingEntry {
   float temperature;

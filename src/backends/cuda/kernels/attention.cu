@@ -27,24 +27,6 @@ struct Rows {
   uint4* start;
 };
 
-// Four 8 x 8 matrices, whose rows the lanes point to.
-template <bool kTransposed = false>
-INLINE uint4 load_operands(const uint4* row) {
-  const auto address = shared_address(row);
-  uint4 x;
-  if (kTransposed)
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-                 : "r"(address)
-                 : "memory");
-  else
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-                 : "r"(address)
-                 : "memory");
-  return x;
-}
-
 // Starts copying the keys from `first` on and their values, or only those from `kFirstSide` to `kLastSide`,
 // which counts keys as 0. Those not in the cache become zeros.
 template <int kFirstSide, int kLastSide, int kPieces>

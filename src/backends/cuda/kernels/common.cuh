@@ -197,6 +197,24 @@ INLINE void multiply_add(uint4 a, uint2 b, float (&sums)[4]) {
 #endif
 }
 
+// Four 8 x 8 matrices, whose rows the lanes point to.
+template <bool kTransposed = false>
+INLINE uint4 load_operands(const uint4* row) {
+  const auto address = shared_address(row);
+  uint4 x;
+  if (kTransposed)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+                 : "r"(address)
+                 : "memory");
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+                 : "r"(address)
+                 : "memory");
+  return x;
+}
+
 constexpr float kLog2E = 1.4426950409F;
 
 // One instruction each, within two units of the last place.

@@ -56,6 +56,27 @@ INLINE void load(const Source& source, const Place (&places)[kCount], bool ragge
   check_range(control, peak);
 }
 
+/// The same for one number at each place.
+template <int kCount>
+INLINE void load_numbers(const Source& source, const Place (&places)[kCount], float (&x)[kCount],
+                         Control* control) {
+  const auto index = [&](int i) { return size_t(places[i].row) * source.stride + places[i].column; };
+  if (source.halves) {
+    float peak = 0;
+    UNROLLED (i, kCount) x[i] = float(at<half>(source.data, index(i))), peak = fmaxf(peak, fabsf(x[i]));
+    check_range(control, peak);
+  } else {
+    UNROLLED (i, kCount) x[i] = at<float>(source.data, index(i));
+#pragma unroll 1
+    for (int part = 1; part < source.parts; ++part)
+      UNROLLED (i, kCount) x[i] += at<float>(source.data, index(i) + size_t(part) * source.part_stride);
+  }
+  if (source.row_scales)
+    UNROLLED (i, kCount) x[i] *= source.row_scales[places[i].row];
+  if (source.bias)
+    UNROLLED (i, kCount) x[i] += source.bias[places[i].column];
+}
+
 /// The quick way, for f16 without row scales: the same eight columns of several rows, in one load each.
 template <int kRows>
 struct Eights {

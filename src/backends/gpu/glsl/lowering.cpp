@@ -80,37 +80,6 @@ void Lowering::lower(const Embed& op) {
   }
 }
 
-void Lowering::lower(const Scan& op) {
-  const StateLayer& layer = program_.state_layers[op.state_layer];
-  const int source = plain(op.in), result = plain(op.out);
-  const int threads = std::min(
-      {device_.threads, 256, std::max(layer.value_heads ? 4 * round_up(layer.value_dim, 32) : 256, 128)});
-  Dispatch& it = add("scan", "scan", int(std::bit_floor(unsigned(threads))));
-  it.constants({{"TAPS", layer.taps},
-                {"CHANNELS", layer.channels},
-                {"KEY_HEADS", layer.key_heads},
-                {"VALUE_HEADS", layer.value_heads},
-                {"KEY_DIM", layer.key_dim},
-                {"VALUE_DIM", layer.value_dim},
-                {"TILED", op.tiled},
-                {"PAGE_SLOTS", target_.page.page_slots},
-                {"SLOT_BYTES", target_.page.slot_bytes}});
-  it.reads("source", source)
-      .writes("result", result)
-      .reads("spans", table(layout_.scans))
-      .reads("tables", table(0));
-  const gpu::Weights& weights = target_.weights;
-  it.set("convolution", weights.vector(op.convolution))
-      .set("norm", weights.vector(op.norm))
-      .set("epsilon", op.epsilon);
-  it.set("decay_rate", weights.vector(op.decay_rate)).set("decay_bias", weights.vector(op.decay_bias));
-  it.set("first_slot", target_.page.first_slots[op.state_layer]);
-  // With no recurrence, workgroups can divide a long span's rows.
-  it.workgroups = {layer.pieces(), shape_.scans,
-                   layer.value_heads ? 1 : std::clamp(shape_.tokens / shape_.scans / 8, 1, 64)};
-  it.work = 1e-10 * shape_.tokens * layer.pieces() * layer.matrix_floats();
-}
-
 void Lowering::lower(const Select& op) {
   const int source = plain(op.in), result = plain(op.out), vectors = stride(op.in) / 4;
   Dispatch& it = add("select", "select", 128).constants({{"MAXIMUM", op.pooling == Pooling::kMax}});

@@ -84,6 +84,9 @@ class Lowering : gpu::Planner {
                           const Problem& problem, bool is_up, int order);
   bool mixes_in_matvec(const Experts& op, const gpu::Layout& down) const;
 
+  // lower_scan.cpp
+  gpu::Dispatch& add_scan(const Scan& op, std::string_view kernel, int threads, int first_span);
+
   // lower_attention.cpp
   const RopeStore* plain_store_of(const Linear& linear);
   void bind_layer(gpu::Dispatch& dispatch, int layer, int heads) const;

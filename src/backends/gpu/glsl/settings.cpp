@@ -24,7 +24,7 @@ constexpr Known kKnown[] = {
     // Behaviour.
     {"overlap"}, {"self_check"}, {"compile_ahead"}, {"cores", 1, 4096}, {"submission_us", 1, kAnyCount},
     // For tests. `kind` is a DeviceKind, whose launch rules the device then follows.
-    {"kind", 0, 2}, {"emulate_fragments"}, {"matrix_attention"}, {"max_spins", 0, kAnyCount},
+    {"kind", 0, 2}, {"emulate_fragments"}, {"matrix_attention"}, {"matrix_scan"}, {"max_spins", 0, kAnyCount},
     {"tune_candidates", 1, kAnyCount}, {"tune_tokens", 0, kAnyCount},
 };
 // clang-format on
