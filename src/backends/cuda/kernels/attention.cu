@@ -342,6 +342,7 @@ void fit(const Card& card, AttentionKernel& kernel) {
 void launch(Stream& stream, const AttentionKernel& kernel) {
   const Cache& cache = kernel.heads.cache;
   if (!attends_on_tensor_cores(stream.card, cache)) return launch_floats(stream, kernel);
+  if (suits_teams(stream.card, kernel)) return launch_teams(stream, kernel);
   run(stream, kernel_for(kernel), kernel.blocks, kAttentionThreads, kernel.shared_bytes, kernel);
 }
 

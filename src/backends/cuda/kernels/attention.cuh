@@ -25,12 +25,12 @@ inline bool is_plain(const AttentionKernel& in) {
 
 struct Work {
   /// `plain` is is_plain(in), as a constant.
-  INLINE Work(const AttentionKernel& in, bool wide, bool plain, int block_tokens)
+  INLINE Work(const AttentionKernel& in, bool wide, bool plain, int block_tokens, unsigned index = blockIdx.x)
       : in(in),
         wide(wide),
         plain(plain),
-        block(blockIdx.x / in.splits),
-        split(blockIdx.x % in.splits),
+        block(index / in.splits),
+        split(index % in.splits),
         tile(in.tiles[min(block / in.tile_blocks, in.tile_count - 1)]) {
     const int slices = plain ? 1 : in.slices, own = block % in.tile_blocks / slices, group = in.group;
     first_dim = block % slices * kSliceDim;
@@ -109,13 +109,18 @@ struct Work {
                                          : total);
   }
 
-  INLINE void store_result(Place place, bool ragged, float4 x) const {
+  template <int kCount>
+  INLINE void store_results(const Place (&places)[kCount], bool ragged, float4 (&x)[kCount]) const {
     if (!plain && in.gate) {
-      float4 gate[1];
-      load({in.gate, round_up(in.heads.count * in.heads.cache.head_dim, 4)}, {place}, ragged, gate);
-      x = x * float4{sigmoid(gate[0].x), sigmoid(gate[0].y), sigmoid(gate[0].z), sigmoid(gate[0].w)};
+      float4 gates[kCount];
+      load({in.gate, round_up(in.heads.count * in.heads.cache.head_dim, 4)}, places, ragged, gates);
+      UNROLLED (i, kCount) x[i] = x[i] * sigmoid(gates[i]);
     }
-    store(in.result, place, ragged, x);
+    UNROLLED (i, kCount) store(in.result, places[i], ragged, x[i]);
+  }
+  INLINE void store_result(Place place, bool ragged, float4 x) const {
+    float4 one[] = {x};
+    store_results({place}, ragged, one);
   }
 
   /// With `direct`, the biases of keys and values are left out of the sums. The first moves all of a query's
@@ -178,6 +183,10 @@ struct Work {
   int queries, first_head, kv_head, first_dim, parts;
   int lowest_key, first_key, end_key;
 };
+
+/// team_attention.cu: for wide tiles with many keys, on Hopper.
+bool suits_teams(const Card& card, const AttentionKernel& kernel);
+void launch_teams(Stream& stream, const AttentionKernel& kernel);
 
 /// attention_floats.cu: for float32, and for heads that do not suit the tensor cores' kernel.
 constexpr int kFloatQueries = 16;

@@ -229,6 +229,8 @@ INLINE float reciprocal(float x) {
 
 INLINE float sigmoid(float x) { return reciprocal(1 + power_of_two(-kLog2E * x)); }
 
+INLINE float4 sigmoid(float4 x) { return {sigmoid(x.x), sigmoid(x.y), sigmoid(x.z), sigmoid(x.w)}; }
+
 INLINE float activate(Activation activation, float x) {
   switch (activation) {
     case Activation::kSilu:

@@ -51,9 +51,10 @@ INLINE T* aligned_for_operands(char* shared) {
   return reinterpret_cast<T*>(shared + -shared_address(shared) % kOperandAlignment);
 }
 
-/// The address, the bytes from eight rows to the next, and the shuffling of pieces.
-INLINE uint64_t operand_at(uint32_t address, uint32_t offset = 0) {
-  return as<uint64_t>(uint2{((address & 0x3ffff) >> 4 | 1 << 16) + offset / 16, 64 | 1 << 30});
+/// The address, the bytes from eight rows to the next, and the shuffling of pieces. `panel_bytes` is for an
+/// operand that is read transposed, and is wider than its rows.
+INLINE uint64_t operand_at(uint32_t address, uint32_t offset = 0, uint32_t panel_bytes = 16) {
+  return as<uint64_t>(uint2{((address & 0x3ffff) >> 4 | panel_bytes / 16 << 16) + offset / 16, 64 | 1 << 30});
 }
 
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -70,11 +71,12 @@ INLINE void await_products() {
 
 /// Keeps the compiler from moving a use of the sums across the tensor cores' waits.
 template <int kCount>
+INLINE void pin(float4 (&sums)[kCount]) {
+  UNROLLED (n, kCount) asm volatile("" : FOUR(n)::"memory");
+}
+template <int kCount>
 INLINE void pin(float4 (&both)[2][kCount]) {
-  UNROLLED (side, 2) {
-    float4(&sums)[kCount] = both[side];
-    UNROLLED (n, kCount) asm volatile("" : FOUR(n)::"memory");
-  }
+  pin(both[0]), pin(both[1]);
 }
 
 #endif

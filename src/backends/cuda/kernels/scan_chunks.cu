@@ -89,7 +89,7 @@ INLINE void convolve(const Chunk& chunk, int part, half (&result)[kChunk][kDim +
   UNROLLED (t, kWarpTokens) {
     float4 sum = splat(0);
     UNROLLED (tap, kMaxTaps) sum = sum + x[t + tap] * taps[tap];
-    sum = sum * float4{sigmoid(sum.x), sigmoid(sum.y), sigmoid(sum.z), sigmoid(sum.w)};
+    sum = sum * sigmoid(sum);
     if (part < 2) sum = sum * rsqrtf(over_team<Sum>(dot(sum, sum)) + 1e-6F);
     at<uint2>(&result[row + t][d]) = to_halves(sum);
   }
@@ -142,7 +142,6 @@ __global__ void __launch_bounds__(kChunkThreads, 4) prepare(const __grid_constan
     UNROLLED (j, kChunk) {
       UNROLLED (i, kChunk)
         if (i > j) inverse[i] -= element(at(overlaps[j], i / 4), i % 4) * inverse[j];
-      if (j % 2 == 1) __syncwarp();  // or all the loads come first, and spill
     }
     const float rate = rates[lane], recall = -rate * decay(logs[lane]);
     UNROLLED (i, kChunk)
@@ -273,8 +272,8 @@ __global__ void __launch_bounds__(kChunkThreads, 4) finish(const __grid_constant
     if (token < chunk.span.accepted || token >= chunk.end) continue;
     const float4 x = first(from_halves(words[t]), count) * rsqrtf(scan.layer.key_dim), gate = gates[t];
     const float squares = over_team<Sum>(dot(x, x));
-    const float4 result = x * rsqrtf(squares / scan.layer.value_dim + scan.epsilon) * gains * gate *
-                          float4{sigmoid(gate.x), sigmoid(gate.y), sigmoid(gate.z), sigmoid(gate.w)};
+    const float4 result =
+        x * rsqrtf(squares / scan.layer.value_dim + scan.epsilon) * gains * gate * sigmoid(gate);
     // Whatever passed f16's range on the way has left this infinite, or no number.
     peak = !(squares < INFINITY) ? INFINITY : scan.result.halves ? peak_of(result, peak) : peak;
     store(scan.result, {places[t].row, column, count}, false, result);
