@@ -179,6 +179,21 @@ TEST_P(Attentions, LongContexts) {
   check_steps({{300, 5}, {1, 1}, {211, 0}, {1, 0}, {1, 1}, {530, 1}, {3, 1}, {1, 0}});
 }
 
+TEST_P(Attentions, TilesOverManyKeys) {
+  if (device().description().kind != DeviceKind::kDiscreteGpu)
+    GTEST_SKIP() << "only GPUs have kernels for these";
+  for (const auto& [heads, shape] :
+       {std::pair(3, CacheLayer{3, 72}), {4, {2, 128, 600}}, {3, {1, 256}}, {2, {1, 40}}}) {
+    start_again();
+    add_layer(heads, shape,
+              {.mask = shape.head_dim == 72 ? Mask::kBidirectional : Mask::kCausal,
+               .sinks = sketch.vector(heads, 2),
+               .gate = sketch.input(heads * shape.head_dim)});
+    load_poisoned(64);
+    check_steps({{70, 700}, {130, 301}});
+  }
+}
+
 TEST_P(Attentions, Windows) {
   // The layers differ, and pages go once the wider window has left them.
   add_layer(3, {1, 16, 8});
