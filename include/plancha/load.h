@@ -57,6 +57,9 @@ struct LoadOptions {
   std::string config_overrides;      // a JSON object, whose keys replace those of config.json
   /// Speculative decoding by the model's own prediction layer, if it has one and there is no draft.
   bool mtp = true;
+  /// The file that holds a GGUF model's vision tower: a path, a file of its repository, or "none". By default
+  /// it is looked for beside the model.
+  std::string mmproj;
 };
 
 struct ModelInfo {
@@ -73,7 +76,8 @@ struct ModelInfo {
   std::vector<std::pair<std::string, int64_t>> formats;  // each weight format and its bytes, largest first
   /// Of a loaded model: where it runs, and why if that is the CPU or a split, in one line.
   std::string device;
-  std::string path;  // of the folder or GGUF file that it was read from
+  std::string path;     // of the folder or GGUF file that it was read from
+  bool images = false;  // whether a chat may hold images
 };
 
 /// A model's shape and memory needs, from its files alone.

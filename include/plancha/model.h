@@ -76,6 +76,8 @@ struct Metrics {
   int64_t steps = 0, prompt_tokens = 0, cached_tokens = 0, generated_tokens = 0;
   int64_t drafted_tokens = 0, accepted_tokens = 0;
   int64_t preemptions = 0, reloads = 0;
+  int64_t encoded_images = 0,
+          tower_microseconds = 0;  // that a vision tower has read, and the time that it took
 };
 
 struct LoadedModel;

@@ -28,6 +28,7 @@ class LoadOptions(TypedDict, total=False):
     # Requests that may wait; by default any number, or 256 in the server
     max_queue: int | None
     # A small model with the same vocabulary, to speculate with
+    mmproj: str | None
     draft: str | None
     # Speculate from repeats in the text; on by default
     prompt_lookup: bool | None

@@ -55,6 +55,7 @@ models::Network build_draft(const models::Network& target, const LoadOptions& op
   if (!target.generates()) fail(ErrorKind::kInvalidArgument, "only a model that generates can have a draft");
   LoadOptions unchanged = options;
   unchanged.subfolder = unchanged.config_overrides = "";
+  unchanged.mmproj = "none";
   const Checkpoint checkpoint = open_model(options.draft, unchanged);
   models::Network draft =
       build(checkpoint, {.task = target.task},
@@ -115,7 +116,8 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
                   .kv_heads = keys.kv_heads,
                   .head_dim = keys.head_dim,
                   .vocab_size = network.vocab_size,
-                  .context = network.context};
+                  .context = network.context,
+                  .images = network.tower != nullptr};
   model.path = checkpoint.folder.empty() ? checkpoint.config.file() : checkpoint.folder.string();
   model.cache_bytes_per_token =
       cache_bytes(program, precision_of(checkpoint, program, options), network.context, {0, network.layers}) /
@@ -176,7 +178,8 @@ Checkpoint open_model(const std::string& model, const LoadOptions& options) {
                                  .progress = file_progress(options.progress),
                                  .check = options.config_overrides.empty() ? models::check_stored : nullptr,
                                  .hub = {options.cache_dir, options.token},
-                                 .subfolder = options.subfolder});
+                                 .subfolder = options.subfolder,
+                                 .mmproj = options.mmproj});
   override_config(checkpoint, options);
   return checkpoint;
 }
@@ -187,7 +190,8 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
   check_options(options);
   models::Network network = build(checkpoint, how, options);
   if (network.generates() && !checkpoint.generation)
-    checkpoint.find_file(kGenerationFile);  // throws if in doubt
+    checkpoint.find_file(kGenerationFile);                              // throws if in doubt
+  if (!how.given_embeddings) load_tower(network, checkpoint, options);  // a Model's calls have no images
   std::optional<models::Network> draft;
   if (!options.draft.empty()) draft = build_draft(network, options);
   info = describe(checkpoint, network, options);
@@ -209,7 +213,7 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
           .reopen_device =
               [=](const Program& program) { return place(program, precision, kept, draft_bytes).device; },
           .scheduler = {precision, options.cache_bytes, options.max_sequences, options.prompt_lookup,
-                        options.whole_pages},
+                        options.whole_pages, options.threads},
           .max_queue = options.max_queue});
   info.context = engine->context();
   if (info.context < options.context)
@@ -227,7 +231,8 @@ TextModel load_with_tokenizer(const Checkpoint& checkpoint, const models::BuildO
 
 ModelInfo inspect(const std::string& model, const LoadOptions& options) {
   const Checkpoint checkpoint = open_model(model, options);
-  const models::Network network = build(checkpoint, {}, options);
+  models::Network network = build(checkpoint, {}, options);
+  ImageSettings().load_tower(network, checkpoint, options);
   const Program& program = network.program;
   ModelInfo about = describe(checkpoint, network, options);
   count_weights(about, network, likely_format_count(program, options),

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "api/tower_loading.h"
 #include "engine/engine.h"
 #include "plancha/model.h"
 
 namespace plancha {
 
 /// What the handles to one model share.
-struct LoadedModel {
+struct LoadedModel : ImageSettings {
   LoadedModel(const Checkpoint& checkpoint, const models::BuildOptions& build, const LoadOptions& options);
 
   ModelInfo info;

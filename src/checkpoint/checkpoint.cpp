@@ -94,7 +94,7 @@ Tensors Checkpoint::read_tensors(std::string_view subfolder) const {
 }
 
 Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options) {
-  const auto [path, confirm_absent] = locate_model(model, options);
+  const auto [path, confirm_absent, projector] = locate_model(model, options);
   std::error_code unreadable;
   if (fs::is_directory(path, unreadable))
     return open_folder({.name = model, .folder = path, .confirm_absent = confirm_absent}, options.weights);
@@ -105,7 +105,8 @@ Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options)
   return {.name = model,
           .config = file.metadata,
           .tensors = std::move(file.tensors),
-          .vocabulary = read_gguf_vocabulary(file.metadata)};
+          .vocabulary = read_gguf_vocabulary(file.metadata),
+          .projector = projector};
 }
 
 }  // namespace plancha

@@ -25,6 +25,7 @@ struct Checkpoint {
   std::map<std::string, std::string, std::less<>> implied_files;
   /// Set if the folder is a part of a model in the Hub's cache. It throws for a file that the model may have.
   std::function<void(std::string_view relative)> confirm_absent;
+  std::filesystem::path projector;  // the mmproj file that holds a GGUF model's tower, if there is one
 
   /// Whether a side file is at hand. Where its absence would change a result, ask find_file.
   bool has_file(std::string_view relative) const;
@@ -55,6 +56,7 @@ struct OpenOptions {
   std::function<void(const Checkpoint&)> check;
   HubAccess hub;
   std::string subfolder;  // that holds the model
+  std::string mmproj;     // as in LoadOptions
 };
 
 /// A folder's config.json, or what its grilly_config.json says in those terms if that is missing or a

@@ -71,6 +71,31 @@ fs::path fetch_gguf(Repository& repository, const std::string& quant, const Open
   return repository.snapshot() / file;
 }
 
+bool wants_projector(const OpenOptions& options) { return options.weights && options.mmproj != "none"; }
+
+// Empty if a GGUF file on the Hub has none.
+fs::path fetch_projector(Repository& repository, const fs::path& model, const OpenOptions& options) {
+  if (!wants_projector(options)) return {};
+  if (std::error_code unreadable; fs::exists(options.mmproj, unreadable)) return options.mmproj;
+  const std::string file = options.mmproj.empty()
+                               ? projector_for(repository.files(), model.string(), true).value_or("")
+                               : options.mmproj;
+  if (file.empty()) return {};
+  if (!repository.files().contains(file))
+    fail(ErrorKind::kNotFound, "the mmproj {} is neither a file here nor one of {}", file, repository.id());
+  repository.fetch(file);
+  return repository.snapshot() / file;
+}
+
+fs::path projector_beside(const fs::path& model, const OpenOptions& options) {
+  if (!wants_projector(options) || !options.mmproj.empty())
+    return wants_projector(options) ? options.mmproj : "";
+  if (model.extension() != ".gguf") return {};
+  const fs::path folder = fs::absolute(model).parent_path();
+  const auto file = projector_for(list_files(folder, 0), model.string(), false);
+  return file ? folder / *file : fs::path();
+}
+
 // What the names of a subfolder's files start with.
 std::string folder_prefix(const OpenOptions& options) {
   return options.subfolder.empty() ? "" : (fs::path(options.subfolder) / "").generic_string();
@@ -136,13 +161,15 @@ std::optional<CacheRecord> doubts_about(const Repository& repository, const fs::
 Location locate_on_hub(const std::string& id, const std::string& revision, const std::string& quant,
                        const OpenOptions& options) {
   Repository repository(id, revision, options.progress, options.hub);
+  fs::path projector;
   const auto fetch_all = [&] {
     const FileNames& files = repository.files();
     const bool only_gguf =
         options.subfolder.empty() && !has_safetensors(files) && !gguf_models(files).empty();
     try {
-      fs::path path = !quant.empty() || only_gguf ? fetch_gguf(repository, quant, options)
-                                                  : fetch_folder(repository, options);
+      const bool is_gguf = !quant.empty() || only_gguf;
+      fs::path path = is_gguf ? fetch_gguf(repository, quant, options) : fetch_folder(repository, options);
+      if (is_gguf) projector = fetch_projector(repository, path, options);
       repository.remember();
       return path;
     } catch (const fs::filesystem_error& error) {
@@ -164,7 +191,7 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
            repository.files().empty() ? cached_suggestion(id) : "");
   }
   const auto use_cache = [&](ErrorKind kind, const std::string& reason) -> Location {
-    if (!doubts) return {*cached};
+    if (!doubts) return {*cached, {}, projector};
     const auto refuse = [=, folder = cached->string()](std::string_view what) {
       fail(kind,
            "the cache lacks {} that {} may have, and {}. Run 'plancha pull' when the Hub can be reached, or "
@@ -183,7 +210,7 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
                        : doubts                             ? kIfPartlyCached
                                                             : kIfCached);
     connected = true;
-    return {fetch_all()};
+    return {fetch_all(), {}, projector};
   } catch (const Error& error) {
     if (!cached || error.kind() == ErrorKind::kCancelled || (connected && error.kind() != ErrorKind::kIo))
       throw;
@@ -199,7 +226,8 @@ Location locate_model(const std::string& model, const OpenOptions& options) {
   if (!stays_inside(options.subfolder))
     fail(ErrorKind::kInvalidArgument, "the subfolder '{}' leads out of the model's folder",
          options.subfolder);
-  if (std::error_code unreadable; fs::exists(model, unreadable)) return {model_folder(model, options)};
+  if (std::error_code unreadable; fs::exists(model, unreadable))
+    return {model_folder(model, options), {}, projector_beside(model, options)};
   const HubName name = parse_hub_name(model);
   if (!name.quant.empty() && !options.subfolder.empty())
     fail(ErrorKind::kInvalidArgument, "a GGUF file's subfolder goes in its name, as in {}:FOLDER/FILE",

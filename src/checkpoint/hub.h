@@ -7,6 +7,7 @@ namespace plancha {
 struct Location {
   std::filesystem::path path;
   std::function<void(std::string_view)> confirm_absent;  // see Checkpoint
+  std::filesystem::path projector;                       // likewise
 };
 
 /// The folder or GGUF file that `model` names: itself if it is on the disk, else in the Hugging Face cache,

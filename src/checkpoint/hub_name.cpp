@@ -136,6 +136,32 @@ std::vector<std::string> matching_ggufs(const std::vector<std::string>& models, 
   return matches;
 }
 
+std::optional<std::string> projector_for(const FileNames& files, const std::string& model, bool one_model) {
+  constexpr std::array<std::string_view, 5> kBestFirst = {"f16", "fp16", "bf16", "f32", "q8"};
+  const auto words_of = [](const std::string& file) {
+    std::string stem = lower_case(std::filesystem::path(file).stem().string());
+    std::ranges::replace_if(stem, [](char c) { return c == '.' || c == '_'; }, '-');
+    std::vector<std::string> words;
+    for (const auto word : std::views::split(stem, '-')) words.emplace_back(std::string_view(word));
+    return words;
+  };
+  const std::vector<std::string> own = words_of(model);
+  std::optional<std::tuple<int, int, ptrdiff_t, std::string>> best;
+  for (const std::string& file : files) {
+    if (!file.ends_with(".gguf") || !has_word(file, "mmproj")) continue;
+    std::vector<std::string> words = words_of(file);
+    const auto format = std::ranges::find_first_of(kBestFirst, words) - kBestFirst.begin();
+    std::erase_if(words, [&](const std::string& word) {
+      return word == "mmproj" || word == "model" || word == "0" || std::ranges::contains(kBestFirst, word);
+    });
+    const auto shared =
+        int(std::ranges::count_if(words, [&](auto& it) { return std::ranges::contains(own, it); }));
+    const std::tuple rank(int(words.size()) - shared, -shared, format, file);
+    if ((one_model || shared == std::ssize(words)) && (!best || rank < *best)) best = rank;
+  }
+  return best.transform([](const auto& rank) { return std::get<std::string>(rank); });
+}
+
 std::string gguf_label(const std::vector<std::string>& models, const std::string& file) {
   for (const std::string_view quant : kQuantisations)
     if (has_word(file, quant) && matching_ggufs(models, std::string(quant)).size() == 1)

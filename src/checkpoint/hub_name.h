@@ -19,6 +19,9 @@ HubName parse_hub_name(std::string_view model);
 std::vector<std::string> gguf_models(const FileNames& files);
 /// Those of `models` that a quantisation or a file's name means. An empty one means Q4_K_M, or the nearest.
 std::vector<std::string> matching_ggufs(const std::vector<std::string>& models, const std::string& quant);
+/// The mmproj file that goes with a model: one whose name has no word, besides its format, that the model's
+/// lacks. If the files are all `one_model`'s, any other will do.
+std::optional<std::string> projector_for(const FileNames& files, const std::string& model, bool one_model);
 /// The shortest way to name one of `models`: its quantisation if that is enough, else its file.
 std::string gguf_label(const std::vector<std::string>& models, const std::string& file);
 

@@ -48,7 +48,8 @@ void run_inspect(const Arguments& arguments) {
                                    {"weight_bytes", model.weight_bytes},
                                    {"formats", formats},
                                    {"cache_bytes_per_token", model.cache_bytes_per_token},
-                                   {"state_bytes", model.state_bytes}}));
+                                   {"state_bytes", model.state_bytes},
+                                   {"images", model.images}}));
   }
   std::vector<std::string> formats;
   for (const auto& [format, bytes] : model.formats)

@@ -78,7 +78,7 @@ void Scheduler::catch_up(Sequence& sequence) {
     if (!sequence.encoded) return;
     count_prompt(sequence, int(job.source.size()), int(job.source.size()));
   }
-  const auto skippable = std::span(job.tokens).first(job.rules ? sequence.length() - 1 : sequence.unread);
+  const auto skippable = sequence.keys().first(job.rules ? sequence.length() - 1 : sequence.unread);
   if (!sequence.attached) {
     attach(sequence, skippable);
     count_prompt(sequence, sequence.length(), sequence.computed);
@@ -106,6 +106,8 @@ void Scheduler::attach(Sequence& sequence, std::span<const int32_t> skippable) {
       .prompt_length = job.prompt_length,
       .given = sequence.length(),
       .marks = job.marks};
+  // Another question about the same images parts from this one after them.
+  if (sequence.images) sequence.table.outline.marks.push_back(job.images.back().places.back() + 1);
   if (sequence.shares()) sequence.computed = cache_.reuse(sequence.table, skippable);
 }
 

@@ -98,6 +98,7 @@ void Scheduler::add_prompt(Step& step, const SequencePtr& pointer, Room& room) {
   if (room.rows <= 0 || room.outputs <= 0 || !sequence.running || sequence.done) return;
   const int start = step.encodes ? 0 : sequence.computed;
   const int end = step.encodes ? int(job.source.size()) : chunk_end(sequence, room);
+  if (sequence.images && !has_image_rows(sequence, start, end)) return;
   const bool reads = !job.rules && (!step.encodes || (job.tokens.empty() && network_.encoder->selected));
   const int outputs = !reads ? 0 : job.readout.pooled ? 1 : std::max(end - sequence.unread, 0);
   // What cannot be divided and does not fit lets a step go by, but only one.
@@ -122,6 +123,12 @@ void Scheduler::add_prompt(Step& step, const SequencePtr& pointer, Room& room) {
   room = {room.rows - (end - start), room.outputs - outputs, true};
 }
 
+bool Scheduler::has_image_rows(Sequence& sequence, int start, int end) {
+  bool has_rows = false;
+  attempt(sequence, [&] { has_rows = sequence.images->has_rows(start, end); });
+  return has_rows;
+}
+
 int Scheduler::chunk_end(Sequence& sequence, const Room& room) {
   const int start = sequence.computed;
   int rows = std::min(sequence.prompt_rows(), room.rows);
@@ -130,7 +137,8 @@ int Scheduler::chunk_end(Sequence& sequence, const Room& room) {
   if (sequence.length() > kLongPromptSteps * pace_.most_rows() && cache_.groups() > 1)
     rows = std::min(rows, std::max(sequence.prompt_rows() / cache_.groups(), kLeastTaperedRows));
   rows = int(std::clamp<int64_t>(cache_.room(sequence.table) - start, 1, rows));
-  const int end = cache_.snapshot_end(sequence.table, start, start + rows);
+  int end = cache_.snapshot_end(sequence.table, start, start + rows);
+  if (sequence.images) end = sequence.images->whole_end(end);
   if (const auto& pooled = sequence.job.readout.pooled)
     return end > pooled->first_row ? std::max(end, pooled->first_row + pooled->rows) : end;
   return sequence.job.rules ? end : std::min(end, sequence.unread + room.outputs);

@@ -124,7 +124,8 @@ Job continued(const Job& prompt, std::span<const int32_t> generated) {
           .rules = prompt.rules,
           .stream = prompt.stream,
           .length_limit = prompt.length_limit,
-          .given = prompt.given};
+          .given = prompt.given,
+          .images = prompt.images};
   job.tokens.insert(job.tokens.end(), generated.begin(), generated.end());
   return job;
 }

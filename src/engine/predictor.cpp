@@ -128,7 +128,8 @@ void Predictor::add_span(Batch& batch, Feed& feed, int rows) {
   batch.inputs.front().insert(batch.inputs.front().end(), feed.hidden.begin(), feed.hidden.begin() + floats);
   batch.rotations.resize(network_.ropes.size());
   for (int row = 0; row < rows; ++row)
-    add_rotations(batch, network_, feed.start++, table.outline.origin.rotary_length);
+    add_rotations(batch, network_, *feed.asker.slice->sequence, feed.start++,
+                  table.outline.origin.rotary_length);
   feed.tokens.erase(feed.tokens.begin(), feed.tokens.begin() + rows);
   feed.hidden.erase(feed.hidden.begin(), feed.hidden.begin() + floats);
 }

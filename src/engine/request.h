@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "engine/rules.h"
+#include "media/prepared_image.h"
 #include "text/grammar.h"
 
 // What passes between a caller's thread and the engine's.
@@ -50,6 +51,7 @@ struct Job {
   bool tentative = false;  // it generates guesses, so the next of its lineage may keep none of them
 
   std::shared_ptr<const GivenRows> given;
+  std::vector<media::PlacedImage> images;  // in the prompt, in order
 
   int generated() const { return int(tokens.size()) - prompt_length; }
 };

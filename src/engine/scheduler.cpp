@@ -19,7 +19,8 @@ constexpr int kSpareTokens = 4096;
 // Snapshots of a recurrent model's state that are added to each. A turn of a conversation leaves two.
 constexpr int kIdleStates = 16, kSpareStates = 4;
 
-PageCache make_cache(const Program& program, Runner& runner, const Device& device, int64_t cache_bytes) {
+PageCache make_cache(const Program& program, const Runner& runner, const Device& device, int64_t cache_bytes,
+                     std::function<void(int)> grow) {
   std::vector<CacheGroup> groups = cache_groups(program.cache_layers);
   const int64_t page = runner.page_bytes(), across = std::ssize(groups), state = runner.state_pages();
   // A tenth of the free memory is left for activations.
@@ -33,7 +34,7 @@ PageCache make_cache(const Program& program, Runner& runner, const Device& devic
   const int64_t idle = cache_bytes > 0 ? limit : std::min(limit / 2, wanted);
   return {std::move(groups),
           {int(limit), int(idle), int(across * kSpareTokens / kPageTokens + kSpareStates * state)},
-          [&runner](int pages) { runner.grow_cache(pages); },
+          std::move(grow),
           int(state)};
 }
 
@@ -46,7 +47,8 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
       metrics_(metrics),
       draft_(std::move(draft)),
       runner_(device.load(network.program, options.precision)),
-      cache_(make_cache(network.program, *runner_, device, options.cache_bytes)),
+      cache_(make_cache(network.program, *runner_, device, options.cache_bytes,
+                        [this](int pages) { grow_cache(pages); })),
       pace_(network, device.description()) {
   // On the CPU the host has nothing to overlap with, and a step past the end token would be wasted.
   depth_ = device.description().kind == DeviceKind::kCpu ? 1 : Runner::kStepsInFlight;
@@ -63,13 +65,31 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
   if (context_ < network.context)
     log_debug("the cache has room for {} tokens of the model's {}", context_, network.context);
   if (network.prediction && !draft_) predictor_.emplace(network, *runner_, cache_.pool(), pace_);
+  if (network.tower) vision_.emplace(*network.tower, device, options.precision, options.threads, metrics);
   metrics_.page_bytes = runner_->page_bytes();
+}
+
+// The context was promised before any tower was loaded, so that gives way.
+void Scheduler::grow_cache(int pages) {
+  try {
+    runner_->grow_cache(pages);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kOutOfMemory || !vision_ || !vision_->unload()) throw;
+    runner_->grow_cache(pages);
+  }
 }
 
 void Scheduler::add(const std::shared_ptr<Request>& request, std::vector<Job> jobs) {
   for (int index = 0; index < int(jobs.size()); ++index) {
     auto sequence = std::make_shared<Sequence>(std::move(jobs[index]), request, index);
     sequence->unread = sequence->job.readout.first;
+    try {
+      // A draft has no tower, and guesses from the placeholders.
+      if (vision_ && !sequence->job.images.empty())
+        sequence->images = std::make_unique<PromptImages>(sequence->job, *network_.tower, *vision_);
+    } catch (const Error& error) {
+      request->fail(error);
+    }
     has_stops_ |= sequence->stopped();
     roster_.add(std::move(sequence));
   }
@@ -80,6 +100,7 @@ void Scheduler::advance() {
     if (sequence->stopped()) end(*sequence);
   if (std::exchange(has_stops_, false)) roster_.drop_stopped_waiting();
   roster_.tidy();
+  if (vision_) vision_->advance(roster_.calls() > 1);
 
   bool queued = false;
   if (in_flight_.empty() || may_run_ahead()) {
@@ -235,7 +256,7 @@ void Scheduler::publish(Sequence& sequence, bool last) {
   if (sequence.job.tentative && cache_.state_pages() > 0)
     known = std::min(known, sequence.table.outline.given);
   if (sequence.shares() && sequence.table.copies.empty())
-    cache_.publish(sequence.table, std::span(sequence.job.tokens).first(known), last);
+    cache_.publish(sequence.table, sequence.keys().first(known), last);
   cache_.slide(sequence.table, known);
 }
 

@@ -13,6 +13,7 @@ struct SchedulerOptions {
   bool prompt_lookup = true;
   /// Jobs reuse only whole pages of another lineage, so that none can confirm a prompt a token at a time.
   bool whole_pages = false;
+  int threads = 0;  // of the CPU, for a tower that the device has no room for
 };
 
 /// A model on a device, and the choice of what each of its steps holds: first a token for the sequences
@@ -47,6 +48,7 @@ class Scheduler {
   };
 
   // scheduler.cpp: the life of a step.
+  void grow_cache(int pages);
   bool may_run_ahead() const;
   void submit(Step step);
   void move_on(const Step& step);
@@ -74,6 +76,7 @@ class Scheduler {
   void add_decodes(Step& step, int rows);
   void add_prompts(Step& step, int rows);
   void add_prompt(Step& step, const SequencePtr& pointer, Room& room);
+  bool has_image_rows(Sequence& sequence, int start, int end);
   int chunk_end(Sequence& sequence, const Room& room);
 
   // admission.cpp: which sequences run, and their pages.
@@ -103,6 +106,7 @@ class Scheduler {
   Metrics& metrics_;
   std::unique_ptr<Scheduler> draft_;
   std::unique_ptr<Runner> runner_;
+  std::optional<Vision> vision_;
   PageCache cache_;
   int context_;
   Pace pace_;

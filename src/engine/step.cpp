@@ -28,7 +28,7 @@ void add_rows(Batch& batch, const Sequence& sequence, bool encodes, Range range,
     if (network.position_rows > 0) batch.positions.push_back(position);
     if (network.token_types > 0)
       batch.token_types.push_back(job.token_types.empty() ? 0 : job.token_types[i]);
-    add_rotations(batch, network, position, pass);
+    add_rotations(batch, network, sequence, position, pass);
   }
 }
 
@@ -91,9 +91,13 @@ int rotary_length(const models::Network& network, const Job& job, int length) {
   return pass;
 }
 
-void add_rotations(Batch& batch, models::Network& network, int position, int pass) {
+void add_rotations(Batch& batch, models::Network& network, const Sequence& sequence, int position, int pass) {
+  pass = std::max(pass, position + 1);
+  if (sequence.images && !network.tower->axes.empty())
+    return network.ropes[0].append(batch.rotations[0], sequence.images->position(position),
+                                   network.tower->axes, pass);
   for (size_t table = 0; table < network.ropes.size(); ++table)
-    network.ropes[table].append(batch.rotations[table], position, std::max(pass, position + 1));
+    network.ropes[table].append(batch.rotations[table], position, pass);
 }
 
 void Slice::choose_sampling() {
@@ -174,6 +178,9 @@ Batch Step::lay_out(models::Network& network) {
   std::ranges::sort(batch.wanted);
   wanted = batch.wanted;
   lay_out_given_rows(batch, *this, network);
+  for (size_t i = 0; i < slices.size(); ++i)
+    if (const auto& images = slices[i].sequence->images)
+      images->lay_out(batch, batch.spans[i], slices[i].first_row);
   return batch;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/page_cache.h"
+#include "engine/prompt_images.h"
 #include "engine/prompt_lookup.h"
 #include "engine/request.h"
 #include "models/network.h"
@@ -53,12 +54,15 @@ struct Sequence {
   int unread = 0;  // the first token of the readout that no step has covered
   std::vector<Matrix> values;
 
+  std::unique_ptr<PromptImages> images;  // if it has any
   std::optional<PromptLookup> lookup;
   Forecast forecast;
   int draft_length = 4;
   bool checking = false;  // guesses are in flight
 
   int length() const { return int(job.tokens.size()); }
+  /// Its tokens as the cache knows them.
+  std::span<const int32_t> keys() { return images ? images->keys(job.tokens) : job.tokens; }
   bool decoding() const { return job.rules && attached && computed + 1 >= length(); }
   /// Whether its tokens and origin are all that its keys depend on.
   bool shares() const { return job.positions.empty(); }
@@ -74,8 +78,9 @@ using SequencePtr = std::shared_ptr<Sequence>;
 
 /// Origin::rotary_length, for a job that has reached this many tokens.
 int rotary_length(const models::Network& network, const Job& job, int length);
-/// Adds a row to each of a batch's rotary tables. `pass` is as Origin::rotary_length.
-void add_rotations(Batch& batch, models::Network& network, int position, int pass);
+/// Adds a row to each of a batch's rotary tables. The sequence's images may move `position`. `pass` is as
+/// Origin::rotary_length.
+void add_rotations(Batch& batch, models::Network& network, const Sequence& sequence, int position, int pass);
 
 /// A sequence's part of a step.
 struct Slice {

@@ -111,6 +111,9 @@ void read_decoder_gguf(GgufImport& file);
 void write_decoder_gguf(GgufExport& file, const RopeOptions& rope = {});
 /// Sets partial_rotary_factor. It goes before read_decoder_gguf.
 void read_rotary_share(GgufImport& file);
+/// The rotary pairs of each of an image's three axes. It goes after read_decoder_gguf.
+void read_rope_sections(GgufImport& file);
+void write_rope_sections(GgufExport& file, const std::vector<int>& usual);
 /// Takes apart an attention layer's attn_qkv, which the converter writes if asked to.
 void divide_qkv(GgufImport& file, int layer, int64_t query_heads);
 /// One window for every layer, or none.

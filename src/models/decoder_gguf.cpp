@@ -119,6 +119,19 @@ void read_rotary_share(GgufImport& file) {
       rotary_share(file.get<int>("rope.dimension_count", head_dim), std::max(head_dim, 1));
 }
 
+void read_rope_sections(GgufImport& file) {
+  auto sections = file.get<std::vector<int>>("rope.dimension_sections", std::vector<int>());
+  if (sections.empty()) return;
+  sections.resize(3);
+  file.config["rope_scaling"]["mrope_section"] = sections;
+}
+
+void write_rope_sections(GgufExport& file, const std::vector<int>& usual) {
+  auto sections = rope_parameters(file.config).get<std::vector<int>>("mrope_section", usual);
+  sections.resize(4);
+  file.setting("rope.dimension_sections") = sections;
+}
+
 void divide_qkv(GgufImport& file, int layer, int64_t query_heads) {
   const int64_t head_dim = file.config["head_dim"], kv_heads = file.config["num_key_value_heads"];
   file.divide(formatted("blk.{}.", layer), "attn_qkv",

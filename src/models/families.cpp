@@ -41,13 +41,31 @@ bool has_towers(const Config& config) {
 
 // text_config, and what is said only of the whole model.
 Config text_config(const Config& whole) {
-  const auto stated = whole.get<Config>("text_config", {});
+  // Qwen2.5-VL was published with these settings at the top.
+  const bool is_flat = !whole.has("text_config") && whole.has("num_hidden_layers");
+  const auto stated = is_flat ? whole : whole.get<Config>("text_config", {});
   nlohmann::json text = stated.json();
-  if (!stated.has("model_type")) text["model_type"] = family_of(whole).model_types.front();
+  if (is_flat || !stated.has("model_type")) text["model_type"] = family_of(whole).model_types.front();
   for (const char* key : {"architectures", "id2label", "num_labels", "is_causal"})
     if (whole.has(key)) text[key] = whole.json()[key];
   if (whole.get<bool>("tie_word_embeddings", true)) text["tie_word_embeddings"] = true;
   return {std::move(text), whole.file()};
+}
+
+// Takes a whole model's path off a tensor's name. Returns whether it is the text model's.
+bool rename_for_text(std::string& name) {
+  // transformers has saved both "language_model.model." and "model.language_model.".
+  for (const std::string_view inner : {"language_model.", "model.text_model."}) {
+    const size_t at = name.find(inner);
+    if (at == name.npos) continue;
+    name.erase(0, at + inner.size());
+    if (!name.starts_with("model.") && !name.starts_with("lm_head.")) name.insert(0, "model.");
+    return true;
+  }
+  constexpr std::array kStarts = {"lm_head.", "score.", "model.embed_tokens.", "model.layers.",
+                                  "model.norm."};
+  return name.contains("mtp.") ||
+         std::ranges::any_of(kStarts, [&](const char* it) { return name.starts_with(it); });
 }
 
 [[noreturn]] void refuse_unknown(const Config& config, std::string_view key, const Config& settings,
@@ -78,7 +96,8 @@ const Family& family_of(const Config& config) {
     if (std::ranges::contains(family.model_types, model_type) ||
         (!model_type.empty() && family.wrapper == model_type))
       return family;
-    known.insert(known.end(), family.model_types.begin(), family.model_types.end());
+    for (const std::string_view name : family.model_types)
+      if (!std::ranges::contains(known, name)) known.push_back(name);
   }
   refuse_unknown(config, "model_type", config.get<Config>("text_config", config), "", known);
 }
@@ -106,20 +125,12 @@ Config model_config(const Config& config) {
 }
 
 Checkpoint text_model(const Checkpoint& checkpoint) {
-  constexpr std::string_view kInner = "language_model.";
   Checkpoint text{checkpoint.name, model_config(checkpoint.config)};
   const bool towers = has_towers(checkpoint.config);
   const Family& family = family_of(text.config);
   for (const auto& [stored, tensor] : checkpoint.tensors) {
     std::string name = stored;
-    // transformers has saved both "language_model.model." and "model.language_model.".
-    if (const size_t at = name.find(kInner); at != name.npos) {
-      name.erase(0, at + kInner.size());
-      if (!name.starts_with("model.") && !name.starts_with("lm_head.")) name.insert(0, "model.");
-    } else if (towers && !name.starts_with("lm_head.") && !name.starts_with("score.") &&
-               !name.contains("mtp.")) {
-      continue;
-    }
+    if (!rename_for_text(name) && towers) continue;
     if (name.starts_with("model.mtp.")) name.erase(0, name.find("mtp."));
     if (name.starts_with("mtp.") && !family.predicts) continue;
     for (const auto& [older, newer] : family.older_names)

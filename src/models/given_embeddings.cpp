@@ -20,14 +20,18 @@ size_t embedding_op(const Network& network, const Stack& stack) {
   return std::ranges::find(plan.ops, value, writes) - plan.ops.begin();
 }
 
-void add_plan_for_given(Network& network, Stack& stack) {
+// Whether its layers look the tokens up in tables of their own.
+bool needs_ids(const Plan& plan) {
+  return std::ranges::any_of(plan.ops, [tokens = first_embed(plan).tokens](const Op& op) {
+    return std::holds_alternative<Embed>(op) && std::get<Embed>(op).tokens != tokens;
+  });
+}
+
+}  // namespace
+
+Stack::Given add_plan_for_rows(Network& network, const Stack& stack) {
   Plan plan = network.program.plans[stack.plan];
   const Embed embed = first_embed(plan);
-  const auto needs_ids = [&](const Op& op) {
-    return std::holds_alternative<Embed>(op) && std::get<Embed>(op).tokens != embed.tokens;
-  };
-  if (std::ranges::any_of(plan.ops, needs_ids)) return;
-
   const size_t at = embedding_op(network, stack);
   const Value result = *writes(plan.ops[at]);
   const auto new_value = [&, shape = plan.values[result]] {
@@ -49,16 +53,16 @@ void add_plan_for_given(Network& network, Stack& stack) {
   }
   plan.ops.insert(plan.ops.begin() + at + 1, added.begin(), added.end());
   plan.layers.insert(plan.layers.begin() + at + 1, added.size(), int(plan.layers[at]));
-  stack.given = {int(network.program.plans.size()), plan.values[result].width,
-                 network.embeds_first_state ? 1 / network.hidden_scale : embed.scale};
+  const int width = plan.values[result].width;
   network.program.plans.push_back(std::move(plan));
+  return {int(network.program.plans.size()) - 1, width,
+          network.embeds_first_state ? 1 / network.hidden_scale : embed.scale};
 }
-
-}  // namespace
 
 void add_given_embeddings(Network& network) {
   for (std::optional<Stack>* stack : {&network.encoder, &network.decoder})
-    if (*stack) add_plan_for_given(network, **stack);
+    if (*stack && !needs_ids(network.program.plans[(*stack)->plan]))
+      (*stack)->given = add_plan_for_rows(network, **stack);
 }
 
 Matrix look_up_embeddings(const Network& network, std::span<const int32_t> tokens, bool stored) {

@@ -51,7 +51,15 @@ Family llama() {
   return {.model_types = {"llama"},
           .write = write_llama,
           .defaults = R"({"max_position_embeddings": 2048})",
-          .gguf = llama_gguf()};
+          .gguf = llama_gguf(),
+          .wrapper = "idefics3"};
+}
+
+// The first SmolVLM is stored as Idefics3, and the second under its own name.
+Family smolvlm() {
+  Family family = llama();
+  family.wrapper = "smolvlm";
+  return family;
 }
 
 // NVIDIA's embedders, whose own code takes the mask away.

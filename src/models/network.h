@@ -38,12 +38,15 @@ struct Prediction {
   int vocab_size = 0;   // it guesses among the tokens below this, which are the commonest
 };
 
+struct Tower;
+
 /// A model as the engine sees it. It has an encoder, a decoder or both.
 struct Network {
   Program program;
   Task task = Task::kAuto;
   std::optional<Stack> encoder, decoder;
   std::optional<Prediction> prediction;
+  std::shared_ptr<const Tower> tower;  // if it reads images
   int layers = 0, hidden_size = 0, heads = 0, vocab_size = 0;
   int context = 0;
   std::vector<Rope> ropes;                // one for each table of Batch::rotations

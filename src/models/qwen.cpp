@@ -7,7 +7,7 @@ namespace {
 void write_qwen(Blueprint& blueprint) {
   const Config& config = blueprint.config;
   Decoder decoder(blueprint);
-  const bool third = config.get<std::string>("model_type") == "qwen3";
+  const bool third = config.get<std::string>("model_type").starts_with("qwen3");
   if (third) decoder.head_norms = Decoder::HeadNorms::kLearned;
   decoder.out_bias = third && config.get<bool>("attention_bias", false);
   decoder.qkv_bias = decoder.out_bias || !third;

@@ -35,7 +35,7 @@ GgufForm qwen3_5_gguf(std::string_view architecture, std::string_view model_clas
   form.read = [](GgufImport& file) {
     read_rotary_share(file);
     read_decoder_gguf(file);
-    file.ignore({"rope.dimension_sections"});
+    read_rope_sections(file);
     read_delta_net(file);
     read_prediction(file);
   };

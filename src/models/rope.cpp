@@ -46,7 +46,8 @@ Config rope_parameters(const Config& config, const RopeOptions& options) {
                positive(modern, "rope_theta", positive(config, options.theta_key, options.theta)));
   all["rope_type"] = stated.get<std::string>("rope_type", stated.get<std::string>("type", "default"));
   if (all["rope_type"] == "su" || (all["rope_type"] == "yarn" && stated.has("long_factor")))
-    all["rope_type"] = "longrope";  // its names in the first Phi-3 files
+    all["rope_type"] = "longrope";                                // its names in the first Phi-3 files
+  if (all["rope_type"] == "mrope") all["rope_type"] = "default";  // its axes differ only within images
   if (config.has(kPartial) && !stated.has(kPartial)) all[kPartial] = positive(config, kPartial);
   if (config.has(kOriginal)) all[kOriginal] = positive(config, kOriginal);
   const char* name = is_old ? "rope_scaling" : "rope_parameters";
@@ -182,6 +183,16 @@ void Rope::append(std::vector<float>& rotations, int position, int length) {
   if (offset > std::ssize(rows)) return compute(rotations, position, frequencies);
   if (offset == std::ssize(rows)) compute(rows, position, frequencies);
   rotations.insert(rotations.end(), rows.begin() + offset, rows.begin() + offset + head_dim_);
+}
+
+void Rope::append(std::vector<float>& rotations, std::array<int, 3> position, std::span<const int> axes,
+                  int length) {
+  const size_t row = rotations.size();
+  for (const int on_axis : position) append(rotations, on_axis, length);
+  for (size_t pair = 0; pair < axes.size(); ++pair)
+    for (const size_t at : {row + pair, row + pair + head_dim_ / 2})
+      rotations[at] = rotations[at + size_t(axes[pair]) * head_dim_];
+  rotations.resize(row + head_dim_);
 }
 
 }  // namespace plancha::models

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -48,6 +49,9 @@ class Rope {
 
   /// Appends a row of Batch::rotations, for a pass that ends at `length`. Rows are kept for the next time.
   void append(std::vector<float>& rotations, int position, int length);
+  /// The same for a row with a position on each of three axes. `axes` has that of each pair that turns.
+  void append(std::vector<float>& rotations, std::array<int, 3> position, std::span<const int> axes,
+              int length);
 
  private:
   struct Table {

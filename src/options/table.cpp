@@ -25,6 +25,7 @@ OptionTable table_of(LoadOptions& it) {
     {"max_sequences", &it.max_sequences, "Sequences generated at once; by default 256", {1}, kGenerating},
     {"max_queue", &it.max_queue, "Requests that may wait; by default any number, or 256 in the server", {0},
      kGenerating},
+    {"mmproj", &it.mmproj, "The file of a GGUF model's vision tower, or none; by default the one beside it", {}, kGenerating},
     {"draft", &it.draft, "A small model with the same vocabulary, to speculate with", {}, kGenerating},
     {"prompt_lookup", &it.prompt_lookup, "Speculate from repeats in the text; on by default", {}, kGenerating,
      "--prompt-lookup,!--no-prompt-lookup"},

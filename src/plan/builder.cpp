@@ -111,6 +111,12 @@ Tensor Scope::tensor(std::string_view name, const std::vector<int64_t>& shape) c
   return tensor;
 }
 
+float Scope::scalar(std::string_view name) const {
+  const auto found = builder_->tensors_.find(path_ + std::string(name));
+  const size_t rank = found == builder_->tensors_.end() ? 0 : found->second.shape.size();
+  return tensor(name, std::vector<int64_t>(rank, 1)).to_floats().front();
+}
+
 Weight Scope::add(Tensor tensor, Role role) const {
   if (role && builder_->recipe_)
     tensor = builder_->recipe_->apply(tensor, {*role, std::max(layer_, 0), layers_});
@@ -258,8 +264,8 @@ Value Scope::scan(Scan op) const {
   return op.out;
 }
 
-Value Scope::select(Value in, Pooling pooling) const {
-  const Value out = new_value(Rows::kOutputs, width(in));
+Value Scope::select(Value in, Pooling pooling, int joined) const {
+  const Value out = new_value(Rows::kOutputs, int64_t(width(in)) * joined);
   emit(Select{in, out, pooling});
   return out;
 }

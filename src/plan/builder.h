@@ -100,6 +100,8 @@ class Scope {
   bool has(std::string_view name) const;
   /// A size of -1 in `shape` matches any.
   Tensor tensor(std::string_view name, const std::vector<int64_t>& shape) const;
+  /// A tensor of one number, whatever its rank.
+  float scalar(std::string_view name) const;
   Weight add(Tensor tensor, Role role = {}) const;
   Weight weight(std::string_view name, const std::vector<int64_t>& shape) const;
   int width(Value value) const;
@@ -126,7 +128,8 @@ class Scope {
   Value route(Route op) const;
   Value experts(Experts op) const;
   Value scan(Scan op) const;
-  Value select(Value in, Pooling pooling = Pooling::kMean) const;
+  /// With kJoin, each output has `joined` rows.
+  Value select(Value in, Pooling pooling = Pooling::kMean, int joined = 1) const;
   void sample(Value logits) const;
   Value custom(Custom op, Value in) const;
 

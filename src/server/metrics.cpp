@@ -24,6 +24,7 @@ constexpr Series kSeries[] = {
     {"drafted_tokens_total", "Tokens proposed by speculation.", &Metrics::drafted_tokens},
     {"accepted_tokens_total", "Proposed tokens that were right.", &Metrics::accepted_tokens},
     {"preemptions_total", "Sequences paused because the cache was full.", &Metrics::preemptions},
+    {"encoded_images_total", "Images read by the vision tower.", &Metrics::encoded_images},
     {"reloads_total", "Loads after a device's failure.", &Metrics::reloads},
 };
 

@@ -135,6 +135,15 @@ TEST_P(RowOps, SelectPicksAndPools) {
   check(batch, kFloatNoise);
 }
 
+TEST_P(RowOps, SelectJoinsRowsSideBySide) {
+  const Value odd = sketch.select(sketch.input(77), Pooling::kJoin, 9),
+              even = sketch.select(sketch.input(72), Pooling::kJoin, 9);
+  load();
+  Batch batch = sketch.batch({{.length = 18}, {.length = 10}}, {odd, even});
+  batch.outputs = {{19, 9}, {0, 9}, {9, 9}};
+  check(batch, kFloatNoise);
+}
+
 TEST_P(RowOps, SelectGivesTheSameAheadOfTheOpsBeforeIt) {
   const Value in = sketch.input(40), inner = sketch.linear(sketch.norm(in), Format::kF32, 24);
   const Value last =

@@ -162,8 +162,8 @@ Value Sketch::scan(StateLayer layer, bool tiled) {
   return op.out;
 }
 
-Value Sketch::select(Value in, Pooling pooling) {
-  const Select op{in, value(width(in), Rows::kOutputs), pooling};
+Value Sketch::select(Value in, Pooling pooling, int joined) {
+  const Select op{in, value(width(in) * joined, Rows::kOutputs), pooling};
   plan().ops.emplace_back(op);
   return op.out;
 }

@@ -36,7 +36,7 @@ class Sketch {
   Value attention(Attention op);
   /// A new state layer and its op, with random weights and an input of its own.
   Value scan(StateLayer layer, bool tiled = false);
-  Value select(Value in, Pooling pooling = Pooling::kMean);
+  Value select(Value in, Pooling pooling = Pooling::kMean, int joined = 1);
 
   /// A step of `plan` with random inputs and rotations, tokens of 0, and an output for each span's last row.
   Batch batch(std::vector<Span> spans, std::vector<Value> wanted, int plan = 0);

@@ -22,8 +22,9 @@ class Stepper {
           std::optional<models::Network> draft = {})
       : network_(std::move(network)),
         draft_(std::move(draft)),
-        scheduler_(network_, *device, options, metrics_,
-                   draft_ ? std::make_unique<engine::Scheduler>(*draft_, *device, options, draft_metrics_)
+        device_(std::move(device)),
+        scheduler_(network_, *device_, options, metrics_,
+                   draft_ ? std::make_unique<engine::Scheduler>(*draft_, *device_, options, draft_metrics_)
                           : nullptr) {}
 
   const Call& add(std::vector<engine::Job> jobs);
@@ -41,6 +42,7 @@ class Stepper {
  private:
   models::Network network_;
   std::optional<models::Network> draft_;
+  std::unique_ptr<Device> device_;
   Metrics metrics_, draft_metrics_;
   engine::Scheduler scheduler_;
   std::deque<Call> calls_;

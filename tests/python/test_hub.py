@@ -128,6 +128,7 @@ def test_a_quantisation_picks_its_file_and_all_its_parts(hub, pull, refusal):
     ]:
         assert pull(f"{hub.id}:{quant}").read_text() == name
     assert (parts[1], 0) in hub.downloads
+    assert ("mmproj-f16.gguf", 0) in hub.downloads
     assert f"try {hub.id}:Q6_K_L. It has Q8_0, BF16" in refusal("pull", f"{hub.id}:Q6_K_M")
     assert pull().read_text() == "m.Q6_K.gguf"
     hub.files |= {name: name.encode() for name in ["m-Q4_0.gguf", "m-Q4_K_M.gguf", "mtp-m-Q4_K_M.gguf"]}

@@ -11,10 +11,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CachedModel, name, path, bytes, modified)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Removal, folder, files, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelInfo, name, model_type, config, generation_config, labels, layers,
                                    hidden_size, heads, kv_heads, head_dim, vocab_size, context, parameters,
-                                   weight_bytes, cache_bytes_per_token, state_bytes, formats, device, path)
+                                   weight_bytes, cache_bytes_per_token, state_bytes, formats, device, path,
+                                   images)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, healthy, failure, running, waiting, pages_in_use, pages_cached,
                                    pages_allocated, page_bytes, steps, prompt_tokens, cached_tokens,
-                                   generated_tokens, drafted_tokens, accepted_tokens, preemptions, reloads)
+                                   generated_tokens, drafted_tokens, accepted_tokens, preemptions, reloads,
+                                   encoded_images, tower_microseconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SentenceSettings, prompts, default_prompt_name, max_length, dimensions,
                                    truncate_dim, similarity)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ToolCall, index, id, name, arguments)

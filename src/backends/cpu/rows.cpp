@@ -52,6 +52,7 @@ void Step::operator()(const Select& op) const {
     const auto [first, count] = batch.outputs[index];
     float* out = row(op.out, index);
     std::copy_n(row(op.in, first), columns, out);
+    if (op.pooling == Pooling::kJoin) return;  // its rows lie side by side already
     for (int other = first + 1; other < first + count; ++other) {
       const float* in = row(op.in, other);
       for (int i = 0; i < columns; ++i)

@@ -97,8 +97,9 @@ struct SelectKernel {
   const float* source;
   float* result;
   const Output* outputs;
-  int count, stride;
+  int count, stride;  // of the result
   bool maximum;
+  int joined_width = 0;  // of a source row, if an output's lie side by side
 };
 
 /// A linear op's activation, gate and residual.

@@ -75,7 +75,8 @@ void Lowering::lower(const Select& op) {
   const int input = plain(op.in), result = plain(op.out);
   emit("select", 0,
        SelectKernel{reads(input), writes(result), reads<Output>(table(layout_.outputs)), shape_.outputs,
-                    stride(op.in), op.pooling == Pooling::kMax});
+                    stride(op.out), op.pooling == Pooling::kMax,
+                    op.pooling == Pooling::kJoin ? width(op.in) : 0});
 }
 
 void Lowering::lower(const Sample& op) {

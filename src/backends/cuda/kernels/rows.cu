@@ -81,6 +81,20 @@ __global__ void select(SelectKernel in) {
   in.result[size_t(blockIdx.x) * in.stride + column] = in.maximum ? own : own / output.rows;
 }
 
+// A block for an output.
+__global__ void join_rows(SelectKernel in) {
+  admit_next();
+  const Output output = in.outputs[blockIdx.x];
+  const int source_stride = round_up(in.joined_width, 4);
+  await_inputs();
+#pragma unroll 4
+  for (int column = threadIdx.x; column < in.stride; column += kThreads) {
+    const int row = column / in.joined_width;
+    const size_t from = size_t(output.first_row + row) * source_stride + column % in.joined_width;
+    in.result[size_t(blockIdx.x) * in.stride + column] = row < output.rows ? in.source[from] : 0;
+  }
+}
+
 // A thread for four columns.
 __global__ void map(MapKernel in) {
   admit_next();
@@ -315,6 +329,7 @@ void launch(Stream& stream, const EmbedKernel& kernel) {
 }
 
 void launch(Stream& stream, const SelectKernel& kernel) {
+  if (kernel.joined_width != 0) return run(stream, join_rows, kernel.count, kThreads, 0, kernel);
   run(stream, select, dim3(kernel.count, ceil_div(kernel.stride, 32)), kThreads, 0, kernel);
 }
 

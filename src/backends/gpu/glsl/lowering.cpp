@@ -81,8 +81,10 @@ void Lowering::lower(const Embed& op) {
 }
 
 void Lowering::lower(const Select& op) {
-  const int source = plain(op.in), result = plain(op.out), vectors = stride(op.in) / 4;
-  Dispatch& it = add("select", "select", 128).constants({{"MAXIMUM", op.pooling == Pooling::kMax}});
+  const int source = plain(op.in), result = plain(op.out), vectors = stride(op.out) / 4;
+  Dispatch& it = add("select", "select", 128)
+                     .constants({{"MAXIMUM", op.pooling == Pooling::kMax},
+                                 {"JOINED_WIDTH", op.pooling == Pooling::kJoin ? width(op.in) : 0}});
   it.reads("source", source).writes("result", result).reads("outputs", table(layout_.outputs));
   it.set("vectors", vectors).set("count", shape_.outputs);
   const int depth = ceil_div(shape_.outputs, device_.workgroups[1]);

@@ -26,10 +26,16 @@ Batch blank_batch(const Program& program, int plan, int tokens, bool is_prompt) 
   const Plan& steps = program.plans[plan];
   if (!steps.ops.empty() && std::holds_alternative<Sample>(steps.ops.back()))
     batch.samplings.resize(batch.outputs.size());
-  for (const Value input : steps.inputs) {
-    const ValueShape& shape = steps.values[input];
-    batch.inputs.emplace_back(size_t(shape.width) *
-                              (shape.rows == Rows::kTokens ? tokens : batch.outputs.size()));
+  return batch;
+}
+
+// Which a step needs only if it is to run.
+Batch with_blank_inputs(const Program& program, Batch batch) {
+  const Plan& plan = program.plans[batch.plan];
+  for (const Value input : plan.inputs) {
+    const ValueShape& shape = plan.values[input];
+    batch.inputs.emplace_back(shape.width *
+                              (shape.rows == Rows::kTokens ? batch.tokens.size() : batch.outputs.size()));
   }
   return batch;
 }
@@ -37,7 +43,7 @@ Batch blank_batch(const Program& program, int plan, int tokens, bool is_prompt) 
 int longest_step(const Program& program, int plan, int step_rows) {
   const Plan& it = program.plans[plan];
   // One that takes a mask and rows in place of tokens seldom runs, and has another plan's kernels.
-  if (it.inputs.size() == 2 && !it.ops.empty() && std::holds_alternative<Embed>(it.ops.front())) return 0;
+  if (it.inputs.size() >= 2 && !it.ops.empty() && std::holds_alternative<Embed>(it.ops.front())) return 0;
   if (it.ops.empty() || std::holds_alternative<Sample>(it.ops.back())) return step_rows;
   return step_rows * encoder_rows_factor(it.values[0].width);
 }
@@ -104,7 +110,10 @@ Tuning tune(GlslRunner& runner, const Target& target, int step_rows) {
   for (int plan = 0; plan < runner.plans(); ++plan)
     for (int tokens = 1; tokens <= longest_step(target.program, plan, step_rows); tokens *= 2)
       if (only == 0 || (only & tokens))
-        tune_step(runner, target, blank_batch(target.program, plan, tokens, tokens > kMostSequences), tuning);
+        tune_step(runner, target,
+                  with_blank_inputs(target.program,
+                                    blank_batch(target.program, plan, tokens, tokens > kMostSequences)),
+                  tuning);
 
   std::string text;
   for (const auto& [name, launch] : tuning) text += formatted("{} {}\n", name, text_of(launch));
