@@ -64,6 +64,11 @@ NEIGHBOURS = [
 FAMILIES = [
     Row(name, prompt=n) for name in ("phi-4", "gemma-3-12b", "gemma-3-12b-past-f16") for n in (0, 4096)
 ]
+HYBRIDS = [
+    Row(name, **shape)
+    for name in ("qwen3.5-9b", "qwen3.5-27b")
+    for shape in ({}, {"batch": 32, "depth": 128}, {"prompt": 4096})
+]
 # Our tiers, and what limits llama.cpp to the same features.
 TIERS = {
     "matrix": ["COOPMAT2"],
@@ -225,6 +230,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "barriers": Bench.barriers,
     "neighbours": lambda bench: bench.compare(NEIGHBOURS),
     "families": lambda bench: bench.compare(FAMILIES),
+    "hybrids": lambda bench: bench.compare(HYBRIDS),
     "tiers": Bench.tiers,
     "steps": Bench.short_steps,
     "start": Bench.start,
