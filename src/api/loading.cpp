@@ -76,10 +76,10 @@ Precision precision_of(const Checkpoint& checkpoint, const Program& program, con
   return stored || options.dtype == "float32" ? Precision::kFloat32 : Precision::kAuto;
 }
 
-void count_weights(ModelInfo& model, const models::Network& network, int format_count, Precision precision) {
+void count_weights(ModelInfo& model, const models::Network& network, Precision precision) {
   std::map<std::string, int64_t> formats;
   for (const Tensor& weight : network.program.weights) {
-    const auto [format, bytes] = held(weight, format_count, precision);
+    const auto [format, bytes] = held(weight, precision);
     model.parameters += weight.rows() * weight.columns();
     model.weight_bytes += bytes;
     formats[std::string(info(format).name)] += bytes;
@@ -89,16 +89,6 @@ void count_weights(ModelInfo& model, const models::Network& network, int format_
     model.parameters -= int64_t(network.prediction->vocab_size) * network.hidden_size;
   model.formats.assign(formats.begin(), formats.end());
   std::ranges::stable_sort(model.formats, std::greater(), [](const auto& format) { return format.second; });
-}
-
-// Of the first device that the options name. Listing the devices is slow, and most models are alike on all.
-int likely_format_count(const Program& program, const LoadOptions& options) {
-  const std::string name = options.device.substr(0, options.device.find(','));
-  if (name != "cpu" &&
-      std::ranges::any_of(program.weights, [](auto& it) { return int(it.format) >= kFormatCount; }))
-    for (const DeviceDescription& device : list_devices())
-      if (name == "auto" || device.id.starts_with(name)) return device.format_count;
-  return name.starts_with("cuda") ? kFormatCount : kCompactFormatCount;
 }
 
 ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network, const LoadOptions& options) {
@@ -196,13 +186,10 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
   if (!options.draft.empty()) draft = build_draft(network, options);
   info = describe(checkpoint, network, options);
   const Precision precision = precision_of(checkpoint, network.program, options);
-  const int64_t draft_bytes =
-      !draft ? 0
-             : weight_bytes(draft->program, precision, likely_format_count(draft->program, options),
-                            {0, draft->layers});
+  const int64_t draft_bytes = !draft ? 0 : weight_bytes(draft->program, precision, {0, draft->layers});
   OpenedDevice opened = place(network.program, precision, options, draft_bytes);
   info.device = opened.reason;
-  count_weights(info, network, opened.device->description().format_count, precision);
+  count_weights(info, network, precision);
   log_debug("{} runs on {}", info.name, info.device);
 
   LoadOptions kept = options;
@@ -235,8 +222,7 @@ ModelInfo inspect(const std::string& model, const LoadOptions& options) {
   ImageSettings().load_tower(network, checkpoint, options);
   const Program& program = network.program;
   ModelInfo about = describe(checkpoint, network, options);
-  count_weights(about, network, likely_format_count(program, options),
-                precision_of(checkpoint, program, options));
+  count_weights(about, network, precision_of(checkpoint, program, options));
   return about;
 }
 

@@ -25,9 +25,8 @@ struct DeviceDescription {
   std::string driver;
   std::vector<std::string> tiers;  // the kernel sets that it can run; the last is in use
   int64_t memory = 0;
-  int step_rows = 512;                     // token rows in a step that keep the device busy; more are allowed
-  std::string details;                     // its limits, features and quirks, for a bug report
-  int format_count = kCompactFormatCount;  // it has kernels for so many formats, and widens the rest
+  int step_rows = 512;  // token rows in a step that keep the device busy; more are allowed
+  std::string details;  // its limits, features and quirks, for a bug report
 };
 
 /// On a GPU an encoder's steps are this many times longer: its rows are narrow, and no stream waits behind

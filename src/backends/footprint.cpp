@@ -31,10 +31,10 @@ Usage usage_of(const Program& program, LayerRange layers) {
 
 }  // namespace
 
-int64_t weight_bytes(const Program& program, Precision precision, int format_count, LayerRange layers) {
+int64_t weight_bytes(const Program& program, Precision precision, LayerRange layers) {
   int64_t bytes = 0;
   for (const int weight : usage_of(program, layers).weights)
-    bytes += held(program.weights[weight], format_count, precision).bytes;
+    bytes += held(program.weights[weight], precision).bytes;
   return bytes;
 }
 

@@ -9,7 +9,7 @@ struct LayerRange {
   int first, end;
 };
 
-int64_t weight_bytes(const Program& program, Precision precision, int format_count, LayerRange layers);
+int64_t weight_bytes(const Program& program, Precision precision, LayerRange layers);
 /// The keys and values that one sequence of this length keeps.
 int64_t cache_bytes(const Program& program, Precision precision, int tokens, LayerRange layers);
 /// One copy of a sequence's recurrent state.

@@ -5,10 +5,10 @@
 namespace plancha {
 
 // The CPU orders its bytes differently from a GPU, but has as many.
-Held held(const Tensor& weight, int format_count, Precision precision) {
+Held held(const Tensor& weight, Precision precision) {
   if (weight.shape.size() < 2) return {Format::kF32, weight.columns() * int64_t(sizeof(float))};
-  Format format = taken_as(weight.format, format_count, precision == Precision::kAuto);
-  if (format == Format::kF32 && precision == Precision::kAuto) format = Format::kF16;
+  const bool narrowed = weight.format == Format::kF32 && precision == Precision::kAuto;
+  const Format format = narrowed ? Format::kF16 : weight.format;
   return {format, gpu::Layout(format, int(weight.columns())).bytes(weight.rows()) / gpu::kGroupRows};
 }
 

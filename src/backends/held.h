@@ -10,7 +10,6 @@ struct Held {
   int64_t bytes;
 };
 
-/// On a device that takes the first `format_count` formats.
-Held held(const Tensor& weight, int format_count, Precision precision);
+Held held(const Tensor& weight, Precision precision);
 
 }  // namespace plancha

@@ -23,8 +23,7 @@ struct Place {
 bool has_room(const Program& program, Precision precision, const Place& place) {
   constexpr int kCacheTokens = 4096, kStates = 4;
   constexpr int64_t kActivationBytes = 384 << 20;
-  const int64_t weights =
-      weight_bytes(program, precision, place.device->description().format_count, place.layers);
+  const int64_t weights = weight_bytes(program, precision, place.layers);
   const int64_t cache = cache_bytes(program, precision, kCacheTokens, place.layers) +
                         kStates * state_bytes(program, place.layers);
   return weights + weights / 25 + std::min(cache + kActivationBytes, place.free / 4) <= place.free;

@@ -20,7 +20,6 @@ class SplitDevice : public Device {
           formatted("{}{} layer{} on {}", layers_ > 0 ? ", " : "", layers, layers == 1 ? "" : "s", part.name);
       description_.kind = std::max(description_.kind, part.kind);
       description_.step_rows = std::min(description_.step_rows, part.step_rows);
-      description_.format_count = std::min(description_.format_count, part.format_count);
       layers_ += layers;
     }
   }

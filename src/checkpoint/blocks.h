@@ -208,18 +208,6 @@ inline void unpack_q2_0(Data data, Block* blocks) {
   }
 }
 
-// runs of 32, 16 and 4 bytes, each byte a fraction of five ternary digits (four in the last run); scale 2
-inline void unpack_tq1_0(Data data, Block* blocks) {
-  for (int b = 0; b < 8; ++b) set_scales(blocks[b], load<uint16_t>(data + 52));
-  int weight = 0;
-  for (const int run : {32, 16, 4}) {
-    for (int power = 1; power < 243 && weight < 256; power *= 3)
-      for (int i = 0; i < run; ++i, ++weight)
-        blocks[weight / 32].codes[weight % 32] = uint8_t(data[i] * power) * 3 >> 8;
-    data += run;
-  }
-}
-
 // codes 64, scale 2
 inline void unpack_tq2_0(Data data, Block* blocks) {
   for (int b = 0; b < 8; ++b) {
@@ -227,9 +215,6 @@ inline void unpack_tq2_0(Data data, Block* blocks) {
     for (int half = 0; half < 2; ++half) set_codes(blocks[b], half, bit_pairs(data, b, half));
   }
 }
-
-// Twice the values of a float with two bits of exponent and one of fraction.
-inline constexpr Codebook kFp4Codebook = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 // exponent 1, nibbles 16
 inline void unpack_mxfp4(Data data, Block* block) {

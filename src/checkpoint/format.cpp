@@ -52,24 +52,26 @@ constexpr FormatInfo integer(Format format, std::string_view name) {
 using enum Format;
 using enum Scaling;
 
-// Only IQ3_S's scale is the file's f16 itself. The others' is a fraction of it, which may be subnormal.
-constexpr FormatInfo grid(Format format, std::string_view name, int gguf_type, int gguf_file_type, int bytes,
-                          int bits, const Codebook& codebook, int group, void (*unpack)(Data, Block*),
-                          Format widened) {
-  return {.format = format,
+// Without a codebook, the digits stand for -1, 0 and 1.
+template <Format kFormat, auto kRead, const auto& kTable>
+constexpr FormatInfo grid(std::string_view name, int gguf_type, int gguf_file_type, int bytes, int bits,
+                          const Codebook* codebook) {
+  using Reader = GridReader<kFormat, kRead, kTable>;
+  return {.format = kFormat,
           .name = name,
           .gguf_type = gguf_type,
           .gguf_file_type = gguf_file_type,
           .file_block_weights = 256,
           .file_block_bytes = bytes,
           .bits = bits,
-          .codebook = &codebook,
+          .zero = Reader::kGrid.sign_bits == 0 ? 1 : 0,
+          .codebook = codebook,
           .two_level = true,
-          .group = group,
-          .unpack = unpack,
+          .group = kBlockWeights / Reader::kGrid.sub_scales,
+          .unpack = Reader::unpack,
           .scaling = kFloat,
-          .widened = widened,
-          .rounds = format != kIQ3_S};
+          .points = kTable,
+          .read_records = Reader::read};
 }
 
 // clang-format off
@@ -107,39 +109,37 @@ constexpr auto kFormats = std::to_array<FormatInfo>({
     {kIQ4_NL, "IQ4_NL", 20, 25,    32,   18,   4,   0, &kIq4Codebook, false, false, 32,
      unpack_nibbles<false, false>},
     {kIQ4_XS, "IQ4_XS", 23, 30,   256,  136,   4,   0, &kIq4Codebook, false, true,  32, unpack_iq4_xs},
-    //                        GGUF's  a block's
-    //                       type file bytes bits codebook      group              widened
-    grid(kIQ3_S,   "IQ3_S",   21, 26,  110,  4, kIq3SCodebook,   32, unpack_iq3_s,   kQ5_K),
-    grid(kIQ3_XXS, "IQ3_XXS", 18, 23,   98,  4, kIq3XxsCodebook, 32, unpack_iq3_xxs, kQ6_K),
-    grid(kIQ2_S,   "IQ2_S",   22, 28,   82,  3, kIq2Codebook,    16, unpack_iq2_s,   kF16),
-    grid(kIQ2_XS,  "IQ2_XS",  17, 20,   74,  3, kIq2Codebook,    16, unpack_iq2_xs,  kF16),
-    grid(kIQ2_XXS, "IQ2_XXS", 16, 19,   66,  3, kIq2Codebook,    32, unpack_iq2_xxs, kQ8_0),
-    grid(kIQ1_S,   "IQ1_S",   19, 24,   50,  2, kIq1Codebook,    32, unpack_iq1_s,   kQ5_0),
-    grid(kIQ1_M,   "IQ1_M",   29, 31,   56,  3, kIq1Codebook,    16, unpack_iq1_m,   kQ6_K),
-    {.format = kQ2_0, .name = "Q2_0", .gguf_type = 42, .gguf_file_type = 41,
-     .file_block_weights = 64, .file_block_bytes = 18, .bits = 2, .zero = 1, .group = 32,
-     .unpack = unpack_q2_0, .widened = kQ4_0},
-    {.format = kQ1_0, .name = "Q1_0", .gguf_type = 41, .gguf_file_type = 40,
-     .file_block_weights = 128, .file_block_bytes = 18, .bits = 1, .zero = 1, .group = 32,
-     .unpack = unpack_q1_0, .scale_blocks = 4, .widened = kQ4_0},
-    {.format = kTQ1_0, .name = "TQ1_0", .gguf_type = 34, .gguf_file_type = 36,
-     .file_block_weights = 256, .file_block_bytes = 54, .bits = 2, .zero = 1, .group = 32,
-     .unpack = unpack_tq1_0, .scale_blocks = 4, .widened = kQ2_K},
+    //                                                                   GGUF's  a block's
+    //                                                                  type file bytes bits codebook
+    grid<kIQ3_S,   read_iq3_s,   kPoints<4, kIq3SPoints>>  ("IQ3_S",   21, 26,  110,  4, &kIq3SCodebook),
+    grid<kIQ3_XXS, read_iq3_xxs, kPoints<4, kIq3XxsPoints>>("IQ3_XXS", 18, 23,   98,  4, &kIq3XxsCodebook),
+    grid<kIQ2_S,   read_iq2_s,   kPoints<8, kIq2SPoints>>  ("IQ2_S",   22, 28,   82,  3, &kIq2Codebook),
+    grid<kIQ2_XS,  read_iq2_xs,  kPoints<8, kIq2XsPoints>> ("IQ2_XS",  17, 20,   74,  3, &kIq2Codebook),
+    grid<kIQ2_XXS, read_iq2_xxs, kPoints<8, kIq2XxsPoints>>("IQ2_XXS", 16, 19,   66,  3, &kIq2Codebook),
+    grid<kIQ1_S,   read_iq1_s,   kPoints<8, kIq1SPoints>>  ("IQ1_S",   19, 24,   50,  3, &kIq1Codebook),
+    grid<kIQ1_M,   read_iq1_m,   kPoints<8, kIq1SPoints>>  ("IQ1_M",   29, 31,   56,  3, &kIq1Codebook),
+    grid<kTQ1_0,   read_tq1_0,   kTernaryPoints>           ("TQ1_0",   34, 36,   54,  2, nullptr),
     {.format = kTQ2_0, .name = "TQ2_0", .gguf_type = 35, .gguf_file_type = 37,
      .file_block_weights = 256, .file_block_bytes = 66, .bits = 2, .zero = 1, .group = 32,
-     .unpack = unpack_tq2_0, .scale_blocks = 4, .widened = kQ2_K},
+     .unpack = unpack_tq2_0, .scale_blocks = 4},
+    {.format = kQ2_0, .name = "Q2_0", .gguf_type = 42, .gguf_file_type = 41,
+     .file_block_weights = 64, .file_block_bytes = 18, .bits = 2, .zero = 1, .group = 32,
+     .unpack = unpack_q2_0, .scale_blocks = 2},
+    {.format = kQ1_0, .name = "Q1_0", .gguf_type = 41, .gguf_file_type = 40,
+     .file_block_weights = 128, .file_block_bytes = 18, .bits = 1, .zero = 1, .group = 32,
+     .unpack = unpack_q1_0, .scale_blocks = 4},
     {.format = kMXFP4, .name = "MXFP4", .gguf_type = 39, .gguf_file_type = 38,
      .file_block_weights = 32, .file_block_bytes = 17, .bits = 4, .codebook = &kFp4Codebook, .group = 32,
-     .unpack = unpack_mxfp4, .pack = pack_mxfp4, .scaling = kPower, .widened = kQ5_0},
+     .unpack = unpack_mxfp4, .pack = pack_mxfp4, .scaling = kPower},
     {.format = kFP4, .name = "FP4", .gguf_type = kNotInGguf,
      .file_block_weights = 256, .file_block_bytes = 148, .bits = 4, .codebook = &kFp4Codebook, .two_level = true,
-     .group = 16, .unpack = unpack_fp4, .pack = pack_fp4, .scaling = kFloat8, .widened = kF16, .rounds = true},
+     .group = 16, .unpack = unpack_fp4, .pack = pack_fp4, .scaling = kFloat8, .widened = kF16},
     {.format = kINT4, .name = "INT4", .gguf_type = kNotInGguf,
      .file_block_weights = 128, .file_block_bytes = 67, .bits = 4, .offset = true, .group = 32,
      .unpack = unpack_int4, .pack = pack_int4, .scaling = kZeroPoint, .scale_blocks = 4, .widened = kQ5_0},
     {.format = kFP8, .name = "FP8", .gguf_type = kNotInGguf,
      .file_block_weights = 128, .file_block_bytes = 132, .bits = 8, .group = 32, .unpack = unpack_fp8,
-     .pack = pack_fp8, .scaling = kFloat, .scale_blocks = 4, .float8_codes = true, .widened = kF16, .rounds = true},
+     .pack = pack_fp8, .scaling = kFloat, .scale_blocks = 4, .float8_codes = true, .widened = kF16},
     {.format = kNVFP4, .name = "NVFP4", .gguf_type = 40, .gguf_file_type = 39,
      .file_block_weights = 64, .file_block_bytes = 36, .bits = 4, .codebook = &kFp4Codebook, .group = 16,
      .unpack = unpack_nvfp4, .scaling = kFloat8, .widened = kF16},
@@ -238,29 +238,20 @@ bool quantise(Format format, std::span<const float> weights, std::byte* data) {
   return all_below(weights, 1e9F) && all_below(read_back, INFINITY);
 }
 
-Format taken_as(Format format, int format_count, bool may_round) {
-  if (int(format) < format_count) return format;
-  return info(format).rounds && !may_round ? kF32 : info(format).widened.value_or(kF32);
+void read_records(Format format, const std::byte* data, std::span<Record> records, bool paired) {
+  const FormatInfo& layout = info(format);
+  for (size_t b = 0; b < records.size(); b += 8, data += layout.file_block_bytes)
+    layout.read_records(reinterpret_cast<Data>(data), &records[b], paired);
 }
 
-bool widen(Format format, const std::byte* data, int64_t weights, std::byte* to) {
-  const FormatInfo &narrow = info(format), &wide = info(*narrow.widened);
-  // Where the wider format has an offset in place of a zero, it stands for a power of two of codes.
-  const int zero = !wide.offset ? wide.zero : narrow.codebook ? 1 << (wide.bits - 1) : narrow.zero;
+void widen_int4(const std::byte* data, int64_t weights, std::byte* to) {
   std::vector<Block> blocks(weights / kBlockWeights);
-  unpack(format, data, blocks);
+  unpack(kINT4, data, blocks);
   for (Block& block : blocks) {
-    const int shift = zero + (narrow.scaling == kZeroPoint ? int(f16_to_float(block.offset)) : 0);
-    for (uint8_t& code : block.codes) code = level(narrow, code) + shift;
-    float scale = scale_of(narrow, block) * (wide.two_level ? 1 : float(block.sub_scale[0]));
-    if (narrow.scaling == kPower && std::ranges::count(block.codes, zero) == kBlockWeights) scale = 0;
-    const float held = f16_to_float(block.scale = float_to_f16(scale));
-    block.offset = float_to_f16(wide.offset ? -float(zero) * held : 0);
-    std::ranges::copy(block.sub_scale, block.sub_offset.begin());
-    if (!std::isfinite(held + f16_to_float(block.offset)) || (held != scale && !narrow.rounds)) return false;
+    const int shift = info(kQ5_0).zero + int(f16_to_float(block.offset));
+    for (uint8_t& code : block.codes) code += shift;
   }
-  pack(wide.format, blocks, to);
-  return true;
+  pack(kQ5_0, blocks, to);
 }
 
 }  // namespace plancha

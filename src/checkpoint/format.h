@@ -17,14 +17,14 @@ enum class Format {
   kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K,
   kIQ4_NL, kIQ4_XS,
   kIQ3_S, kIQ3_XXS, kIQ2_S, kIQ2_XS, kIQ2_XXS, kIQ1_S, kIQ1_M,
-  kQ2_0, kQ1_0, kTQ1_0, kTQ2_0,
+  kTQ1_0, kTQ2_0, kQ2_0, kQ1_0,
   kMXFP4, kFP4, kINT4, kFP8,
   kNVFP4, kF8_E4M3,
   kU8, kI8, kI32, kI64,  // parts of a quantised safetensors weight, which no model sees
 };
 // clang-format on
-/// A back end takes the formats up to one of these counts, and gets the rest in wider ones.
-constexpr int kFormatCount = int(Format::kIQ4_XS) + 1, kCompactFormatCount = int(Format::kFP8) + 1;
+/// Back ends have kernels for the first kFormatCount. The common ones have f16 scales, and no grid.
+constexpr int kCommonFormatCount = int(Format::kIQ4_XS) + 1, kFormatCount = int(Format::kFP8) + 1;
 constexpr int kNotInGguf = -1;
 
 constexpr bool is_integer(Format format) { return format >= Format::kU8; }
@@ -49,11 +49,15 @@ enum class Scaling {
   kFloat8,     // the same, and the sub-scales are E4M3 floats
 };
 
-/// The level of each code. IQ4's is here because kernels compile it in. It is the only one under f16 scales,
-/// and the only one with levels past 63.
+/// The level of each code. Two are here because kernels compile them in. IQ4's is the only one under f16
+/// scales, and the only one with levels past 63.
 using Codebook = std::array<int8_t, 16>;
 inline constexpr Codebook kIq4Codebook = {-127, -104, -83, -65, -49, -35, -22, -10,
                                           1,    13,   25,  38,  53,  69,  89,  113};
+/// Twice the values of a float with two bits of exponent and one of fraction.
+inline constexpr Codebook kFp4Codebook = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
+struct Record;
 
 /// All that is known of a format: a row of the table in format.cpp.
 struct FormatInfo {
@@ -75,12 +79,14 @@ struct FormatInfo {
   // A float format has these instead.
   void (*to_floats)(const uint8_t* data, std::span<float> weights);
   bool (*from_floats)(std::span<const float> weights, uint8_t* data);  // false if one overflows
-  // The formats after the first kFormatCount may need these.
+  // The formats after the common ones may need these.
   Scaling scaling;
-  int scale_blocks = 1;           // Blocks that share a scale, if it has one level: 1 or 4
+  int scale_blocks = 1;           // Blocks that share a scale, if it has one level: 1, 2 or 4
   bool float8_codes;              // level(code) is that E4M3 float, whose NaN reads as 480
-  std::optional<Format> widened;  // one of the first kFormatCount that holds its weights
-  bool rounds;                    // `widened` holds them only to float16's precision
+  std::optional<Format> widened;  // what stands in for it, if GGUF or the kernels lack it
+  // A grid format has these too: see grid.h.
+  std::span<const uint32_t> points;
+  void (*read_records)(const uint8_t* data, Record* records, bool paired);
 
   bool quantised() const { return bits <= 8; }
   bool has_integer_levels() const { return quantised() && !float8_codes; }
@@ -107,10 +113,7 @@ void dequantise(Format format, const std::byte* data, std::span<float> weights);
 /// finite and the format is quantised.
 [[nodiscard]] bool quantise(Format format, std::span<const float> weights, std::byte* data);
 
-/// The format in which a back end that takes the first `format_count` gets this one.
-Format taken_as(Format format, int format_count, bool may_round);
-
-/// Writes `weights` weights in the format's `widened` one, which is quantised. False if a scale does not fit.
-[[nodiscard]] bool widen(Format format, const std::byte* data, int64_t weights, std::byte* to);
+/// Writes `weights` weights of INT4 as Q5_0, which holds them without loss.
+void widen_int4(const std::byte* data, int64_t weights, std::byte* to);
 
 }  // namespace plancha

@@ -67,6 +67,8 @@ Format smallest_format(const ScaledMatrix& matrix) {
 
 class ScaledRows : public RowSource {
  public:
+  const ScaledMatrix& matrix() const { return matrix_; }
+
   ScaledRows(ScaledMatrix matrix, Format format) : matrix_(std::move(matrix)), format_(format) {
     std::array<uint8_t, 256> codes;
     std::iota(codes.begin(), codes.end(), 0);
@@ -143,6 +145,26 @@ class ScaledRows : public RowSource {
   std::array<float, 256> levels_;
 };
 
+// Of a matrix of bytes.
+class GatheredColumns : public RowSource {
+ public:
+  GatheredColumns(Tensor whole, std::vector<int> columns)
+      : whole_(std::move(whole)), columns_(std::move(columns)) {}
+
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    std::vector<std::byte> rows;
+    const std::byte* from = whole_.source->read(first, count, rows);
+    scratch.resize(count * columns_.size());
+    for (std::byte* to = scratch.data(); count-- > 0; from += columns_.size())
+      for (const int column : columns_) *to++ = from[column];
+    return scratch.data();
+  }
+
+ private:
+  Tensor whole_;
+  std::vector<int> columns_;
+};
+
 // A matrix times one number, or times 1. NVFP4 becomes FP4 where that fits, and any other matrix F32.
 class TimesScale : public RowSource {
  public:
@@ -189,6 +211,21 @@ Tensor scaled(ScaledMatrix matrix) {
   Tensor tensor{matrix.name, smallest_format(matrix), matrix.codes.shape};
   tensor.source = std::make_shared<ScaledRows>(std::move(matrix), tensor.format);
   return tensor;
+}
+
+std::optional<SortedMatrix> sorted_by_group(const Tensor& tensor) {
+  const auto* rows = dynamic_cast<const ScaledRows*>(tensor.source.get());
+  if (!rows || std::ranges::is_sorted(rows->matrix().group_of)) return std::nullopt;
+  ScaledMatrix matrix = rows->matrix();
+  std::vector<int> columns(tensor.columns());
+  std::iota(columns.begin(), columns.end(), 0);
+  std::ranges::stable_sort(columns, {}, [&](int column) { return matrix.group_of[column]; });
+  for (int64_t i = 0; i < tensor.columns(); ++i)
+    if (matrix.group_of[columns[i]] != i / matrix.group_columns) return std::nullopt;
+  matrix.group_of.clear();
+  matrix.codes.source = std::make_shared<GatheredColumns>(matrix.codes, columns);
+  SortedMatrix sorted{scaled(std::move(matrix)), {columns.begin(), columns.end()}};
+  return sorted.matrix.format == kF32 ? std::nullopt : std::optional(sorted);
 }
 
 Tensors with_gguf_scales(Tensors tensors) {

@@ -24,6 +24,14 @@ struct ScaledMatrix {
 /// number is an error.
 Tensor scaled(ScaledMatrix matrix);
 
+struct SortedMatrix {
+  Tensor matrix;
+  std::vector<float> columns;  // the place that each had
+};
+/// For a result of scaled() that is F32 only because its groups are mixed: the same with each group's columns
+/// together, which is small.
+std::optional<SortedMatrix> sorted_by_group(const Tensor& tensor);
+
 /// Folds each NAME.scale into its NAME.weight, as llama.cpp's converter leaves them for FP8 and NVFP4.
 /// Nothing is read until the weight is.
 Tensors with_gguf_scales(Tensors tensors);

@@ -164,10 +164,8 @@ class Converted : public RowSource {
     std::vector<float> floats(original_.columns());
     const int64_t bytes = stored_bytes(format_, original_.columns());
     scratch.resize(count * bytes);
-    if (info(original_.format).widened == format_ && info(format_).quantised()) {
-      if (!widen(original_.format, from, count * original_.columns(), scratch.data()))
-        fail(ErrorKind::kUnsupported,
-             "tensor {} has a scale beyond float16's range: export the model in bfloat16", original_.name);
+    if (original_.format == Format::kINT4 && format_ == Format::kQ5_0) {
+      widen_int4(from, count * original_.columns(), scratch.data());
       return scratch.data();
     }
     for (int64_t i = 0; i < count; ++i) {

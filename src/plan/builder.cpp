@@ -5,9 +5,28 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "checkpoint/scaled.h"
 #include "checkpoint/views.h"
 
 namespace plancha {
+namespace {
+
+// Quantising by activation order mixes a matrix's groups, alike in those that read one input. Sorts their
+// columns by group, and returns the order in which they then want the input's; or nothing.
+std::vector<float> sort_columns(std::vector<Tensor>& matrices) {
+  std::vector<Tensor> all;
+  std::vector<float> columns;
+  for (const Tensor& matrix : matrices) {
+    const std::optional<SortedMatrix> sorted = sorted_by_group(matrix);
+    if (!sorted || (!all.empty() && sorted->columns != columns)) return {};
+    all.push_back(sorted->matrix);
+    columns = sorted->columns;
+  }
+  matrices = all;
+  return columns;
+}
+
+}  // namespace
 
 Builder::Builder(std::string model, Tensors tensors, std::optional<Recipe> recipe)
     : model_(std::move(model)), tensors_(std::move(tensors)), recipe_(recipe) {}
@@ -120,7 +139,9 @@ float Scope::scalar(std::string_view name) const {
 Weight Scope::add(Tensor tensor, Role role) const {
   if (role && builder_->recipe_)
     tensor = builder_->recipe_->apply(tensor, {*role, std::max(layer_, 0), layers_});
-  builder_->program_.weights.push_back(convert(tensor, taken_as(tensor.format, kCompactFormatCount, false)));
+  if (int(tensor.format) >= kFormatCount)
+    tensor = convert(tensor, info(tensor.format).widened.value_or(Format::kF32));
+  builder_->program_.weights.push_back(std::move(tensor));
   return Weight(builder_->program_.weights.size()) - 1;
 }
 
@@ -214,12 +235,18 @@ Value Scope::linear(std::initializer_list<Projection> projections, Value in,
             .activation = std::get<Activation>(options.activation),
             .gated = options.gated,
             .residual = options.residual};
+  std::vector<Tensor> matrices;
   for (const Projection& projection : projections) {
     const Scope module = *this / projection.name;
-    const Tensor matrix = options.transposed
-                              ? transpose(module.tensor("weight", {width(in), projection.outputs}))
-                              : module.tensor("weight", {projection.outputs, width(in)});
-    op.segments.push_back({add(projection.view(matrix), projection.role)});
+    matrices.push_back(options.transposed
+                           ? transpose(module.tensor("weight", {width(in), projection.outputs}))
+                           : module.tensor("weight", {projection.outputs, width(in)}));
+  }
+  if (const std::vector<float> columns = sort_columns(matrices); !columns.empty())
+    op.in = map({.in = in, .columns = add(make_tensor(matrices[0].name + "'s order", {width(in)}, columns))});
+  for (const Projection& projection : projections) {
+    const Scope module = *this / projection.name;
+    op.segments.push_back({add(projection.view(matrices[op.segments.size()]), projection.role)});
     if (options.bias)
       op.segments.back().bias = add(projection.view(module.tensor("bias", {projection.outputs})));
   }

@@ -78,13 +78,14 @@ struct Map {
   float scale = 1;
   std::optional<Weight> vector;
   std::optional<Value> factor, addend;
-  int factor_column = 0;  // where its columns start in a wider `factor`; a multiple of 4
+  int factor_column = 0;          // where its columns start in a wider `factor`; a multiple of 4
+  std::optional<Weight> columns;  // for each of out's, the one of `in` that it reads
 
   static constexpr std::string_view name = "map";
   void operands(auto&& visit) {
     visit(Operand::kRead, in, factor, addend);
     visit(Operand::kWrite, out);
-    visit(Operand::kVector, vector);
+    visit(Operand::kVector, vector, columns);
   }
 };
 

@@ -196,7 +196,7 @@ TEST_P(Mixtures, TheMostThatCanBeChosen) {
 }
 
 TEST_P(Mixtures, EveryFormat) {
-  for (int index = 0; index < kFormatCount; ++index) {
+  for (int index = 0; index < kCommonFormatCount; ++index) {
     const auto format = Format(index);
     SCOPED_TRACE(info(format).name);
     check_rows(mixture({3, 2, 256, 256, format, format, format}), {1, 37}, format);

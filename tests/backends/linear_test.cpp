@@ -22,7 +22,7 @@ class Linears : public BackendTest {
 PLANCHA_ON_EVERY_BACKEND(Linears);
 
 TEST_P(Linears, EveryFormat) {
-  for (int index = 0; index < kFormatCount; ++index) {
+  for (int index = 0; index < kCommonFormatCount; ++index) {
     const auto format = Format(index);
     SCOPED_TRACE(info(format).name);
     sketch = {};
@@ -46,7 +46,7 @@ TEST_P(Linears, EveryFormatInALargeMatrix) {
   if (device().description().kind != DeviceKind::kDiscreteGpu)
     GTEST_SKIP() << "only GPUs have kernels for these";
   constexpr int kWidth = 1280, kOutputs = 6560;
-  for (int index = 0; index < kFormatCount; ++index) {
+  for (int index = 0; index < kCommonFormatCount; ++index) {
     const auto format = Format(index);
     SCOPED_TRACE(info(format).name);
     sketch = {};

@@ -160,7 +160,8 @@ class Reference : public Runner {
   void run(const Map& op) {
     for_rows(op.out, [&](Row& out, int64_t r) {
       for (size_t i = 0; i < out.size(); ++i) {
-        out[i] = op.scale * activate(op.activation, op.in_scale * values_[op.in][r][i]);
+        const size_t column = op.columns ? size_t(weights_[*op.columns][i]) : i;
+        out[i] = op.scale * activate(op.activation, op.in_scale * values_[op.in][r][column]);
         if (op.vector) out[i] *= weights_[*op.vector][i];
         if (op.factor) out[i] *= values_[*op.factor][r].at(op.factor_column + i);
         if (op.addend) out[i] += values_[*op.addend][r][i];

@@ -9,7 +9,7 @@ PLANCHA_ON_EVERY_BACKEND(RowOps);
 
 TEST_P(RowOps, EmbedReadsEveryFormat) {
   std::vector<Value> wanted;
-  for (int index = 0; index < kFormatCount; ++index) {
+  for (int index = 0; index < kCommonFormatCount; ++index) {
     const auto format = Format(index);
     const int width = info(format).two_level ? 512 : info(format).quantised() ? 96 : 37;
     wanted.push_back(sketch.embed({.tokens = sketch.matrix(format, 41, width), .scale = 1.7F}));
@@ -91,7 +91,11 @@ TEST_P(RowOps, ANormWithAResidualBeforeAProduct) {
 
 TEST_P(RowOps, Maps) {
   const Value in = sketch.input(77);
+  std::vector<float> columns(77);
+  for (int i = 0; i < 77; ++i) columns[i] = float(i * 10 % 77);
+  sketch.program.weights.push_back(make_tensor("columns", {77}, columns));
   const std::vector<Value> wanted = {
+      sketch.map({.in = in, .scale = 3, .columns = 0}),
       sketch.map({.in = in, .in_scale = 1.0F / 30, .activation = Activation::kTanh, .scale = 30}),
       sketch.map({.in = in,
                   .activation = Activation::kSigmoid,

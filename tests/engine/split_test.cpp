@@ -90,11 +90,11 @@ TEST(Split, KeepsALayerWithTheOneWhoseKeysItReads) {
 
 TEST(Split, CountsNeitherATableOnTheHostNorKeysPastAWindow) {
   Program program = models::build_network(tiny_mixed(9, 2), {}).program;
-  const int64_t before = weight_bytes(program, Precision::kFloat32, kFormatCount, {0, 3});
+  const int64_t before = weight_bytes(program, Precision::kFloat32, {0, 3});
   auto& embed = std::get<Embed>(program.plans[0].ops[0]);
   embed.on_host = true;
-  EXPECT_EQ(weight_bytes(program, Precision::kFloat32, kFormatCount, {0, 3}),
-            before - held(program.weights[embed.tokens], kFormatCount, Precision::kFloat32).bytes);
+  EXPECT_EQ(weight_bytes(program, Precision::kFloat32, {0, 3}),
+            before - held(program.weights[embed.tokens], Precision::kFloat32).bytes);
   EXPECT_EQ(cache_bytes(program, Precision::kAuto, 100, {0, 3}),
             (100 + 2 * 9) * cache_bytes(program, Precision::kAuto, 1, {0, 1}));
 }

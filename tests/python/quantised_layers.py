@@ -45,7 +45,9 @@ def awq(shape, group=128):
 def gptq(shape, bits=4, group=128, symmetric=False, v2=False, shuffled=False):
     group = group if group > 0 else shape[1]
     codes, zeros, scales = integers(shape, bits, group, symmetric, torch.float16)
-    g_idx = (torch.randperm(shape[1]) if shuffled else torch.arange(shape[1])) // group
+    # Layers that read one input are shuffled alike.
+    order = torch.randperm(shape[1], generator=torch.Generator().manual_seed(0))
+    g_idx = (order if shuffled else torch.arange(shape[1])) // group
     tensors = {
         "qweight": packed(codes, bits).T,
         "qzeros": packed((zeros if v2 else zeros - 1).T % 2**bits, bits),

@@ -1,4 +1,4 @@
-"""The GGUF types that some back ends widen, against the gguf package, llama.cpp's definitions and torch."""
+"""The less common GGUF types, against the gguf package, llama.cpp's definitions and torch."""
 
 import copy
 import itertools

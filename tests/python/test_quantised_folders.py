@@ -68,7 +68,7 @@ SCHEMES = {
     "gptq-v2": gptq("INT4", v2=True),
     "gptq-symmetric": gptq("Q4_0", symmetric=True),
     "gptq-by-row": gptq("INT4", group=-1),
-    "gptq-act-order": gptq("F16", shuffled=True),
+    "gptq-act-order": gptq("INT4", shuffled=True),
     "gptq-2": gptq("Q4_0", bits=2, group=64),
     "gptq-3": gptq("Q4_0", bits=3),
     "gptq-8": gptq("Q8_0", bits=8, symmetric=True),
@@ -181,7 +181,18 @@ def test_the_default_dtype_keeps_them_narrow(tiny, tmp_path, scheme):
     assert_quantised_gate(ours, oracle)
 
 
-@pytest.mark.parametrize("scheme", ["awq", "gptq", "ct-6", "fp8-short-blocks"])
+def test_activation_order_costs_next_to_no_memory(tiny, tmp_path):
+    source, model, _ = tiny("llama", **WIDE)
+    sizes = []
+    for scheme in "gptq", "gptq-act-order":
+        (tmp_path / scheme).mkdir()
+        folder, _ = quantised(source, tmp_path / scheme, scheme)
+        sizes.append(dict(load(folder, model, device="cpu").info()["formats"])["INT4"])
+    # All but the two matrices that share an input with the one left unquantised.
+    assert sizes[1] > 0.75 * sizes[0]
+
+
+@pytest.mark.parametrize("scheme", ["awq", "gptq", "gptq-act-order", "ct-6", "fp8-short-blocks"])
 def test_a_fused_projection_is_cut_within_a_word_or_a_block(tmp_path, scheme):
     model = variant(
         "phi3", **WIDE | {"num_key_value_heads": 2, "intermediate_size": 104 if scheme == "gptq" else 100}

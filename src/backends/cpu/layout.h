@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "checkpoint/format.h"
+#include "checkpoint/grid.h"
 
 // How the operands of a matrix product lie in memory.
 namespace plancha::cpu {
@@ -47,11 +47,17 @@ constexpr int input_bytes(Arithmetic arithmetic) {
 /// Where the parts of a quantised chunk start, in bytes. Each is a list of arrays with an element an output.
 /// Scales and offsets are one for every FormatInfo::scale_blocks, or a chunk each with a byte a group as
 /// sub-scale and sub-offset. Codes go a block at a time, in planes of 8, 4, 2 or 1 bits: a 32-bit word of a
-/// plane holds four neighbouring weights in its bytes, and the next fours in the bits above them.
+/// plane holds four neighbouring weights in its bytes, and the next fours in the bits above them. A grid has
+/// an f16 scale, and Records for codes: their whole words, then any pair of bytes left, then any byte.
 struct QuantisedParts {
-  int offsets, sub_scales, sub_offsets, codes, end;
+  int offsets = 0, sub_scales = 0, sub_offsets = 0, codes = 0, end = 0;
 
   constexpr QuantisedParts(const FormatInfo& format, int strip, int blocks) {
+    if (const Grid grid = grid_of(format.format)) {
+      offsets = sub_scales = sub_offsets = codes = 2 * strip;
+      end = codes + blocks * strip * grid.record_bytes();
+      return;
+    }
     const int scales = strip * (format.two_level ? 1 : blocks / format.scale_blocks);
     const int sub_bytes = format.two_level ? strip * kChunk / format.group : 0;
     offsets = scales * format.scale_bytes();

@@ -40,7 +40,10 @@ void Step::operator()(const Norm& op) const {
 
 void Step::operator()(const Map& op) const {
   for_rows(op.out, [&](int index) {
-    kernels.map({row(op.in, index), row(op.out, index), width(op.out), op.in_scale, op.activation, op.scale,
+    const float *in = row(op.in, index), *columns = weights.floats(op.columns);
+    float* out = row(op.out, index);
+    if (columns) std::transform(columns, columns + width(op.out), out, [&](float it) { return in[int(it)]; });
+    kernels.map({columns ? out : in, out, width(op.out), op.in_scale, op.activation, op.scale,
                  weights.floats(op.vector), op.factor ? row(*op.factor, index) + op.factor_column : nullptr,
                  op.addend ? row(*op.addend, index) : nullptr});
   });

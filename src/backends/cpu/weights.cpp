@@ -101,6 +101,20 @@ void pack_quantised(Format stored, const std::byte* from, int count, const Lane&
   (format.bits == 8 ? pack_codes<8> : kByBits[format.bits - 1])(blocks, parts.codes, to);
 }
 
+void pack_grid(Format format, const std::byte* from, const Lane& to) {
+  std::array<Record, kChunkBlocks> records;
+  read_records(format, from, records, false);
+  to.put<uint16_t>(0, &records[0].scale);
+  const int bytes = grid_of(format).record_bytes(), words = bytes / 4;
+  for (int start = 2 * to.strip; const Record& record : records) {
+    const uint32_t last = record.words[words] >> (bytes & 2) * 8;
+    to.put<uint32_t>(start, record.words.data(), words);
+    to.put<uint16_t>(start + 4 * words * to.strip, &record.words[words], bytes % 4 / 2);
+    to.put<uint8_t>(start + (bytes - 1) * to.strip, &last, bytes % 2);
+    start += bytes * to.strip;
+  }
+}
+
 void pack_float8(const std::byte* from, int count, const Lane& to, const Kernels& kernels) {
   std::array<Block, kChunkBlocks> blocks;
   unpack(Format::kFP8, from, std::span(blocks).first(count / kBlockWeights));
@@ -141,9 +155,10 @@ void pack_rows(const Tensor& tensor, int first, int count, const Matrix& matrix,
       const int depth = std::min(kChunk, matrix.inputs - chunk * kChunk);
       for (; to.lane < std::min(kernels.strip, count - strip); ++to.lane) {
         const std::byte* from = rows + (strip + to.lane) * row_bytes + chunk * stored_chunk;
-        format.float8_codes  ? pack_float8(from, depth, to, kernels)
-        : format.quantised() ? pack_quantised(tensor.format, from, depth, to)
-                             : pack_floats(matrix, from, depth, to, kernels);
+        format.float8_codes   ? pack_float8(from, depth, to, kernels)
+        : format.read_records ? pack_grid(tensor.format, from, to)
+        : format.quantised()  ? pack_quantised(tensor.format, from, depth, to)
+                              : pack_floats(matrix, from, depth, to, kernels);
       }
     }
   }

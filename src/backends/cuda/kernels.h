@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "backends/cuda/codec.h"
 #include "backends/gpu/step.h"
 
 // The kernels' arguments, and the functions that launch them.
@@ -50,8 +51,10 @@ struct Sink {
 /// A gpu::Product.
 struct Matrix {
   const char* planes[gpu::kPlanes];
+  const uint32_t* points;  // of a grid
   const float* bias;
   Format format;
+  Codec codec;
   int groups, row_items;
   int first_column, columns;  // where its rows' sums go
   int first_block, blocks;    // in a launch over several matrices
@@ -312,6 +315,7 @@ struct MapKernel {
   float in_scale, scale;
   Activation activation;
   bool bans;
+  const float* columns;  // may be null
 };
 
 /// Reads memory as fast as the card can.

@@ -25,7 +25,8 @@ double experts_chosen(const Experts& op, int rows) {
 }
 
 // Most experts should need one tile, unless that would be larger than any kernel's.
-int tile_pairs_for(double mean_pairs, bool teams) {
+int tile_pairs_for(double mean_pairs, bool teams, bool every_tile) {
+  if (!every_tile && mean_pairs > 24) return teams && mean_pairs > 48 ? 128 : 32;
   if (mean_pairs > 48) return teams ? knob("CX_TILE", 128) : 64;
   return mean_pairs > 24 ? 64 : mean_pairs > 10 ? 32 : knob("CX_SMALL_TILE", 16);
 }
@@ -162,7 +163,10 @@ void Lowering::grouped_matmul(const Experts& op, const std::vector<gpu::Stack>& 
   const bool teams = !knob("CX_NO_TEAMS", 0) && std::ranges::all_of(stacks, [&](const gpu::Stack& stack) {
     return runs_on_teams(target_.card, matrices_of(stack));
   });
-  const int tile_pairs = in_halves ? tile_pairs_for(double(pairs) / op.count, teams) : kFloatTilePairs;
+  const bool every_tile =
+      std::ranges::all_of(stacks, [](auto& it) { return has_every_tile(it.matrix.layout.format); });
+  const int tile_pairs =
+      in_halves ? tile_pairs_for(double(pairs) / op.count, teams, every_tile) : kFloatTilePairs;
   const int tile_count = (pairs + std::min(op.count, pairs) * (tile_pairs - 1)) / tile_pairs;
 
   Operand input = in_halves ? halves(op.in) : Operand{plain(op.in), {.stride = stride(op.in)}};

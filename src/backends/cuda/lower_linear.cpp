@@ -20,8 +20,10 @@ bool is_rms(const Norm* norm) { return !norm || (!norm->centred && !norm->bias);
 
 Matrix Lowering::matrix_of(const gpu::Product& product) {
   const gpu::Matrix& from = product.matrix;
-  Matrix matrix{.bias = pointer<float>(product.bias),
+  Matrix matrix{.points = pointer<uint32_t>(from.address + from.layout.bytes(from.groups)),
+                .bias = pointer<float>(product.bias),
                 .format = from.layout.format,
+                .codec = codec_of(from.layout.format),
                 .groups = from.groups,
                 .row_items = from.layout.row_items,
                 .first_column = from.first_column,

@@ -116,7 +116,7 @@ void Lowering::lower(const Map& op, bool bans) {
        MapKernel{reads(input), pointer<float>(target_.weights.vector(op.vector)),
                  factors ? factors + op.factor_column : nullptr, reads(addend), writes(result), rows(op.out),
                  stride(op.out), op.factor ? stride(*op.factor) : 0, op.in_scale, op.scale, op.activation,
-                 bans});
+                 bans, pointer<float>(target_.weights.vector(op.columns))});
 }
 
 void Lowering::read_back(Value value, int64_t offset) {

@@ -4,7 +4,6 @@
 
 #include "backends/cuda/runner.h"
 #include "base/error.h"
-#include "checkpoint/views.h"
 
 namespace plancha::cuda {
 namespace {
@@ -46,11 +45,7 @@ class CudaDevice : public Device {
 
   std::unique_ptr<Runner> load(const Program& program, Precision precision) override {
     use(card_);
-    Program widened = program;
-    for (Tensor& weight : widened.weights)
-      weight =
-          convert(weight, taken_as(weight.format, description_.format_count, precision == Precision::kAuto));
-    return std::make_unique<CudaRunner>(card_, widened, precision);
+    return std::make_unique<CudaRunner>(card_, program, precision);
   }
 
  private:
@@ -89,8 +84,7 @@ Survey find_cards(std::vector<Card>& cards) {
            .driver = "CUDA " + version_text(driver),
            .tiers = {std::string(kTier)},
            .memory = int64_t(about.totalGlobalMem),
-           .step_rows = about.totalGlobalMem >= kRoomyBytes ? 4096 : 2048,
-           .format_count = kFormatCount});
+           .step_rows = about.totalGlobalMem >= kRoomyBytes ? 4096 : 2048});
     }
   }
   return found;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "checkpoint/grid.h"
 #include "checkpoint/tensor.h"
 
 // How matrices lie in a GPU's memory. An *item* is what one thread loads at a time: 32 quantised weights of a
@@ -20,6 +21,19 @@ enum Plane {
   kSupers,  // scale and offset of eight items, by pair of tiles and then row
   kPlanes,
 };
+
+/// An item of a grid format is its Record, cut into the first three planes: the bytes that this one has.
+constexpr int record_part(Grid grid, int plane) {
+  const int low = grid.record_bytes() < 8 ? 4 : 8, rest = grid.record_bytes() - low;
+  const int high = rest >= 4 ? 4 : rest == 3 ? 2 : 0;
+  return plane == kLow ? low : plane == kHigh ? high : plane == kScales ? rest - high : 2;
+}
+
+/// Kernels decode a grid's levels with this added. If it is 0 they are signed.
+constexpr int zero_of(Grid grid) { return grid.shifts() ? 9 : grid.sign_bits == 0 ? 1 : 0; }
+
+/// A grid's points as the kernels want them. They follow the planes of each matrix.
+std::vector<uint32_t> grid_table(Format format);
 
 struct Layout {
   Layout(Format format, int width);

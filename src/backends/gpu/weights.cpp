@@ -76,7 +76,8 @@ void pack_groups(const Matrix& matrix, const std::vector<Tensor>& segments, int6
 void add_parcels(const Matrix& matrix, const std::vector<Tensor>& segments, int64_t first_row,
                  std::vector<Parcel>& parcels) {
   const Layout& layout = matrix.layout;
-  const int step = int(std::max<int64_t>(Weights::kParcelBytes / layout.bytes(2), 1) * 2);
+  const int step =
+      int(std::max<int64_t>((Weights::kParcelBytes - matrix.table_bytes()) / layout.bytes(2), 1) * 2);
   for (int first = 0; first < matrix.groups; first += step) {
     const int groups = std::min(step, matrix.groups - first);
     Parcel parcel{.write = [=](std::byte* target) {
@@ -89,6 +90,15 @@ void add_parcels(const Matrix& matrix, const std::vector<Tensor>& segments, int6
     }
     parcels.push_back(std::move(parcel));
   }
+  if (matrix.table_bytes() == 0) return;
+  // With the last rows, as a stack has thousands of matrices.
+  Parcel& last = parcels.back();
+  last.write = [rows = last.write, start = last.bytes(), format = layout.format](std::byte* target) {
+    rows(target);
+    const std::vector<uint32_t> table = grid_table(format);
+    std::ranges::copy(std::as_bytes(std::span(table)), target + start);
+  };
+  last.pieces.push_back({last.bytes(), matrix.table_bytes(), matrix.address + layout.bytes(matrix.groups)});
 }
 
 int64_t first_row_of(const Matrix& matrix) { return int64_t(matrix.first_column) * (matrix.gated ? 2 : 1); }
@@ -211,7 +221,8 @@ void Weights::claim_matrix(const Program& program, const Join& join) {
   }
   const Layout layout(shapes_[join.matrices[0]].format, width(join.matrices[0]));
   const int pair_columns = join.gated ? kGroupRows : kPairRows;
-  const int64_t step = std::max<int64_t>((largest_block_ - kAlignment) / layout.bytes(2), 1) * pair_columns;
+  const int64_t room = largest_block_ - kAlignment - grid_of(layout.format).table_bytes();
+  const int64_t step = std::max<int64_t>(room / layout.bytes(2), 1) * pair_columns;
 
   std::vector<Matrix>& parts = matrices_[join];
   for (int64_t first = 0; first < columns; first += step) {

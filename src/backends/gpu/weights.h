@@ -23,7 +23,8 @@ struct Matrix {
   Address address = 0;
 
   uint32_t items() const { return uint32_t(groups) * kGroupRows * layout.row_items; }
-  int64_t bytes() const { return layout.bytes(groups); }
+  int64_t table_bytes() const { return grid_of(layout.format).table_bytes(); }
+  int64_t bytes() const { return layout.bytes(groups) + table_bytes(); }
 };
 
 struct Product {

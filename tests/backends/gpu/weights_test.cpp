@@ -13,11 +13,11 @@ Program one_linear(const Tensor& matrix) {
   return {.weights = {matrix}, .plans = {{.ops = {Linear{.segments = {{0}}}}}}};
 }
 
-TEST(Layout, StaysWithinThreePercentOfTheFile) {
+TEST(Layout, StaysNearTheFilesSize) {
   for (int index = 0; index < kFormatCount; ++index) {
     const auto format = Format(index);
-    // Their sub-scales have six bits in the file, and a byte on the device.
-    const double limit = format == Format::kQ3_K ? 1.04 : 1.03;
+    // TQ1_0's digits have 1.6 bits in the file, and 1.75 on the device.
+    const double limit = format == Format::kTQ1_0 ? 1.08 : 1.04;
     for (const int width : {256, 4096, 14336}) {
       const double ratio = double(Layout(format, width).bytes(2)) / double(stored_bytes(format, width) * 16);
       EXPECT_GE(ratio, 1) << info(format).name;

@@ -68,6 +68,7 @@ std::optional<uint32_t> compute(uint32_t opcode, uint32_t a, uint32_t b, uint32_
     case 128: return a + b;   case 130: return a - b;  case 132: return a * b;
     case 134: case 135: return b != 0 ? a / b : 0;     case 137: return b != 0 ? a % b : 0;
     case 166: case 197: return a | b;                  case 167: case 199: return a & b;
+    case 196: return a << b;
     case 168: return a == 0;  case 169: return a != 0 ? b : c;
     case 170: return a == b;  case 171: return a != b;
     case 172: return a > b;   case 174: return a >= b; case 176: return a < b;  case 178: return a <= b;
@@ -176,6 +177,7 @@ TEST(Limits, EveryLaunchSuitsEveryProfile) {
                              {2048, 8192, 32, 8, 64, 128256, Format::kBF16},
                              {2560, 6912, 32, 8, 80, 32000, Format::kQ8_0},
                              {3072, 24576, 16, 4, 256, 256000, Format::kIQ4_XS},
+                             {4096, 14336, 32, 8, 128, 128256, Format::kIQ1_M},
                              {5376, 21504, 32, 4, 512, 262144, Format::kQ4_0},
                              {3584, 18944, 28, 4, 128, 152064, Format::kQ6_K},
                              {8192, 28672, 64, 8, 128, 128256, Format::kQ4_K},

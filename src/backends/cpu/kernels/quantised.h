@@ -2,11 +2,23 @@
 // bytes that stay in the first-level cache for the tiles, and into floats.
 namespace plancha::cpu::HWY_NAMESPACE {
 
-enum Traits { kOffset = 1, kTwoLevel = 2, kLookUp = 4, kFourShare = 8 };
+enum Traits { kOffset = 1, kTwoLevel = 2, kLookUp = 4, kTwoShare = 8, kFourShare = 16 };
 
 /// The bits of the unsigned numbers that a product multiplies.
 constexpr int value_bits(int bits, bool looks_up, Scaling scaling) {
   return !looks_up ? std::max(bits, 2) : scaling == Scaling::kHalf ? 8 : 7;
+}
+
+/// A codebook's levels, made positive.
+HWY_INLINE Bytes biased_levels(const FormatInfo& format, int bias) {
+  return hn::LoadDup128(kB, as<uint8_t>(format.codebook->data())) + hn::Set(kB, bias);
+}
+
+/// Bit `from` of each word goes to bit `to`.
+HWY_INLINE Ints moved(Ints words, int from, int to) {
+  return from == to  ? words
+         : from < to ? hn::ShiftLeftSame(words, to - from)
+                     : hn::ShiftRightSame(words, from - to);
 }
 
 /// Reads codes. A block is 16 vectors of them, the two halves of the strip in turn.
@@ -18,18 +30,24 @@ struct Codes {
                                          .two_level = (kTraits & kTwoLevel) != 0,
                                          .group = kGroup,
                                          .scaling = kScaling,
-                                         .scale_blocks = kTraits & kFourShare ? 4 : 1};
+                                         .scale_blocks = std::max(kTraits / kTwoShare * 2, 1)};
   static constexpr bool kLooksUp = (kTraits & kLookUp) != 0;
   static constexpr int kBlockBytes = kBits * 4 * kStrip, kValueBits = value_bits(kBits, kLooksUp, kScaling);
   static constexpr int kLevelBias = 1 << (kValueBits - 1);
 
-  /// A codebook's levels, made positive.
-  static HWY_INLINE Bytes levels(const FormatInfo& format) {
-    if constexpr (!kLooksUp) return hn::Zero(kB);
-    return hn::LoadDup128(kB, as<uint8_t>(format.codebook->data())) + hn::Set(kB, kLevelBias);
+  Bytes levels;
+
+  static HWY_INLINE bool fits(const FormatInfo& format) {
+    const int traits = format.offset * kOffset | format.two_level * kTwoLevel |
+                       (format.codebook ? kLookUp : 0) | format.scale_blocks / 2 * kTwoShare;
+    return format.bits == kBits && format.group == kGroup && traits == kTraits && format.scaling == kScaling;
   }
 
-  static HWY_INLINE Ints get(const uint8_t* block, int vector, Bytes levels) {
+  static HWY_INLINE Codes of(const FormatInfo& format) {
+    return {kLooksUp ? biased_levels(format, kLevelBias) : hn::Zero(kB)};
+  }
+
+  HWY_INLINE Ints get(const uint8_t* block, int vector) const {
     constexpr int kLow = low_plane_bits(kBits);
     block += vector % 2 * 4 * kLanes;
     Ints codes = field<kLow>(block, vector / 2, kBits == 1);
@@ -42,33 +60,111 @@ struct Codes {
   template <int kWidth>
   static HWY_INLINE Ints field(const uint8_t* plane, int index, int place) {
     constexpr int kFields = 8 / kWidth;
-    Ints words = load_words(plane + index / kFields * 4 * kStrip);
-    const int shift = place - index % kFields * kWidth;
-    if (shift) words = shift > 0 ? hn::ShiftLeftSame(words, shift) : hn::ShiftRightSame(words, -shift);
+    const Ints words =
+        moved(load_words(plane + index / kFields * 4 * kStrip), index % kFields * kWidth, place);
     return words & hn::BitCast(kI, hn::Set(kB, ((1 << kWidth) - 1) << place));
   }
 };
 
-/// Calls Use<Codes<...>>::run(format, arguments...) with the Codes that fit the format. Listing them lets
+/// The same for a grid, whose vectors must be read in order.
+template <Format kStored>
+struct Points {
+  static constexpr Grid kGrid = grid_of(kStored);
+  static constexpr int kGroup = kBlockWeights / kGrid.sub_scales;
+  static constexpr FormatInfo kFormat = {.format = kStored, .two_level = true};
+  static constexpr bool kLooksUp = kGrid.sign_bits != 0;
+  static constexpr int kBlockBytes = kGrid.record_bytes() * kStrip;
+  static constexpr int kValueBits = value_bits(2, kLooksUp, Scaling::kFloat);
+  static constexpr int kLevelBias = 1 << (kValueBits - 1);
+
+  Bytes levels;
+  Ints signs[2], points[2];
+  const int32_t* table;
+
+  static HWY_INLINE bool fits(const FormatInfo& format) { return format.format == kStored; }
+
+  static HWY_INLINE Points of(const FormatInfo& format) {
+    const Ints none = hn::Zero(kI);
+    return {kLooksUp ? biased_levels(format, kLevelBias) : hn::Zero(kB),
+            {none, none},
+            {none, none},
+            as<int32_t>(format.points.data())};
+  }
+
+  HWY_INLINE Ints get(const uint8_t* block, int vector) {
+    constexpr int kWords = kGrid.point_weights / 4;
+    const int half = vector % 2, word = vector / 2;
+    if (kLooksUp && word == 0) signs[half] = signs_of(block, half);
+    if (word % kWords == 0) {
+      const Ints indexes = field(block, half, word / kWords * kGrid.index_bits, kGrid.index_bits);
+      points[half] = hn::GatherIndex(kI, table, indexes);
+      if constexpr (kLooksUp) points[half] |= top_bits(signs[half], word);
+    }
+    if constexpr (!kLooksUp) return points[half];
+    if constexpr (kWords == 1) return hn::TableLookupBytes(levels, points[half]);
+    return hn::TableLookupBytes(levels, moved(points[half], word % 2 * 4, 0) & hn::Set(kI, 0x0f0f0f0f));
+  }
+
+  /// Of the codes of the point that starts at `word`.
+  static HWY_INLINE Ints top_bits(Ints signs, int word) {
+    if constexpr (kGrid.point_weights == 4)
+      return moved(signs, word / 2 + word % 2 * 4, 3) & hn::Set(kI, 0x08080808);
+    else if constexpr (kGrid.shifts())
+      return hn::ShiftRight<31>(moved(signs, word / 2 % kGrid.sign_bits, 31)) & hn::Set(kI, 0x44444444);
+    else
+      return moved(signs, word / 2, 2) & hn::Set(kI, 0x44444444);
+  }
+
+  static HWY_INLINE Ints signs_of(const uint8_t* block, int half) {
+    const Ints stored = field(block, half, kGrid.signs_start(), kGrid.sign_bits);
+    if constexpr (kGrid.sign_bits != 28) return stored;
+    Ints parity = stored ^ hn::ShiftLeft<16>(stored);
+    parity ^= hn::ShiftLeft<8>(parity);
+    return stored | ((parity ^ hn::ShiftLeft<4>(parity)) & hn::Set(kI, ~0x0fffffff));
+  }
+
+  static HWY_INLINE Ints field(const uint8_t* block, int half, int start, int bits) {
+    constexpr hn::ScalableTag<uint32_t> kU;
+    Ints low =
+        hn::BitCast(kI, hn::ShiftRightSame(hn::BitCast(kU, word(block, half, start / 32)), start % 32));
+    if (start % 32 + bits > 32) low |= hn::ShiftLeftSame(word(block, half, start / 32 + 1), 32 - start % 32);
+    return bits == 32 ? low : low & hn::Set(kI, (1 << bits) - 1);
+  }
+
+  static HWY_INLINE Ints word(const uint8_t* block, int half, int index) {
+    constexpr int kBytes = kGrid.record_bytes();
+    const uint8_t* start = block + 4 * index * kStrip;
+    if (index < kBytes / 4) return load_words(start + 4 * half * kLanes);
+    Ints rest = hn::Zero(kI);
+    if constexpr (kBytes % 4 >= 2)
+      rest = hn::PromoteTo(kI, hn::LoadU(kNarrow<uint16_t>, as<uint16_t>(start) + half * kLanes));
+    if constexpr (kBytes % 2 == 1) {
+      const auto last = hn::LoadU(kNarrow<uint8_t>, block + (kBytes - 1) * kStrip + half * kLanes);
+      rest |= moved(hn::PromoteTo(kI, last), 0, (kBytes & 2) * 8);
+    }
+    return rest;
+  }
+};
+
+/// Calls Use<Code>::run(format, arguments...) with the Codes or Points that fit the format. Listing them lets
 /// each loop be compiled without branches; a format with new traits needs an entry.
+template <template <class> class Use, class... Code, class... Arguments>
+HWY_INLINE void with_one_of(const FormatInfo& format, Arguments&&... arguments) {
+  (void)((Code::fits(format) && (Use<Code>::run(format, arguments...), true)) || ...);
+}
+
 template <template <class> class Use, class... Arguments>
 HWY_INLINE void with_codes(const FormatInfo& format, Arguments&&... arguments) {
-  const int traits = format.offset * kOffset | format.two_level * kTwoLevel |
-                     (format.codebook ? kLookUp : 0) | (format.scale_blocks > 1 ? kFourShare : 0);
-  const auto among = [&]<class... Code>(Code...) {
-    return ((format.bits == Code::kBits && format.group == Code::kGroup && traits == Code::kTraits &&
-             format.scaling == Code::kFormat.scaling && (Use<Code>::run(format, arguments...), true)) ||
-            ...);
-  };
   using enum Scaling;
-  constexpr int kGrid = kLookUp | kTwoLevel;
-  among(Codes<4, 32, kTwoLevel | kOffset>(), Codes<6, 16, kTwoLevel>(), Codes<4, 32>(), Codes<8, 32>(),
-        Codes<5, 32, kTwoLevel | kOffset>(), Codes<5, 32>(), Codes<4, 32, kOffset>(), Codes<5, 32, kOffset>(),
-        Codes<3, 16, kTwoLevel>(), Codes<2, 16, kTwoLevel | kOffset>(), Codes<4, 32, kLookUp>(),
-        Codes<4, 32, kGrid>(), Codes<4, 32, kGrid, kFloat>(), Codes<3, 32, kGrid, kFloat>(),
-        Codes<3, 16, kGrid, kFloat>(), Codes<2, 32, kGrid, kFloat>(), Codes<4, 16, kGrid, kFloat8>(),
-        Codes<4, 32, kLookUp, kPower>(), Codes<4, 32, kOffset | kFourShare, kZeroPoint>(), Codes<2, 32>(),
-        Codes<2, 32, kFourShare>(), Codes<1, 32, kFourShare>());
+  using enum Format;
+  with_one_of<Use, Codes<4, 32, kTwoLevel | kOffset>, Codes<6, 16, kTwoLevel>, Codes<4, 32>, Codes<8, 32>,
+              Codes<5, 32, kTwoLevel | kOffset>, Codes<5, 32>, Codes<4, 32, kOffset>, Codes<5, 32, kOffset>,
+              Codes<3, 16, kTwoLevel>, Codes<2, 16, kTwoLevel | kOffset>, Codes<4, 32, kLookUp>,
+              Codes<4, 32, kLookUp | kTwoLevel>, Codes<4, 16, kLookUp | kTwoLevel, kFloat8>,
+              Codes<4, 32, kLookUp, kPower>, Codes<4, 32, kOffset | kFourShare, kZeroPoint>,
+              Codes<2, 32, kTwoShare>, Codes<2, 32, kFourShare>, Codes<1, 32, kFourShare>, Points<kIQ3_S>,
+              Points<kIQ3_XXS>, Points<kIQ2_S>, Points<kIQ2_XS>, Points<kIQ2_XXS>, Points<kIQ1_S>,
+              Points<kIQ1_M>, Points<kTQ1_0>>(format, arguments...);
 }
 
 /// Reads a chunk's scales and offsets, for codes from which the product first takes `taken`.
@@ -89,7 +185,11 @@ class Scales {
     const int top = (kFormat.two_level ? 0 : group / kFormat.scale_blocks * kStrip) + half * kLanes;
     scale = top_scale(top);
     offset = kFormat.offset ? load(as<Half>(chunk_ + parts_.offsets) + top) : splat(0);
-    if constexpr (kFormat.scaling == Scaling::kZeroPoint) {
+    if constexpr (constexpr Grid kGrid = grid_of(kFormat.format); bool(kGrid)) {
+      const uint8_t* block = codes() + group / kGrid.sub_scales * Code::kBlockBytes;
+      const Ints stored = Code::field(block, half, kGrid.sub_scale_start(group), kGrid.sub_scale_bits);
+      scale *= hn::MulAdd(hn::ConvertTo(kF, stored), splat(2 * kGrid.unit()), splat(kGrid.unit()));
+    } else if constexpr (kFormat.scaling == Scaling::kZeroPoint) {
       offset *= scale;
     } else if constexpr (kFormat.scaling == Scaling::kFloat8) {
       scale = scale * splat(256) * load_float8(as<int8_t>(chunk_ + parts_.sub_scales) + place);
@@ -139,7 +239,7 @@ struct OneRow {
       constexpr int kLines = ceil_div(kFetch, 64);
       const Scales<Code> scales(chunk, blocks, format.zero, Dot::kSigned ? 128 : 0);
       const Ints sign = hn::BitCast(kI, hn::Set(kB, Dot::kSigned ? 128 : 0));
-      const Bytes levels = Code::levels(format);
+      Code code = Code::of(format);
       const uint8_t* codes = scales.codes();
       Floats totals[] = {load(sums), load(sums + kLanes)};
       for (int block = 0; block < blocks; ++block, codes += Code::kBlockBytes) {
@@ -153,7 +253,7 @@ struct OneRow {
             for (int line = vector * kLines / 16; line < (vector + 1) * kLines / 16; ++line)
               prefetch_here(upcoming + block * kFetch + line * 64);
             const Ints x = splat_word(inputs.values + block * kBlockWeights + vector / 2 * 4);
-            dots[vector % 2] = Dot::add(dots[vector % 2], Code::get(codes, vector, levels) ^ sign, x);
+            dots[vector % 2] = Dot::add(dots[vector % 2], code.get(codes, vector) ^ sign, x);
           }
           const int group = block * kGroups + part;
           const Floats sum = splat(inputs.sum(Code::kGroup, group));
@@ -189,11 +289,11 @@ struct Expand {
     const uint8_t* codes = plain.codes = scales.codes();
     if constexpr (Code::kBlockBytes == kBlockWeights * kStrip) return;  // already bytes
     plain.codes = plain.buffer;
-    const Bytes levels = Code::levels(format);
+    Code code = Code::of(format);
     for (int block = 0; block < blocks; ++block, codes += Code::kBlockBytes) {
 #pragma GCC unroll 16
       for (int vector = 0; vector < 16; ++vector)
-        hn::Store(hn::BitCast(kB, Code::get(codes, vector, levels)), kB,
+        hn::Store(hn::BitCast(kB, code.get(codes, vector)), kB,
                   plain.buffer + (block * 16 + vector) * 4 * kLanes);
     }
   }

@@ -14,6 +14,7 @@ namespace plancha::cuda {
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
 constexpr unsigned kWarp = 0xffffffff;
+constexpr int kFreeSharedBytes = 8192;  // that any kernel may add to its own without asking
 
 inline int knob(const char* name, int otherwise) {
   return getenv(name) ? atoi(getenv(name)) : otherwise;
@@ -25,7 +26,7 @@ void run(Stream& stream, void (*kernel)(Arguments), dim3 grid, dim3 block, int s
   // Kernels share a core only if they agree on how its memory is divided.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, 100),
         "loading a kernel");
-  if (shared_bytes != 0)
+  if (shared_bytes > kFreeSharedBytes)
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, stream.card.shared_bytes),
           "loading a kernel");
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
@@ -160,6 +161,16 @@ INLINE void start_copy(void* shared, const void* global, bool wanted = true) {
                : "memory");
 #else
   at<uint4>(shared) = wanted ? at<uint4>(global) : uint4{};
+#endif
+}
+
+/// The same for 8 bytes.
+INLINE void start_short_copy(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(shared_address(shared)), "l"(global)
+               : "memory");
+#else
+  at<uint2>(shared) = at<uint2>(global);
 #endif
 }
 

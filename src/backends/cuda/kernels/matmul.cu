@@ -8,24 +8,27 @@ namespace {
 constexpr int kThreads = 128, kMostParts = 8, kBlockGroups = kThreads / 32 * kWarpGroups;
 constexpr int kPitch = 20;  // pieces of eight numbers from token to token, which spreads them over the banks
 
-constexpr int tile_tokens(int tokens) { return tokens <= 16 ? 16 : tokens <= 32 ? 32 : 64; }
+int tile_tokens(const MatmulKernel& in) {
+  return in.tokens <= 16 ? 16 : in.tokens <= 32 || !has_every_tile(in.matrices) ? 32 : 64;
+}
 
 template <int kTokens>
 __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
     matmul(const __grid_constant__ MatmulKernel in) {
   __shared__ uint4 staged[2][kTokens][kPitch];  // [slab][lane % 4]
   __shared__ Members<kTokens> members;
+  extern __shared__ uint4 table[];
   Matrix matrix = matrix_of(in.matrices, blockIdx.x);
   const Tile tile = take_tile(in, blockIdx.y, members, matrix);
   if (tile.pairs == 0) return;
   const int lane = threadIdx.x % 32;
   const int first_group = (blockIdx.x - matrix.first_block) * kBlockGroups + threadIdx.x / 32 * kWarpGroups;
-  const Codec any_codec = codec_of(matrix.format);
-  const int steps = ceil_div(in.matrices.width, step_columns(any_codec));
+  const int steps = ceil_div(in.matrices.width, step_columns(matrix.codec));
   const int begin = steps * blockIdx.z / gridDim.z, end = steps * (blockIdx.z + 1) / gridDim.z;
 
   float4 sums[kWarpGroups / 2][kTokens / 8] = {};
-  with_format(matrix.format, [&](auto format) {
+  stage_table(matrix, table);
+  with_format<kTokens == 64>(matrix.format, [&](auto format) {
     constexpr Codec kCodec = codec_of(format.value);
     constexpr int kTiles = kCodec.quantised() ? 1 : 2, kSlabs = step_columns(kCodec) / 32,
                   kPieces = 4 * kSlabs;
@@ -45,7 +48,8 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
       UNROLLED (t, kTiles)
         UNROLLED (g, kWarpGroups) {
           const int group = min(first_group + g, matrix.groups - 1);
-          next[t][g] = load_item(kCodec, matrix, group, lane / 4, (step * kTiles + t) * 4 + lane % 4);
+          next[t][g] =
+              load_item(format, matrix, group, lane / 4, (step * kTiles + t) * 4 + lane % 4, &table->x);
         }
     };
     load_weights(begin);
@@ -66,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
       if (in.ahead != 0 && step + in.ahead < end) lines.prefetch_step(step + in.ahead);
       UNROLLED (slab, kSlabs) {
         uint4 w[kWarpGroups];
-        UNROLLED (g, kWarpGroups) w[g] = item_halves(kCodec, items[slab % kTiles][g], slab);
+        UNROLLED (g, kWarpGroups) w[g] = item_halves(format, items[slab % kTiles][g], slab);
         UNROLLED (e, kTokens / 8) {
           const uint4 x = staged[step % 2][e * 8 + lane / 4][slab * 4 + lane % 4];
           UNROLLED (r, kWarpGroups / 2) {
@@ -95,19 +99,17 @@ __global__ void __launch_bounds__(kThreads) float_matmul(const __grid_constant__
   const Tile tile = take_tile(in, blockIdx.x, members, matrix);
   if (tile.pairs == 0) return;
   __syncthreads();
-  const Codec codec = codec_of(matrix.format);
+  const Codec codec = matrix.codec;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, width = in.matrices.width;
   const int first_group = blockIdx.y * kBlockGroups + warp * kWarpGroups;
   float sums[kFloatTilePairs][kWarpGroups] = {};
   for (int index = lane % 4; index < matrix.row_items; index += 4) {
-    Item items[kWarpGroups];
-    UNROLLED (g, kWarpGroups)
-      items[g] = load_item(codec, matrix, min(first_group + g, matrix.groups - 1), lane / 4, index);
 #pragma unroll 1
     for (int i = 0, column = index * codec.item_weights(); i < codec.item_weights() / 4 && column < width;
          ++i, column += 4) {
       float4 weights[kWarpGroups];
-      UNROLLED (g, kWarpGroups) weights[g] = item_floats(codec, items[g], i);
+      UNROLLED (g, kWarpGroups)
+        weights[g] = load_floats(matrix, min(first_group + g, matrix.groups - 1), lane / 4, index, i);
       UNROLLED (token, kFloatTilePairs) {
         float4 x = at(in.source, (size_t(members.rows[token]) * in.source_stride + column) / 4);
         if (width % 4 != 0) x = first(x, width - column);
@@ -129,19 +131,20 @@ void fit(const Card& card, MatmulKernel& kernel) {
   kernel.parts = 1;
   kernel.ahead = knob("CX_AHEAD", is_grouped(kernel) ? 4 : 0);
   if (is_grouped(kernel)) return;
-  const int tile = tile_tokens(kernel.tokens), blocks = kernel.blocks * ceil_div(kernel.tokens, tile);
+  const int tile = tile_tokens(kernel), blocks = kernel.blocks * ceil_div(kernel.tokens, tile);
   const int resident = card.cores * (tile == 16 ? 4 : 3);
   kernel.parts = std::clamp(std::min(resident / blocks, kernel.matrices.width / 128), 1, kMostParts);
 }
 
 void launch(Stream& stream, const MatmulKernel& kernel) {
   if (kernel.arranged_bytes != 0) return launch_teams(stream, kernel);
-  const int tile = is_grouped(kernel) ? kernel.grouping.tile_pairs : tile_tokens(kernel.tokens);
+  const int tile = is_grouped(kernel) ? kernel.grouping.tile_pairs : tile_tokens(kernel);
   run(stream,
       tile == 16   ? matmul<16>
       : tile == 32 ? matmul<32>
                    : matmul<64>,
-      dim3(kernel.blocks, ceil_div(kernel.tokens, tile), kernel.parts), kThreads, 0, kernel);
+      dim3(kernel.blocks, ceil_div(kernel.tokens, tile), kernel.parts), kThreads,
+      table_bytes(kernel.matrices), kernel);
 }
 
 void launch(Stream& stream, const FloatMatmulKernel& kernel) {

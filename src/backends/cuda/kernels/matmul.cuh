@@ -30,8 +30,7 @@ struct Lines {
     const uint32_t group = min(first_group + int(lane / 8), matrix.groups - 1);
     int line = lane % 8;
     UNROLLED (plane, gpu::kPlanes) {
-      const int eighth_bytes = codec.bytes(plane) * (plane == gpu::kSupers ? 1 : 8),
-                bytes = items * eighth_bytes;
+      const int eighth_bytes = codec.eight_bytes[plane], bytes = items * eighth_bytes;
       if (line >= 0 && bytes != 0) {
         step_bytes = bytes;
         own = matrix.planes[plane] + size_t(group * matrix.row_items) * eighth_bytes +

@@ -29,9 +29,7 @@ INLINE float stage_input(const MatvecKernel& in, Codec codec, int padded_width, 
   }
   float squares = 0;
   const auto put = [&](const float4(&x)[2], int column) {
-    if (column >= padded_width) return;
-    if (bytes) return stage_bytes(x, column / 8, is_in_place(codec), input);
-    UNROLLED (i, 2) at(input, column / 4 + i) = x[i];
+    if (column < padded_width) stage_eight(codec, bytes, x, column / 8, input);
   };
   const int step = 8 * blockDim.x;
   if (const PostNorm& before = in.before; kBefore && before.weight) {
@@ -94,7 +92,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
 
   admit_next();
   const Matrix& matrix = matrix_of(in.matrices, blockIdx.x);
-  const Codec any_codec = codec_of(matrix.format);
+  const Codec& any_codec = matrix.codec;
   const int lane = threadIdx.x % 32;
   const auto group_at = [&](uint32_t block) {
     return int((matrix.groups >> in.gated) * block / matrix.blocks) << in.gated;
@@ -125,13 +123,13 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
   };
 
   await_inputs();
-  const float own_squares = over_team<Sum>(stage_input<kBefore>(
-      in, any_codec, share.chunks * 8 * any_codec.item_weights(), kBytes && any_codec.quantised(), input));
+  const float own_squares = over_team<Sum>(
+      stage_input<kBefore>(in, any_codec, share.chunks * 8 * any_codec.item_weights(), kBytes, input));
   if (lane == 0) squares[share.warp] = own_squares;
   float3 addends = int(threadIdx.x) < outputs ? load_addends(threadIdx.x) : float3{};
   __syncthreads();
 
-  share.multiply<kBytes>(any_codec, feed, [&](int) { return input; });
+  share.multiply<kBytes>(feed, [&](int) { return input; });
 
   float scale = 1;
   if (in.norm.weight && !in.norm.centred && !in.norm.bias)
@@ -152,14 +150,14 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
 bool fit(const Card& card, MatvecKernel& kernel) {
   const std::span matrices(kernel.matrices.each, kernel.matrices.count);
   const auto bytes_of = [](const Matrix& it) {
-    return int64_t(it.groups) * ceil_div(it.row_items, 8) * stage_bytes(codec_of(it.format));
+    return int64_t(it.groups) * ceil_div(it.row_items, 8) * stage_bytes(it.codec);
   };
   int64_t bytes = 0;
   kernel.input_bytes = 0;
   for (const Matrix& matrix : matrices) {
     bytes += bytes_of(matrix);
-    kernel.input_bytes = std::max(kernel.input_bytes, round_up(matrix.row_items, 8) *
-                                                          input_bytes(codec_of(matrix.format), kernel.bytes));
+    kernel.input_bytes =
+        std::max(kernel.input_bytes, round_up(matrix.row_items, 8) * input_bytes(matrix.codec, kernel.bytes));
   }
   // One block a core stages the input least often. Where kernels overlap, that leaves room for the next
   // one's, and every core must have exactly one: two on a core would finish long after the others.

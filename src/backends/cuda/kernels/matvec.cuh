@@ -13,9 +13,9 @@ constexpr int kChunkItems = 64;
 constexpr int kByteItem = 48;  // an item's input: 32 bytes, then both halves' scales and sums
 
 constexpr int stage_offset(Codec codec, int plane) {
-  int bytes = 0;
-  for (int i = 0; i < plane; ++i) bytes += codec.bytes(i) * (i == gpu::kSupers ? 8 : kChunkItems);
-  return bytes;
+  const auto before = [&](int other) { return other < plane ? codec.eight_bytes[other] : 0; };
+  return kChunkItems / 8 *
+         (before(gpu::kLow) + before(gpu::kHigh) + before(gpu::kScales) + before(gpu::kSupers));
 }
 
 constexpr int stage_bytes(Codec codec) { return stage_offset(codec, gpu::kPlanes); }
@@ -24,17 +24,20 @@ constexpr int stages(Codec codec) {
   return stage_bytes(codec) <= 1280 ? 4 : stage_bytes(codec) <= 1700 ? 3 : 2;
 }
 
-// Such codes are multiplied where they lie, so the second half of an item counts 16 times.
-constexpr bool is_in_place(Codec codec) { return codec.bits == 4 && !codec.codebook; }
+// Rows of an odd number of items leave scales of one byte aligned only so far.
+constexpr int scale_piece(Codec codec) { return codec.scaling == Scaling::kPower ? 8 : 16; }
 
 // A warp's copies. A short chunk at the end of a row is copied whole, and the excess ignored.
 struct Feed {
   INLINE Feed(Codec codec, const Matrix& matrix, int group, int column)
       : eighth(uint32_t(group) * matrix.row_items + column * 8), items_left(matrix.row_items - column * 8) {
-    const int lane = threadIdx.x % 32, scale_lanes = 4 * codec.bytes(gpu::kScales);
-    const int plane = lane < scale_lanes ? gpu::kScales : gpu::kSupers;
-    starts[2] = matrix.planes[plane] + 16 * (lane < scale_lanes ? lane : lane - scale_lanes);
-    scale_step = lane < scale_lanes ? 8 * codec.bytes(gpu::kScales) : codec.bytes(gpu::kSupers);
+    const int lane = threadIdx.x % 32, start = lane * scale_piece(codec);
+    const int eight_scales = codec.eight_bytes[gpu::kScales], super = codec.eight_bytes[gpu::kSupers];
+    const int scale_bytes = eight_scales * (kChunkItems / 8);
+    const bool is_super = start >= scale_bytes;
+    starts[2] =
+        is_super ? matrix.planes[gpu::kSupers] + start - scale_bytes : matrix.planes[gpu::kScales] + start;
+    scale_step = is_super ? super : eight_scales;
     UNROLLED (i, 2) starts[i] = matrix.planes[i] + 16 * lane;
     UNROLLED (i, 3) keep(starts[i]);
     keep(scale_step);
@@ -46,8 +49,12 @@ struct Feed {
       const int start = stage_offset(codec, plane),
                 bytes = stage_offset(codec, plane < 2 ? plane + 1 : 4) - start;
       const char* from =
-          starts[plane] + size_t(eighth) * uint32_t(plane < 2 ? 8 * codec.bytes(plane) : scale_step);
-      if (bytes >= 512 || own < bytes) start_copy(stage + start + own, from);
+          starts[plane] + size_t(eighth) * uint32_t(plane < 2 ? codec.eight_bytes[plane] : scale_step);
+      if (plane == 2 && scale_piece(codec) == 8) {
+        if (own / 2 < bytes) start_short_copy(stage + start + own / 2, from);
+      } else if (bytes >= 512 || own < bytes) {
+        start_copy(stage + start + own, from);
+      }
       if (bytes > 512) start_copy(stage + start + own + 512, from + 512);
     }
     eighth += min(items_left, 8);
@@ -71,31 +78,45 @@ INLINE int dot_bytes(bool is_signed, uint32_t weights, uint32_t x, int sum) {
   return sum;
 }
 
-INLINE float add_bytes(Codec codec, const Item& item, const char* input, float sum) {
+// Nibbles are multiplied where they lie, so the second half of an item counts 16 times.
+template <Format kFormat>
+INLINE float add_bytes(Fixed<kFormat> format, const Item& item, const char* input, float sum) {
+  constexpr Codec codec = codec_of(kFormat);
   const float4 about = at(input, 2);
   float products[2];
   UNROLLED (h, 2) {
     const uint4 x = at<uint4>(input, h);
     int product = 0;
     UNROLLED (i, 4) {
-      const uint32_t weights = is_in_place(codec) && h == 1 ? element(item.low, i) & 0xf0f0f0f0
-                                                            : item_bytes(codec, item, 4 * h + i);
+      const uint32_t weights = codec.is_nibble() && h == 1 ? element(item.low, i) & 0xf0f0f0f0
+                                                           : item_bytes(format, item, 4 * h + i);
       product = dot_bytes(codec.is_signed(), weights, element(x, i), product);
     }
     products[h] = float(product) * element(about, 2 * h);
     if (codec.zero != 0) products[h] -= codec.zero * element(about, 2 * h + 1);
   }
-  const float2 low = item_scale(codec, item, 0), high = item_scale(codec, item, 1);
+  const float2 low = item_scale(format, item, 0), high = item_scale(format, item, 1);
   sum = codec.split ? sum + low.x * products[0] + high.x * products[1]
                     : sum + low.x * (products[0] + products[1]);
   if (!codec.offset) return sum;
   return codec.split ? sum + low.y * about.y + high.y * about.w : sum + low.y * (about.y + about.w);
 }
 
-INLINE float add_floats(Codec codec, const Item& item, const char* input, float sum) {
-  UNROLLED (i, 8)
-    if (i < codec.item_weights() / 4) sum = dot(item_floats(codec, item, i), at(input, i), sum);
-  return sum;
+template <Format kFormat>
+INLINE float add_floats(Fixed<kFormat> format, const Item& item, const char* input, float sum) {
+  constexpr Codec kCodec = codec_of(kFormat);
+  if constexpr (kCodec.is_float8()) {
+    float parts[2] = {};
+    UNROLLED (i, 8)
+      parts[i % 2] = dot(from_halves(float8_halves(format, item, i)), at(input, i), parts[i % 2]);
+    return fmaf(parts[0] + parts[1], 256 * item_scale(format, item, 0).x, sum);
+  } else {
+    // Integers meet floats only in float32, which is not worth the code.
+#pragma unroll(kCodec.quantised() ? 1 : 2)
+    for (int i = 0; i < kCodec.item_weights() / 4; ++i)
+      sum = dot(item_floats(format, item, i), at(input, i), sum);
+    return sum;
+  }
 }
 
 // Two neighbouring threads quantise 16 numbers.
@@ -121,9 +142,15 @@ INLINE void stage_bytes(const float4 (&x)[2], int eight, bool in_place, char* in
                                                                  : 1);
 }
 
-/// Of shared memory, for the input of one item.
+/// Of shared memory, for the input of one item. Long ones are padded, to spread them over the banks.
 constexpr int input_bytes(Codec codec, bool bytes) {
-  return bytes && codec.quantised() ? kByteItem : 4 * codec.item_weights();
+  return bytes && codec.has_integer_levels() ? kByteItem : codec.quantised() ? 144 : 32;
+}
+
+/// Writes eight numbers of an input. Two neighbouring threads call it together.
+INLINE void stage_eight(Codec codec, bool bytes, const float4 (&x)[2], int eight, char* input) {
+  if (bytes && codec.has_integer_levels()) return stage_bytes(x, eight, codec.is_nibble(), input);
+  UNROLLED (i, 2) at(input, 2 * eight + (codec.quantised() ? eight / 4 : 0) + i) = x[i];
 }
 
 /// A warp's share of its block's `groups`.
@@ -137,8 +164,8 @@ struct Share {
         group(warp * run / chunks),
         column(warp * run % chunks),
         ring(shared + kernel.input_bytes + warp * kernel.ring_bytes),
-        sums(reinterpret_cast<float (*)[8]>(shared + kernel.input_bytes + kernel.warps * kernel.ring_bytes)) {
-  }
+        table(shared + kernel.input_bytes + kernel.warps * kernel.ring_bytes),
+        sums(reinterpret_cast<float (*)[8]>(table + matrix.codec.grid.table_bytes())) {}
 
   // Neighbouring lanes have one item of two rows, so that they read the same input.
   static INLINE int row() { return threadIdx.x % 32 / 8 * 2 + threadIdx.x % 2; }
@@ -150,15 +177,16 @@ struct Share {
       if (stage < count) feed.copy(codec, matrix, ring + stage * stage_bytes(codec));
       end_copy_group();
     }
+    stage_table(matrix, table);
     UNROLLED (j, 2)
       keep(last_indices[j] = item_index(matrix.row_items - (chunks - 1) * 8, row(), j * 4 + across()));
   }
 
   /// `input_of` gives the staged input of one of the block's groups.
   template <bool kBytes>
-  INLINE void multiply(Codec any_codec, auto& feed, const auto& input_of) {
-    const auto stream = [&](Codec codec) {
-      const bool bytes = kBytes && codec.quantised();
+  INLINE void multiply(auto& feed, const auto& input_of) {
+    const auto stream = [&](auto format) {
+      constexpr Codec codec = codec_of(format.value);
       const char* input = input_of(group);
       float sum = 0;
 #pragma unroll 1
@@ -171,11 +199,14 @@ struct Share {
         __syncwarp();
         Item items[2];
         UNROLLED (j, 2)
-          items[j] =
-              load_item(codec, planes, ends_row ? last_indices[j] : j * 32 + row() * 4 + across(), row());
+          items[j] = load_item(format, planes, ends_row ? last_indices[j] : j * 32 + row() * 4 + across(),
+                               row(), reinterpret_cast<const uint32_t*>(table));
         UNROLLED (j, 2) {
           const char* x = input + (column * 8 + j * 4 + across()) * input_bytes(codec, kBytes);
-          sum = bytes ? add_bytes(codec, items[j], x, sum) : add_floats(codec, items[j], x, sum);
+          if constexpr (kBytes && codec.has_integer_levels())
+            sum = add_bytes(format, items[j], x, sum);
+          else
+            sum = add_floats(format, items[j], x, sum);
         }
         __syncwarp();
         if (i + stages(codec) < count) feed.copy(codec, matrix, own);
@@ -191,12 +222,7 @@ struct Share {
         }
       }
     };
-    if constexpr (kBytes)
-      with_format(matrix.format, [&](auto format) { stream(codec_of(format.value)); });
-    else if (matrix.format == Format::kF32)
-      stream(codec_of(Format::kF32));
-    else
-      stream(any_codec);
+    with_format<false, int(kBytes ? Format::kF16 : Format::kF32)>(matrix.format, stream);
   }
 
   /// Of one of the block's rows, once every warp has multiplied.
@@ -211,7 +237,7 @@ struct Share {
   const Matrix& matrix;
   const int warp, chunks, run, count;  // chunks in a row, in a whole share and in this one
   int group, column;                   // of the next chunk
-  char* ring;
+  char *ring, *table;
   float (*sums)[8];  // a warp's for a group are at warp + group: both only rise along the run, so no two meet
   int last_indices[2];  // in a row's last chunk
 };
@@ -224,11 +250,12 @@ bool fit_rings(const Card& card, std::span<const Matrix> matrices, int block_gro
   for (kernel.warps = std::clamp(all_chunks, 4, kMostWarps); kernel.warps >= 4; --kernel.warps) {
     kernel.ring_bytes = 0;
     for (const Matrix& matrix : matrices) {
-      const Codec codec = codec_of(matrix.format);
+      const Codec codec = matrix.codec;
       const int used = std::min(stages(codec), ceil_div(all_chunks, kernel.warps));
       kernel.ring_bytes = std::max(kernel.ring_bytes, used * stage_bytes(codec));
     }
-    kernel.shared_bytes = kernel.input_bytes + kernel.warps * (kernel.ring_bytes + 32) + block_groups * 32;
+    kernel.shared_bytes = kernel.input_bytes + kernel.warps * (kernel.ring_bytes + 32) + block_groups * 32 +
+                          table_bytes(matrices);
     // A few warps are worth giving up, to leave the next kernel its half of the core.
     const bool shares =
         card.overlaps &&

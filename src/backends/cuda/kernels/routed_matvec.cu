@@ -78,10 +78,7 @@ INLINE float stage_rows(const RoutedKernel& in, Codec codec, int padded_width, b
         squares = dot(x[j][i], x[j][i], squares);
         x[j][i] = x[j][i] * at(in.norm.weight + columns[j], i);
       }
-      if (bytes)
-        stage_bytes(x[j], place / 8, is_in_place(codec), input);
-      else
-        UNROLLED (i, 2) at(input, place / 4 + i) = x[j][i];
+      stage_eight(codec, bytes, x[j], place / 8, input);
     }
   }
   return squares;
@@ -95,7 +92,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) routed_matvec(const __grid
   __shared__ int64_t offsets[kMaxChosenExperts + 1];
 
   const Matrix& matrix = in.matrix;
-  const Codec codec = codec_of(matrix.format);
+  const Codec& codec = matrix.codec;
   const Routing& routing = in.routing;
   const int token = blockIdx.y, lane = threadIdx.x % 32;
   if (in.mixes) admit_next();
@@ -152,12 +149,12 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) routed_matvec(const __grid
   await_inputs();
   const int padded_items = share.chunks * 8,
             slot_bytes = in.mixes ? padded_items * input_bytes(codec, kBytes) : 0;
-  const float own_squares = over_team<Sum>(
-      stage_rows(in, codec, padded_items * codec.item_weights(), kBytes && codec.quantised(), input));
+  const float own_squares =
+      over_team<Sum>(stage_rows(in, codec, padded_items * codec.item_weights(), kBytes, input));
   if (lane == 0) squares[share.warp] = own_squares;
   __syncthreads();
   if (in.knob & 2) admit_next();
-  share.multiply<kBytes>(codec, feed, [&](int own) { return input + range.slot(own) * slot_bytes; });
+  share.multiply<kBytes>(feed, [&](int own) { return input + range.slot(own) * slot_bytes; });
   admit_next();
 
   float scale = 1;
@@ -191,8 +188,8 @@ bool fit(const Card& card, RoutedKernel& kernel) {
   // Blocks divide `count` pieces of `step` groups each.
   const int step = kernel.mixes ? chosen : kernel.gating.interleaved ? 2 : 1;
   const int count = matrix.groups * chosen / step;
-  kernel.input_bytes = (kernel.mixes ? chosen : 1) * round_up(matrix.row_items, 8) *
-                       input_bytes(codec_of(matrix.format), kernel.bytes);
+  kernel.input_bytes =
+      (kernel.mixes ? chosen : 1) * round_up(matrix.row_items, 8) * input_bytes(matrix.codec, kernel.bytes);
   kernel.blocks = std::max(card.cores * (card.overlaps ? 1 : 2) / kernel.routing.tokens,
                            ceil_div(count, kMostBlockGroups / step));
   kernel.knob = knob("CX_ADMIT", 0);

@@ -54,10 +54,9 @@ __global__ void embed(const __grid_constant__ EmbedKernel in) {
     if (table.groups == 0) continue;
     int row = kind == 0 ? about.token : kind == 1 ? about.position : about.token_type;
     if (row < 0) row = in.control->sampled[-1 - row];
-    const Codec codec = codec_of(table.format);
-    const int item_vectors = codec.item_weights() / 4;
-    const Item item = load_item(codec, table, row / 8, row % 8, vector / item_vectors);
-    sum = sum + item_floats(codec, item, vector % item_vectors) * (kind == 0 ? in.scale : 1);
+    const int item_vectors = table.codec.item_weights() / 4;
+    const float4 x = load_floats(table, row / 8, row % 8, vector / item_vectors, vector % item_vectors);
+    sum = sum + x * (kind == 0 ? in.scale : 1);
   }
   at(in.result, thread_index()) = sum;
 }
@@ -102,7 +101,11 @@ __global__ void map(MapKernel in) {
   await_inputs();
   if (row >= in.rows) return;
   const auto banned = [&](float value) { return in.bans && value == -INFINITY ? kBannedLogit : value; };
-  const float4 read = at(in.source, thread_index());
+  const auto gathered = [&](int i) {
+    return in.source[size_t(row) * in.stride + int(in.columns[column + i])];
+  };
+  const float4 read =
+      in.columns ? float4{gathered(0), gathered(1), gathered(2), gathered(3)} : at(in.source, thread_index());
   float4 x[] = {float4{banned(read.x), banned(read.y), banned(read.z), banned(read.w)} * in.in_scale};
   activate_all(in.activation, x);
   float4 y = x[0] * in.scale;
@@ -273,12 +276,12 @@ __global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpac
   if (in.result.halves) {
     with_format(matrix.format, [&](auto format) {
       constexpr Codec kCodec = codec_of(format.value);
-      const Item item = load_item(kCodec, matrix, group, lane / 4, index);
+      const Item item = load_item(format, matrix, group, lane / 4, index, matrix.points);
       await_inputs();
       if constexpr (!kCodec.quantised())
-        put(place(lane / 4, index * 8), item_halves(kCodec, item, 0));
+        put(place(lane / 4, index * 8), item_halves(format, item, 0));
       else
-        UNROLLED (i, 4) turned[threadIdx.x / 32][lane / 4][lane % 4 * 4 + i] = item_halves(kCodec, item, i);
+        UNROLLED (i, 4) turned[threadIdx.x / 32][lane / 4][lane % 4 * 4 + i] = item_halves(format, item, i);
     });
     __syncwarp();
     if (matrix.format > Format::kBF16)
@@ -287,13 +290,12 @@ __global__ void __launch_bounds__(kThreads) unpack(const __grid_constant__ Unpac
         put(place(row, tile * 128 + lane % 16 * 8), turned[threadIdx.x / 32][row][lane % 16]);
       }
   } else {
-    const Codec codec = codec_of(matrix.format);
-    const Item item = load_item(codec, matrix, group, lane / 4, index);
     await_inputs();
+    const int weights = matrix.codec.item_weights();
 #pragma unroll 1
-    for (int i = 0; i < codec.item_weights() / 4; ++i)
-      store(in.result, place(lane / 4, index * codec.item_weights() + 4 * i), false,
-            item_floats(codec, item, i));
+    for (int i = 0; i < weights / 4; ++i)
+      store(in.result, place(lane / 4, index * weights + 4 * i), false,
+            load_floats(matrix, group, lane / 4, index, i));
   }
   if (in.bias && tile == 0 && lane < 8 && place(lane, 0).count > 0)
     in.bias[matrix.first_column + group * 8 + lane] = matrix.bias ? matrix.bias[group * 8 + lane] : 0;

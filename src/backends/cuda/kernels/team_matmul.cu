@@ -12,16 +12,17 @@ constexpr int kThreads = 2 * kTeamThreads, kStages = 4;
 constexpr int kMostParts = 16, kMostTileTokens = 128, kArrangeThreads = 128;
 constexpr int64_t kFewestWeights = 8 << 20;  // or its longer start and end do not pay
 
-// The sums take more shared memory than the ring that they replace.
-static_assert(32 * kThreads / 32 * sizeof(TokenSums) >=
-              kOperandAlignment + 32 * kStages * 2 * kOperandWidth * sizeof(half));
+constexpr int ring_bytes(int tile) {
+  return kOperandAlignment + tile * kStages * 2 * kOperandWidth * sizeof(half);
+}
 
 constexpr int tile_tokens(const MatmulKernel& in) {
-  return is_grouped(in) ? in.grouping.tile_pairs
-                        : round_up(ceil_div(in.tokens, ceil_div(in.tokens, kMostTileTokens)), 32);
+  if (is_grouped(in)) return in.grouping.tile_pairs;
+  const int tile = round_up(ceil_div(in.tokens, ceil_div(in.tokens, kMostTileTokens)), 32);
+  return tile == 32 || has_every_tile(in.matrices) ? tile : kMostTileTokens;
 }
 constexpr int blocks_in_core(int tile) { return tile <= 64 ? 2 : 1; }
-constexpr int step_of(const MatmulKernel& in) { return step_columns(codec_of(in.matrices.each[0].format)); }
+constexpr int step_of(const MatmulKernel& in) { return step_columns(in.matrices.each[0].codec); }
 
 constexpr int steps_of(const MatmulKernel& in) { return ceil_div(in.matrices.width, step_of(in)); }
 
@@ -86,6 +87,7 @@ INLINE void start_product(uint4 weights, uint64_t input, float4 (&sums)[kEights]
 template <Format kFormat>
 struct Feed {
   static constexpr int kTiles = codec_of(kFormat).quantised() ? 1 : 2, kItems = 4 * kTiles;
+  static constexpr bool kHasShortSteps = !codec_of(kFormat).two_level && codec_of(kFormat).scale_items < 4;
 
   INLINE Feed(const Matrix& matrix, int first_group)
       : row_items(__shfl_sync(kWarp, matrix.row_items, 0)),
@@ -97,12 +99,12 @@ struct Feed {
     }
   }
 
-  INLINE Item load(int group, uint32_t step, int tile) const {
+  INLINE Item load(int group, uint32_t step, int tile, const uint32_t* points) const {
     const uint32_t lane = threadIdx.x % 32, first = start + group * row_items;
-    const bool is_short = kTiles == 1 && !codec_of(kFormat).two_level && step == row_items / 4;
-    return load_item(codec_of(kFormat), planes,
+    const bool is_short = kTiles == 1 && kHasShortSteps && step == row_items / 4;
+    return load_item(Fixed<kFormat>(), planes,
                      (first + step * kItems) * 8 + tile * 32 + (is_short ? last_lane : lane),
-                     first + step / 2 * 8 + lane / 4);
+                     first + step / 2 * 8 + lane / 4, points);
   }
 
   uint32_t row_items, start, last_lane;
@@ -121,6 +123,7 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
   __shared__ Members<kTokens> members;
   const Barriers filled(states[0]), emptied(states[1]);
   auto* ring = aligned_for_operands<Operand[2]>(shared);
+  auto* table = reinterpret_cast<uint32_t*>(shared + ring_bytes(kTokens));
   // Blocks that run together share their weights; if grouped, their input too.
   const int block = is_grouped(in) ? blockIdx.x : blockIdx.y,
             tile_index = is_grouped(in) ? blockIdx.y : blockIdx.x;
@@ -144,10 +147,11 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
   if (threadIdx.x < kStages)
     filled[threadIdx.x].expect_arrivals(1), emptied[threadIdx.x].expect_arrivals(kThreads / 32);
   asm volatile("fence.mbarrier_init.release.cluster;");
+  stage_table(matrix, table);
   __syncthreads();
 
   float4 sums[kWarpGroups / 2][kTokens / 8] = {};
-  with_format(matrix.format, [&](auto format) {
+  with_format<kTokens == 64 || kTokens == 96>(matrix.format, [&](auto format) {
     const Feed<format.value> feed(matrix, min(first_group, matrix.groups - kWarpGroups));
     constexpr Codec kCodec = codec_of(format.value);
     const Lines lines(kCodec, matrix, min(first_group, matrix.groups - kWarpGroups));
@@ -157,7 +161,8 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
     } pairs[kWarpGroups / 2];
     const auto load_pair = [&](int r, uint32_t step) {
       UNROLLED (t, kTiles)
-        pairs[r].upper[t] = feed.load(2 * r, step, t), pairs[r].lower[t] = feed.load(2 * r + 1, step, t);
+        pairs[r].upper[t] = feed.load(2 * r, step, t, table),
+        pairs[r].lower[t] = feed.load(2 * r + 1, step, t, table);
     };
     UNROLLED (r, kWarpGroups / 2) load_pair(r, begin);
     UNROLLED (turn, kStepsAhead) lines.prefetch_step(begin + min(turn, count - 1));
@@ -172,7 +177,7 @@ __global__ void __launch_bounds__(kThreads, blocks_in_core(kTokens))
       UNROLLED (r, kWarpGroups / 2) {
         UNROLLED (slab, kSlabs) {
           const auto decode = [&](const Item(&items)[kTiles]) {
-            uint4 x = item_halves(kCodec, items[slab % kTiles], slab);
+            uint4 x = item_halves(format, items[slab % kTiles], slab);
             // If a load went straight to a product's registers, the compiler would run products one at a
             // time.
             const uint32_t zero = format.value == Format::kF16 ? stage % 2 : 0;
@@ -214,10 +219,9 @@ bool has_teams() {
 }
 
 bool runs_on_teams(const Card& card, const Matrices& matrices) {
-  const Codec codec = codec_of(matrices.each[0].format);
+  const Codec codec = matrices.each[0].codec;
   for (const Matrix& matrix : std::span(matrices.each, matrices.count))
-    if (codec_of(matrix.format).quantised() != codec.quantised() || matrix.groups % kWarpGroups != 0)
-      return false;
+    if (matrix.codec.quantised() != codec.quantised() || matrix.groups % kWarpGroups != 0) return false;
   return card.teams && (codec.quantised() || matrices.width % step_columns(codec) == 0);
 }
 
@@ -229,7 +233,7 @@ bool suits_teams(const Card& card, const Matrices& matrices) {
 }
 
 bool fit_teams(const Card& card, MatmulKernel& kernel) {
-  const bool decodes = codec_of(kernel.matrices.each[0].format).quantised();
+  const bool decodes = kernel.matrices.each[0].codec.quantised();
   const int tile = tile_tokens(kernel), tiles = ceil_div(kernel.tokens, tile);
   if (is_grouped(kernel) ? tile < 32 || !runs_on_teams(card, kernel.matrices) || knob("CX_NO_TEAMS", 0)
                          : kernel.tokens <= (decodes ? 16 : 64) || !suits_teams(card, kernel.matrices))
@@ -252,10 +256,13 @@ bool fit_teams(const Card& card, MatmulKernel& kernel) {
 void launch_teams(Stream& stream, const MatmulKernel& kernel) {
   const int tile = tile_tokens(kernel), tiles = ceil_div(kernel.tokens, tile);
   const std::array kernels = {team_matmul<32>, team_matmul<64>, team_matmul<96>, team_matmul<128>};
+  // In the end the sums replace the ring and the table.
+  const int shared_bytes = std::max<int>(tile * kThreads / 32 * sizeof(TokenSums),
+                                         ring_bytes(tile) + table_bytes(kernel.matrices));
   run(stream, arrange, ceil_div(kernel.arranged_bytes / 64, kArrangeThreads), kArrangeThreads, 0, kernel);
   run(stream, kernels[tile / 32 - 1],
       is_grouped(kernel) ? dim3(kernel.blocks, tiles) : dim3(tiles, kernel.blocks, kernel.parts), kThreads,
-      tile * kThreads / 32 * sizeof(TokenSums), kernel);
+      shared_bytes, kernel);
 }
 
 }  // namespace plancha::cuda

@@ -174,8 +174,8 @@ int Problem::token_tiles(int tile_tokens) const {
 
 int padded_tokens(int tokens) { return round_up(tokens, std::clamp(token_class(tokens), 16, 128)); }
 
-int pass_tokens(const Limits& device, Method method, const Launch& launch) {
-  const int staged = shared_bytes(method, launch), room = device.shared_bytes - staged - 512;
+int pass_tokens(const Limits& device, Method method, const Launch& launch, int table_bytes) {
+  const int staged = shared_bytes(method, launch), room = device.shared_bytes - table_bytes - staged - 512;
   if (method == Method::kMatrix)  // its sums leave where the operands were
     return room < 0 ? 0
                     : std::clamp<int>(std::bit_floor(unsigned(staged / (4 * launch.rows + 16))),

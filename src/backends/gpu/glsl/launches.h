@@ -54,6 +54,6 @@ inline int staged_tile_bytes(const gpu::Layout& layout, bool int8) {
 int padded_tokens(int tokens);
 
 /// The tokens whose sums leave a matrix product at one time, as shared memory allows; 0 if it has no room.
-int pass_tokens(const Limits& device, Method method, const Launch& launch);
+int pass_tokens(const Limits& device, Method method, const Launch& launch, int table_bytes = 0);
 
 }  // namespace plancha::glsl

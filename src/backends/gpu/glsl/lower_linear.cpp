@@ -9,7 +9,8 @@ namespace plancha::glsl {
 
 namespace {
 
-constexpr int kByteOrder = 16;  // in place of an item's size: the input is quantised, by halves of an item
+constexpr int kByteOrder = 16;   // in place of an item's size: the input is quantised, by halves of an item
+constexpr int kFloat4Zero = 16;  // as float4_bytes() has it
 
 int order_for(Method method, const gpu::Layout& layout) {
   return method == Method::kInt8 ? kByteOrder : layout.item_weights;
@@ -21,25 +22,27 @@ using gpu::Dispatch;
 
 void Lowering::bind_matrix(Dispatch& dispatch, const gpu::Matrix& matrix) {
   const FormatInfo& format = info(matrix.layout.format);
+  const Grid grid = grid_of(format.format);
   dispatch.constants({{"BITS", format.bits},
                       {"BFLOAT", matrix.layout.format == Format::kBF16},
-                      {"ZERO", format.zero},
-                      {"CODEBOOK", format.codebook != nullptr},
+                      {"ZERO", grid                               ? gpu::zero_of(grid)
+                               : format.codebook == &kFp4Codebook ? kFloat4Zero
+                                                                  : format.zero},
+                      {"CODEBOOK", format.codebook != nullptr || bool(grid)},
                       {"OFFSET", format.offset},
                       {"TWO_LEVEL", format.two_level},
                       {"SPLIT_SCALE", format.two_level && format.group == 16},
                       {"WIDTH", matrix.layout.width}});
-  if (int(format.format) >= kFormatCount) {
-    const auto levels =
-        std::bit_cast<std::array<uint32_t, 4>>(format.codebook ? *format.codebook : Codebook());
+  if (grid)
+    dispatch.constants({{"POINT_WEIGHTS", grid.point_weights},
+                        {"INDEX_BITS", grid.index_bits},
+                        {"SIGN_BITS", grid.sign_bits},
+                        {"SUB_SCALE_BITS", grid.sub_scale_bits},
+                        {"UNIT_SHIFT", grid.unit_shift}});
+  else if (int(format.format) >= kCommonFormatCount)
     dispatch.constants({{"SCALING", int(format.scaling)},
                         {"SCALE_ITEMS", format.scale_blocks},
-                        {"FLOAT8", format.float8_codes},
-                        {"LEVELS_0", levels[0]},
-                        {"LEVELS_1", levels[1]},
-                        {"LEVELS_2", levels[2]},
-                        {"LEVELS_3", levels[3]}});
-  }
+                        {"FLOAT8", format.float8_codes}});
   dispatch.set("matrix", matrix.address).set("items", matrix.items());
 }
 
@@ -144,21 +147,25 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
 
   // Tokens share a workgroup as far as their inputs fit in its shared memory.
   bool int8 = target_.takes_int8(layout);
-  const auto tiles_that_fit = [&] {
+  const auto tiles_that_fit = [&](int table_bytes = 0) {
     const int subgroups = launch.threads / device_.subgroup;
     const int terms = problem.experts ? groups : 0;
-    const int room = (device_.shared_bytes - 4 * subgroups - 128) / (launch.tokens * problem.slots) -
-                     (launch.threads / problem.slots / 16 + groups + terms + 1) * 32 - 4 * subgroups - 32;
+    const int room =
+        (device_.shared_bytes - table_bytes - 4 * subgroups - 128) / (launch.tokens * problem.slots) -
+        (launch.threads / problem.slots / 16 + groups + terms + 1) * 32 - 4 * subgroups - 32;
     return std::min(room / staged_tile_bytes(layout, int8), layout.tiles());
   };
   while (launch.tokens > 1 && tiles_that_fit() < layout.tiles()) launch.tokens = ceil_div(launch.tokens, 2);
   int8 = int8 && tiles_that_fit() == layout.tiles();
+  const int table_bytes = int(problem.matrix.table_bytes());
+  const bool stages_table = table_bytes != 0 && tiles_that_fit(table_bytes) >= (int8 ? layout.tiles() : 1);
 
   Dispatch& it = add("", int8 ? "matvec_int8" : "matvec", launch.threads);
   it.constants({{"TOKENS", launch.tokens},
                 {"GROUPS", groups},
                 {"IN_FLIGHT", launch.depth},
-                {"STAGED_TILES", tiles_that_fit()}});
+                {"STAGED_TILES", tiles_that_fit(stages_table ? table_bytes : 0)},
+                {"STAGED_TABLE", stages_table}});
   it.constants({{"MIXED_DOT", device_.has_mixed_dot}});
   bind_norm(it, norm);
   it.reads("source", source);
@@ -177,12 +184,16 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
                        : problem.method == Method::kMatrix ? "matmul_matrix"
                        : device_.emulates_fragments        ? "matmul_emulated"
                                                            : "matmul_fragments";
+  const int table_bytes = int(problem.matrix.table_bytes());
+  const bool stages_table =
+      table_bytes != 0 && pass_tokens(device_, problem.method, launch, table_bytes) != 0;
   Dispatch& it = add("", kernel, launch.threads);
   it.constants({{"TILE_ROWS", launch.rows},
                 {"TILE_TOKENS", launch.tokens},
                 {"ROW_WORKERS", launch.row_workers},
                 {"ROW_SCALES", input.row_scales && problem.method != Method::kInt8},
-                {"PASS_TOKENS", pass_tokens(device_, problem.method, launch)},
+                {"PASS_TOKENS", pass_tokens(device_, problem.method, launch, stages_table ? table_bytes : 0)},
+                {"STAGED_TABLE", stages_table},
                 {"WHOLE", problem.matrix.layout.width % 128 == 0 && problem.matrix.groups % team_groups == 0},
                 {"SPLIT", launch.splits > 1}});
   if (problem.method == Method::kMatrix)

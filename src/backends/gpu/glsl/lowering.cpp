@@ -137,8 +137,10 @@ void Lowering::lower(const Map& op, bool bans) {
                 {"MULTIPLY", op.factor.has_value()},
                 {"RESIDUAL", op.addend.has_value()},
                 {"BANS", bans},
+                {"GATHERS", op.columns.has_value()},
                 {"WIDTH", width(op.out)}});
   it.reads("source", source).writes("result", result).set("vector", target_.weights.vector(op.vector));
+  it.set("columns", target_.weights.vector(op.columns));
   if (op.factor)
     it.reads("factor", factor, int64_t(4) * op.factor_column).set("factor_vectors", stride(*op.factor) / 4);
   if (op.addend) it.reads("addend", addend);
