@@ -10,6 +10,7 @@ import argparse
 import functools
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import random_folder
 import random_model
 from server import synthetic_tokenizer
 
@@ -97,7 +99,12 @@ class Bench:
 
     def model(self, row: Row) -> Path:
         """The default model has a vocabulary, for the parts that send text."""
-        path = self.folder / f"{row.model}-{row.format}.gguf"
+        path = self.folder / f"{row.model}-{row.format}"
+        if row.format in random_folder.SCHEMES:
+            if not path.exists():
+                random_folder.write(row.model, row.format, path)
+            return path
+        path = Path(f"{path}.gguf")
         if not path.exists():
             size = random_model.MODELS[row.model].vocabulary
             random_model.write(
@@ -179,6 +186,22 @@ class Bench:
                 ours = self.ours(row, "--tier", tier, PLANCHA_VULKAN="overlap=0")
                 print(f"{row}, {tier}: {ours:.0f} tokens/s; llama.cpp {self.peer(row, **limits):.0f}")
 
+    def formats(self) -> None:
+        """Each model is removed in turn: together they would take 60 GB."""
+        for name in "q4_k_m", *random_model.COMPACT_RECIPES, *random_folder.SCHEMES:
+            row = Row(format=name)
+            path = self.model(row)
+            stored = sum(it.stat().st_size for it in (path.iterdir() if path.is_dir() else [path]))
+            held = json.loads(output(PROGRAMS / "plancha", "inspect", path, "--json"))["weight_bytes"]
+            rows = row, row._replace(batch=32, depth=128), row._replace(prompt=4096)
+            decode, batched, prefill = map(self.ours, rows)
+            print(
+                f"{name}: {held / 1e9:.2f} GB, {held / stored:.2f} of the file;",
+                f"decode {decode:.0f} tokens/s, 32 sequences {batched:.0f}, prefill 4096 {prefill:.0f}",
+            )
+            if row != Row():
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
     def start(self) -> None:
         """From the start of a process to its first token. The model file is in the page cache."""
         command = [str(PROGRAMS / "plancha"), "generate", str(self.model(Row())), "Why is the sky blue?"]
@@ -231,6 +254,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "neighbours": lambda bench: bench.compare(NEIGHBOURS),
     "families": lambda bench: bench.compare(FAMILIES),
     "hybrids": lambda bench: bench.compare(HYBRIDS),
+    "formats": Bench.formats,
     "tiers": Bench.tiers,
     "steps": Bench.short_steps,
     "start": Bench.start,

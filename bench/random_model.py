@@ -91,8 +91,30 @@ TYPES: dict[str, tuple[int, int, list[int | bytes | float]]] = {
     "q4_k": (12, 256, [0.000075, 0.00056, 140]),
     "q6_k": (14, 256, [208, 0.000015]),
     "mxfp4": (39, 32, [bytes([120]), 16]),
+    "nvfp4": (40, 64, [bytes([3, 4, 3, 4]), 32]),
+    "iq3_s": (21, 256, [0.00015, 108]),
+    "iq3_xxs": (18, 256, [0.00014, 96]),
+    "iq2_s": (22, 256, [0.0004, 80]),
+    "iq2_xs": (17, 256, [0.0004, 72]),
+    "iq2_xxs": (16, 256, [0.0004, 64]),
+    "iq1_m": (29, 256, [48, bytes.fromhex("d1726b8c3a971e15")]),
+    "iq1_s": (19, 256, [0.0027, 48]),
+    "tq2_0": (35, 256, [64, 0.016]),
+    "tq1_0": (34, 256, [52, 0.025]),
+    "q2_0": (42, 64, [0.016, 16]),
+    "q1_0": (41, 128, [0.02, 16]),
 }
-RECIPES = {"f16": 1, "bf16": 32, "q4_0": 2, "q8_0": 7, "q4_k_m": 15, "q6_k": 18, "mxfp4": 38}
+COMPACT_RECIPES = {
+    "mxfp4": 38,
+    "nvfp4": 39,
+    "iq3_s": 26,
+    "iq3_xxs": 23,
+    "iq2_s": 28,
+    "iq2_xs": 20,
+    "iq2_xxs": 19,
+}
+COMPACT_RECIPES |= {"iq1_m": 31, "iq1_s": 24, "tq2_0": 37, "tq1_0": 36, "q2_0": 41, "q1_0": 40}
+RECIPES = {"f16": 1, "bf16": 32, "q4_0": 2, "q8_0": 7, "q4_k_m": 15, "q6_k": 18} | COMPACT_RECIPES
 # Large embeddings keep tokens' states apart through the layers, so that routers spread them over all experts.
 EXPERT_EMBEDDING_GAIN = 400
 
@@ -136,7 +158,7 @@ def tensor_list(model: Model, recipe: str) -> list[tuple[str, str, list[int]]]:
     found = []
 
     def matrix(name: str, rows: int, columns: int, finer: bool = False, count: int = 0) -> None:
-        kind = "q6_k" if finer and recipe.startswith("q4") else recipe.removesuffix("_m")
+        kind = "q6_k" if finer and recipe.startswith("q4") else recipe.replace("_k_m", "_k")
         if kind == "mxfp4" and model.experts and not count:
             kind = "q8_0"
         if columns % 256:

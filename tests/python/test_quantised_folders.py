@@ -195,7 +195,7 @@ def test_activation_order_costs_next_to_no_memory(tiny, tmp_path):
 @pytest.mark.parametrize("scheme", ["awq", "gptq", "gptq-act-order", "ct-6", "fp8-short-blocks"])
 def test_a_fused_projection_is_cut_within_a_word_or_a_block(tmp_path, scheme):
     model = variant(
-        "phi3", **WIDE | {"num_key_value_heads": 2, "intermediate_size": 104 if scheme == "gptq" else 100}
+        "phi3", **WIDE | {"num_key_value_heads": 2, "intermediate_size": 104 if "gptq" in scheme else 100}
     )
     assert_runs_as(model, *quantised(save(model, tmp_path / "floats"), tmp_path, scheme))
 

@@ -60,6 +60,10 @@ std::vector<Launch> matvec_candidates(const Limits& device, const Problem& probl
   if (problem.experts && knob(problem.slots > 1 ? "DTH" : "HTH", 0))
     shapes[0] = problem.slots > 1 ? Shape{knob("DTH", 0), knob("DPC", 1), knob("DD", 2)}
                                   : Shape{knob("HTH", 0), knob("HPC", 1), knob("HD", 2)};
+  // These items are soon used, or small, so it takes more of them to keep memory busy.
+  const int bits = info(layout.format).bits;
+  const bool is_small = int(layout.format) >= kCommonFormatCount && (bits < 4 || grid_of(layout.format));
+  const int loads = bits == 16 || (is_small && !is_software(device) && !getenv("FX_SHALLOW")) ? 2 : 1;
   std::vector<Launch> found;
   for (const auto& [wanted_threads, per_core, depth] : shapes) {
     int threads = std::min(wanted_threads, device.threads);  // for each slot
@@ -72,8 +76,7 @@ std::vector<Launch> matvec_candidates(const Limits& device, const Problem& probl
     while (threads / 2 >= fewest_threads && threads / 32 > rows / 8 * layout.tiles() &&
            threads / 2 >= rows * tokens)
       threads /= 2;
-    found.push_back(
-        {threads * problem.slots, rows, tokens, 0, depth * (info(layout.format).bits == 16 ? 2 : 1), 1});
+    found.push_back({threads * problem.slots, rows, tokens, 0, depth * loads, 1});
   }
   return found;
 }
