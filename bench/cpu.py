@@ -70,6 +70,12 @@ SHAPES = {
     "sequences": [Shape(name, batch=8, depth=32) for name in FORMATS[:3]],
     "small": [Shape("q4_k_m", 7), *(Shape("q8_0", prompt, model="smollm2-135m") for prompt in (7, 512, 0))],
     "long": [Shape("q4_k_m", 4096), Shape("q4_k_m", depth=4096)],
+    "experts": [
+        Shape("q4_k_m", prompt, model=model)
+        for model in ("moe-1b-a400m", "qwen3.5-35b-a3b:8")
+        for prompt in (512, 0)
+    ],
+    "hybrid": [Shape("q4_k_m", prompt, model="qwen3.5-0.8b") for prompt in (512, 0)],
     "avx2": [Shape(name, 512, avx2=True) for name in FORMATS],
 }
 

@@ -29,6 +29,8 @@ struct BenchResult {
   double texts_per_s = 0;          // of an encoder: from ids to pooled vectors on the host
   double bandwidth = 0;            // bytes a second that the device was measured to read
   double bandwidth_share = 0;      // the part of it that decoding's reads of weights and cache came to
+  /// How many of a layer's experts a decode step read, on average. Only those count in the share.
+  double experts_per_step = 0;
   /// For one sequence of a model with a prediction layer: three guesses and their check, in plain steps.
   double guessing_cost = 0;
   std::vector<OpProfile> prefill_profile, decode_profile;  // slowest first

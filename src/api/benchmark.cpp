@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 #include <random>
+#include <set>
 #include <utility>
 
 #include "api/batching.h"
@@ -74,6 +75,7 @@ class Bench {
     result.decode_tokens_per_s = median(decode);
     result.texts_per_s = median(texts);
     result.guessing_cost = median(costs);
+    result.experts_per_step = experts_per_step_;
     result.bandwidth = median(bandwidths);
     result.bandwidth_share = median(shares);
     return result;
@@ -122,10 +124,12 @@ class Bench {
     if (options_.new_tokens > 0) {
       if (!network_.encoder || options_.prompt == 0)
         for (Tokens& text : texts) add_random(text, 1);
+      std::vector<Tokens> continued;
       const double seconds = timed(profile, result.decode_profile, [&] {
-        generate(texts, options_.new_tokens, options_.depth + options_.prompt);
+        continued = generate(texts, options_.new_tokens, options_.depth + options_.prompt);
       });
       result.decode_tokens_per_s = double(options_.new_tokens) * options_.batch / seconds;
+      if (state_.done == 0) experts_per_step_ = count_experts(continued);
       if (network_.prediction && options_.batch == 1 && !profile)
         result.guessing_cost = guessing_cost(texts, seconds / options_.new_tokens);
     }
@@ -143,7 +147,33 @@ class Bench {
     return guesses > 0 ? 1 + extra / guesses * engine::Predictor::kGuesses : 0;
   }
 
-  void generate(const std::vector<Tokens>& texts, int count, int cached, bool guesses = false) {
+  // Timed steps keep their routes on the device, so the last few are read again to see them.
+  double count_experts(const std::vector<Tokens>& texts) {
+    constexpr int kMostSteps = 4;
+    engine::Readout routes;
+    int chosen = 0;
+    for (const Op& op : network_.program.plans[network_.decoder->plan].ops)
+      if (const auto* route = std::get_if<Route>(&op))
+        routes.values.push_back(route->out), chosen = route->chosen;
+    if (chosen == 0 || texts.size() == 1) return chosen;
+    const int steps = std::min(options_.new_tokens, kMostSteps);
+    std::vector<Job> jobs;
+    for (const Tokens& text : texts) {
+      jobs.push_back(engine::reading_job(engine_, {.tokens = {text.begin(), text.end() - 1}}));
+      routes.first = int(text.size()) - 1 - steps;
+      jobs.back().readout = routes;
+    }
+    std::set<std::tuple<size_t, int, float>> touched;  // by layer, step and expert
+    for (const std::vector<Matrix>& layers : engine::read_values(engine_.submit(std::move(jobs)), tick_))
+      for (size_t layer = 0; layer < layers.size(); ++layer)
+        for (int step = 0; step < steps; ++step)
+          for (int slot = 0; slot < chosen; ++slot)
+            touched.emplace(layer, step, layers[layer].values[step * layers[layer].columns + slot]);
+    return double(touched.size()) / double(steps * routes.values.size());
+  }
+
+  // Returns the texts with their new tokens.
+  std::vector<Tokens> generate(std::vector<Tokens> texts, int count, int cached, bool guesses = false) {
     std::vector<Job> jobs = engine::prompt_jobs(engine_, texts, {.max_new_tokens = count}, {});
     for (Job& job : jobs) job.speculate = job.insists = guesses;
     const engine::Ticket ticket = engine_.submit(std::move(jobs));
@@ -152,9 +182,11 @@ class Bench {
         if (event.cached_tokens < cached)
           fail(ErrorKind::kOutOfMemory, "the cache cannot hold {} sequences of {} tokens", options_.batch,
                cached);
+        texts[event.job].push_back(event.choice.chosen.token);
         --left;
       }
     }
+    return texts;
   }
 
   double timed(bool profile, std::vector<OpProfile>& times, const std::function<void()>& phase) {
@@ -176,14 +208,18 @@ class Bench {
     std::generate_n(std::back_inserter(text), count, [&] { return ids(random_); });
   }
 
-  // What a decode step must read: its matrices once, and each sequence's keys, values and state.
+  // What a decode step must read: its matrices and chosen experts once, and each sequence's keys, values and
+  // state.
   double step_bytes() const {
     const Program& program = network_.program;
     double bytes = options_.batch * double(state_bytes(program, {0, network_.layers}));
-    for (const Op& op : program.plans[network_.decoder->plan].ops)
-      if (const auto* linear = std::get_if<Linear>(&op))
-        for (const Linear::Segment& segment : linear->segments)
-          bytes += double(program.weights[segment.matrix].bytes());
+    for (const Op& op : program.plans[network_.decoder->plan].ops) {
+      const auto size = [&](Weight weight) { return double(program.weights[weight].bytes()); };
+      for (const Weight matrix : operands(op, Operand::kMatrix)) bytes += size(matrix);
+      for (const Weight stack : operands(op, Operand::kStack))
+        bytes += size(stack) * experts_per_step_ / std::get<Experts>(op).count;
+      if (const auto* route = std::get_if<Route>(&op)) bytes += size(route->router);
+    }
     const double tokens = options_.depth + options_.prompt + options_.new_tokens / 2.0;
     const double token_bytes = options_.batch * double(engine_.metrics().page_bytes) / kPageTokens;
     for (const CacheGroup& group : cache_groups(program.cache_layers))
@@ -198,6 +234,7 @@ class Bench {
   std::function<void()> tick_ = ticker(options_.progress, state_);
   std::mt19937 random_;
   int idle_limit_ = 0;
+  double experts_per_step_ = 0;  // as counted in the warm-up
 };
 
 }  // namespace

@@ -15,9 +15,15 @@
 namespace plancha {
 namespace {
 
+// Of the kernels that only some models need.
+std::string check_rarer(Device& device, bool scans, bool experts) {
+  const std::string problem = scans ? check_scans(device) : "";
+  return problem.empty() && experts ? check_experts(device) : problem;
+}
+
 std::string check_everything(Device& device) {
   const std::string problem = self_check(device);
-  return problem.empty() ? check_scans(device) : problem;
+  return problem.empty() ? check_rarer(device, true, true) : problem;
 }
 
 // In the order that "auto" tries them. The CPU comes after them all.
@@ -58,8 +64,8 @@ int index_in(const Survey& survey, std::string_view number, std::string_view ask
 std::unique_ptr<Device> open_index(const BackEnd& back_end, int index, const DeviceOptions& options) {
   std::unique_ptr<Device> device = back_end.open(index, options);
   const DeviceDescription& about = device->description();
-  if (options.scans && about.kind != DeviceKind::kSoftwareGpu)
-    if (const std::string problem = check_scans(*device); !problem.empty())
+  if (about.kind != DeviceKind::kSoftwareGpu)
+    if (const std::string problem = check_rarer(*device, options.scans, options.experts); !problem.empty())
       fail(ErrorKind::kDevice, "{} fails its self-check: {}", about.id, problem);
   return device;
 }
@@ -113,6 +119,9 @@ OpenedDevice open_auto(const DeviceOptions& options) {
 DeviceOptions suited_to(const Program& program, DeviceOptions options) {
   options.kernels = kernels_of(program);
   options.scans = !program.state_layers.empty();
+  options.experts = std::ranges::any_of(program.plans, [](const Plan& plan) {
+    return std::ranges::any_of(plan.ops, [](const Op& op) { return std::holds_alternative<Route>(op); });
+  });
   return options;
 }
 

@@ -10,7 +10,8 @@ struct DeviceOptions {
   int threads = 0;                           // of the CPU back end; 0 for every usable core
   std::string tier;                          // one of DeviceDescription::tiers; empty for the best
   std::vector<const CustomKernel*> kernels;  // "auto" passes over a back end that one of them has no code for
-  bool scans = false;  // the program has recurrent layers, so a GPU must pass their check too
+  bool scans = false;    // the program has recurrent layers, so a GPU must pass their check too
+  bool experts = false;  // likewise
 };
 
 /// Keeps "auto" from the back ends that one of the program's custom kernels has no code for.

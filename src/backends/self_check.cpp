@@ -99,6 +99,25 @@ Program recurrent_layers(int dim) {
   return program;
 }
 
+// Value 0 is its input.
+constexpr Value kMixtureRoute = 2, kMixtureSum = 3;
+Program mixture_layer() {
+  constexpr int kExperts = 5, kChosen = 2;
+  Program program;
+  const auto stack = [&](Format format) {
+    return Experts::Stack{add_random(program, format, {kExperts * kWidth, kWidth}, 1.0F / 16)};
+  };
+  const ValueShape wide{Rows::kTokens, kWidth};
+  program.plans.push_back(
+      {{wide, wide, {Rows::kTokens, RouteRow{kChosen}.width()}, wide},
+       {Norm{0, 1, add_random(program, Format::kF32, {kWidth}, 1), {}, 1e-5F},
+        Route{1, kMixtureRoute, add_random(program, Format::kF32, {kExperts, kWidth}, 1.0F / 16), kChosen},
+        Experts{1, kMixtureRoute, kMixtureSum, kExperts, kChosen, stack(Format::kQ4_K), stack(Format::kQ4_K),
+                stack(Format::kQ6_K), Activation::kSilu}},
+       {0}});
+  return program;
+}
+
 double relative_error(const std::vector<float>& ours, const std::vector<float>& right) {
   double error = 0, size = 0;
   for (size_t i = 0; i < right.size(); ++i)
@@ -150,6 +169,25 @@ std::string check_scans(Device& device) {
       if (const double error = relative_error(ours.values[i], expected.values[i]);
           !(error < (span.start < 25 ? 1e-3 : kTolerance)))
         return formatted("its recurrent layers are off by {:.2g}", error);
+  }
+  return "";
+}
+
+std::string check_experts(Device& device) {
+  const Program program = mixture_layer();
+  const std::array runners = {device.load(program, Precision::kAuto),
+                              cpu::open({.threads = 1})->load(program, Precision::kFloat32)};
+  std::mt19937 random(1);
+  for (const int rows : {1, 70}) {  // many rows are first sorted by their experts
+    Batch batch{.spans = {{.length = rows}},
+                .tokens = std::vector<int32_t>(rows),
+                .wanted = {kMixtureRoute, kMixtureSum}};
+    for (float& x : batch.inputs.emplace_back(rows * kWidth)) x = std::normal_distribution<float>()(random);
+    for (const auto& runner : runners) runner->submit(batch);
+    const StepResult ours = runners[0]->wait(), expected = runners[1]->wait();
+    if (!(relative_error(ours.values[0], expected.values[0]) < 1e-3)) return "it chooses the wrong experts";
+    if (const double error = relative_error(ours.values[1], expected.values[1]); !(error < kTolerance))
+      return formatted("its experts are off by {:.2g}", error);
   }
   return "";
 }

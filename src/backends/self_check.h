@@ -11,4 +11,7 @@ std::string self_check(Device& device);
 /// The same for the two kinds of recurrent layer, which only some models need.
 std::string check_scans(Device& device);
 
+/// And for a router and its experts.
+std::string check_experts(Device& device);
+
 }  // namespace plancha

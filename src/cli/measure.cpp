@@ -17,6 +17,7 @@ Json to_json(const BenchOptions& shape, const BenchResult& result, const ModelIn
                {"texts_per_s", result.texts_per_s},
                {"bandwidth_bytes_per_s", result.bandwidth},
                {"bandwidth_share", result.bandwidth_share},
+               {"experts_per_step", result.experts_per_step},
                {"guessing_cost", result.guessing_cost}};
   for (const auto& [key, ops] :
        {std::pair("prefill_profile", result.prefill_profile), {"decode_profile", result.decode_profile}})
@@ -42,6 +43,8 @@ void print_result(const BenchOptions& shape, const BenchResult& result) {
   if (result.decode_tokens_per_s > 0)
     line += formatted(", decode {:.1f} tokens/s ({:.0f}% of {}/s)", result.decode_tokens_per_s,
                       100 * result.bandwidth_share, human_bytes(result.bandwidth));
+  if (result.experts_per_step > 0)
+    line += formatted(", {:.1f} experts a layer and step", result.experts_per_step);
   if (result.guessing_cost > 0)
     line += formatted(", three guesses and their check {:.2f} steps", result.guessing_cost);
   print_line("{}", line);

@@ -182,23 +182,13 @@ void read_mixture(GgufImport& file, const MixtureForm& form) {
     file.config[form.width_key] = down.columns();
     put_tensor(tensors, down.name, turned(down, form));
     if (!form.alternating && file.has(at + "ffn_gate_up_exps.weight")) continue;
-    const auto parts = [&](const char* ending, const TensorView& as_stack) {
-      const std::string merged = at + "ffn_gate_up_exps." + ending;
-      if (!file.has(merged))
-        return std::vector{as_stack(take(at + "ffn_gate_exps." + ending)),
-                           as_stack(take(at + "ffn_up_exps." + ending))};
-      const Tensor both = as_stack(take(merged));
-      if (both.shape.size() != 3 || both.shape[1] % 2 != 0)
-        file.metadata.refuse("tensor " + merged, "does not divide into a gate and an up projection");
-      return gate_and_up(both, false);
-    };
-    const std::vector<Tensor> weights = parts("weight", std::identity());
-    put_tensor(tensors, at + "ffn_gate_up_exps.weight",
-               turned(join_gate_and_up(weights[0], weights[1], form.alternating), form));
+    const Tensor both = join_gate_and_up(take(at + "ffn_gate_exps.weight"), take(at + "ffn_up_exps.weight"),
+                                         form.alternating);
+    put_tensor(tensors, at + "ffn_gate_up_exps.weight", turned(both, form));
     if (!form.alternating) continue;
-    const std::vector<Tensor> biases = parts("bias", bias_as_stack);
-    put_tensor(tensors, at + "ffn_gate_up_exps.bias",
-               stack_as_bias(join_gate_and_up(biases[0], biases[1], true)));
+    const Tensor biases = join_gate_and_up(bias_as_stack(take(at + "ffn_gate_exps.bias")),
+                                           bias_as_stack(take(at + "ffn_up_exps.bias")), true);
+    put_tensor(tensors, at + "ffn_gate_up_exps.bias", stack_as_bias(biases));
   }
   name_mixture(file.form, form);
 }

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "base/strings.h"
 #include "models/gguf.h"
 #include "models/mixture.h"
 
@@ -52,12 +51,11 @@ GgufForm with_qwen_experts(GgufForm form, bool normalises) {
     read_mixture(file, kQwenMixture);  // first, as a prediction layer copies its names
     dense(file);
     file.config["norm_topk_prob"] = normalises;
-    for (int layer = 0; layer < std::min(file.config["num_hidden_layers"].get<int>(), kMostLayers); ++layer)
-      if (file.has(formatted("blk.{}.ffn_down.weight", layer)))
-        file.config["mlp_only_layers"].push_back(layer);
   };
   form.write = [=, dense = form.write](GgufExport& file) {
     file.require("norm_topk_prob", {normalises});
+    file.require("mlp_only_layers", {Json::array()});
+    file.require("decoder_sparse_step", {1});
     if (has_shared_expert(file.config))
       file.setting("expert_shared_feed_forward_length") = file.config.get<int>(kSharedWidthKey);
     write_mixture(file, kQwenMixture);

@@ -42,7 +42,7 @@ TEST(Models, AConfigAloneShowsWhatCannotRun) {
            {R"("model_type": "deepseek_v3", "kv_lora_rank": 512)", "it has latent attention"},
            {R"("model_type": "mamba2", "state_size": 128)", "it has Mamba layers"},
            {R"("model_type": "llama4", "text_config": {"num_local_experts": 16})",
-            "it has a mixture of experts"},
+            "it has another kind of experts"},
            {R"("model_type": "bloom")", "these are: llama, mistral"},
            {R"("rope_scaling": {"type": "spiral"})", "'spiral'"}})
     EXPECT_THAT(checking(tiny_llama(", " + settings).config), fails_with(ErrorKind::kUnsupported, cause));

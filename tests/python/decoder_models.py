@@ -178,7 +178,7 @@ def build(text_type, settings, whole_type=None, towers=None, head="CausalLM"):
         "AutoModel" if not head else "AutoModelForImageTextToText" if whole_type else f"AutoModelFor{head}"
     )
     model = randomise(getattr(transformers, auto_class).from_config(config, attn_implementation="eager"))
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator(model.device).manual_seed(0)
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.uniform_(0.5, 1.5, generator=generator)

@@ -18,7 +18,7 @@ _DELTA = _DELTA | {"num_hidden_layers": 2, "layer_types": ["linear_attention", "
 # As decoder_models.CASES.
 CASES = {
     "qwen3-moe": ("qwen3_moe", _QWEN | _ROPE | {"head_dim": 14, "norm_topk_prob": True}),
-    "qwen2-moe": ("qwen2_moe", _SHARED | _ROPE | {"num_hidden_layers": 3, "mlp_only_layers": [1]}),
+    "qwen2-moe": ("qwen2_moe", _SHARED | _ROPE),
     "qwen3.5-moe": ("qwen3_5_moe_text", _DELTA | _SHARED, "qwen3_5_moe", _TOWER),
     "qwen3-next": (
         "qwen3_next",
@@ -53,9 +53,9 @@ CASES = {
 PREDICTING = ["qwen3.5-moe", "qwen3-next"]
 
 
-def variant(case, **changes):
+def variant(case, towers=True, **changes):
     text_type, settings, *whole = CASES[case]
-    model = decoder_models.build(text_type, settings | changes, *whole)
+    model = decoder_models.build(text_type, settings | changes, *whole * towers)
     model.set_experts_implementation("eager")  # the others want aligned shapes
     for name, weight in model.named_parameters():
         if text_type == "gpt_oss" and name.endswith("gate_up_proj"):

@@ -3,8 +3,11 @@
 Each takes a shape, and returns the tensors by their names' endings, and the float32 weight.
 """
 
+import json
+
 import numpy as np
 import torch
+from safetensors.torch import save_file
 
 FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -107,3 +110,37 @@ def fp4(shape, kind):
     whole = torch.tensor([16384.0])  # a power of two, since we multiply by its inverse
     tensors = {"weight_packed": stored, "weight_global_scale": whole, "input_global_scale": torch.ones(1)}
     return tensors | {"weight_scale": sub_scales}, FP4[codes] * (scales / whole)
+
+
+def stacked(make_layer, count, *keys):
+    """Those tensors of a layer for each expert, and then the weights."""
+    tensors, weights = zip(*(make_layer() for _ in range(count)), strict=True)
+    return *(torch.stack([it[key] for it in tensors]) for key in keys), torch.stack(weights)
+
+
+def mxfp4_stack(weight):
+    count, inputs, outputs = weight.shape
+    codes, scales, floats = stacked(
+        lambda: fp4((outputs, inputs), "mx"), count, "weight_packed", "weight_scale"
+    )
+    return {"_blocks": codes.view(count, outputs, -1, 16), "_scales": scales}, floats.mT
+
+
+def save_with_stacks(model, folder, config, make_stack):
+    """Gives a model new experts, and saves it with them quantised. `config` is the quantization_config."""
+    torch.manual_seed(0)
+    stored = {}
+    for name, weight in model.state_dict().items():
+        tensors = {"": weight}
+        if weight.ndim == 3:
+            tensors, floats = make_stack(weight)
+            weight.copy_(floats)
+        stored |= {name + ending: it.contiguous() for ending, it in tensors.items()}
+    folder.mkdir(exist_ok=True)
+    settings = model.config.to_dict() | {
+        "architectures": [type(model).__name__],
+        "quantization_config": config,
+    }
+    (folder / "config.json").write_text(json.dumps(settings))
+    save_file(stored, folder / "model.safetensors")
+    return folder

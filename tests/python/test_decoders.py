@@ -62,7 +62,8 @@ def assert_several_turns(folder, oracle, device):
     model, history = load(folder, device), random_ids(1, 45)
     options = {"max_new_tokens": 12, "min_new_tokens": 12, "do_sample": False, "no_repeat_ngram_size": 1}
     for turn in range(3):
-        assert_same_generation(model, oracle, history, **options)
+        # Without a mask, transformers would hide a pad token that an earlier turn wrote.
+        assert_same_generation(model, oracle, history, attention_mask=torch.ones_like(history), **options)
         history = torch.cat([model.generate(history, **options), random_ids(1, 27, seed=turn + 1)], 1)
     assert model.info()["metrics"]["cached_tokens"] > 0
 

@@ -25,6 +25,10 @@ from tiny_models import random_ids
 
 saved = expert_models.saved
 each_case = pytest.mark.parametrize("case", CASES)
+two_cases_or_slowly_each = pytest.mark.parametrize(
+    "case",
+    [it if it in ("qwen3-next", "gpt-oss") else pytest.param(it, marks=pytest.mark.slow) for it in CASES],
+)
 
 
 @each_case
@@ -37,7 +41,7 @@ def test_logits_and_hidden_states(saved, device, case):
     assert_same_states(ours, theirs)
 
 
-@each_case
+@two_cases_or_slowly_each
 @pytest.mark.slow_on_vulkan
 def test_chunks_equal_one_pass(saved, device, case):
     folder, oracle = saved(case)
@@ -56,7 +60,7 @@ def test_several_turns(saved, device, case):
     assert_several_turns(*saved(case), device)
 
 
-@each_case
+@two_cases_or_slowly_each
 @pytest.mark.slow_on_vulkan
 def test_all_rows_choose_one_expert_and_none_the_others(device, tmp_path, case):
     model = variant(case, **{"top_k_experts" if case == "gemma4-moe" else "num_experts_per_tok": 1})
@@ -69,7 +73,7 @@ def test_all_rows_choose_one_expert_and_none_the_others(device, tmp_path, case):
     assert chosen == {5}
 
 
-@each_case
+@two_cases_or_slowly_each
 @pytest.mark.slow_on_vulkan
 def test_16_bit_checkpoints(saved, device, tmp_path, case):
     assert_like_bfloat16(saved(case)[1], tmp_path, device)
@@ -115,7 +119,7 @@ def test_tensors_under_the_names_of_transformers_5(saved, tmp_path, case):
     assert_same_logits(edited(folder, tmp_path, weights=lambda _: weights), oracle, length=21)
 
 
-@each_case
+@two_cases_or_slowly_each
 def test_an_exported_file_equals_its_source_here_and_in_transformers(run, saved, tmp_path, case):
     folder, oracle = saved(case)
     run("export", folder, tmp_path / "model.gguf")
@@ -134,7 +138,10 @@ def test_an_exported_file_equals_its_source_here_and_in_transformers(run, saved,
     [
         ("qwen3-moe", {"norm_topk_prob": False, "decoder_sparse_step": 2, "attention_bias": True}),
         ("qwen3-moe", {"use_sliding_window": True, "sliding_window": 9, "hidden_act": "gelu"}),
-        ("qwen2-moe", {"norm_topk_prob": True, "qkv_bias": False, "num_experts_per_tok": 7}),
+        (
+            "qwen2-moe",
+            {"norm_topk_prob": True, "qkv_bias": False, "mlp_only_layers": [1], "num_experts_per_tok": 7},
+        ),
         ("qwen2-moe", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 2}),
         ("qwen3-next", {"norm_topk_prob": False, "mlp_only_layers": [0], "linear_num_value_heads": 9}),
         ("gpt-oss", {"attention_bias": False, "layer_types": ["full_attention", "sliding_attention"]}),
@@ -178,18 +185,31 @@ def test_inspect_counts_every_expert_once(run, saved, case):
     assert json.loads(run("inspect", folder, "--json").stdout)["parameters"] == count
 
 
+def test_bench_counts_the_experts_that_a_step_reads(run, tmp_path):
+    folder = save(resized("qwen3-moe", 60, 37, num_experts=101), tmp_path)
+    options = "--device=cpu", "--prompt=3", "--new=5", "--batch=1,6", "--repeats=1", "--json"
+    alone, together = map(json.loads, run("bench", folder, *options).stdout.splitlines())
+    assert alone["experts_per_step"] == 3
+    assert 12 < together["experts_per_step"] <= 6 * 3
+    step_bytes = alone["bandwidth_share"] * alone["bandwidth_bytes_per_s"] / alone["decode_tokens_per_s"]
+    attention, router, expert = 2 * (6 + 2) * 14 * 60, 101 * 60, 3 * 37 * 60
+    weights = 4 * (2 * (attention + router + 3 * expert) + 301 * 60)
+    assert weights < step_bytes < 1.02 * weights  # and the cache
+
+
 @pytest.mark.parametrize(
     ("case", "config", "cause"),
     [
         ("qwen3-moe", {"norm_topk_prob": False}, "norm_topk_prob"),
         ("qwen2-moe", {"norm_topk_prob": True}, "norm_topk_prob"),
+        ("qwen2-moe", {"mlp_only_layers": [1]}, "mlp_only_layers"),
         ("gpt-oss", {"swiglu_limit": 3.0}, "swiglu_limit"),
         ("gpt-oss", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
     ],
     ids=str,
 )
-def test_export_refuses_what_the_file_would_lose(saved, tmp_path, refusal, case, config, cause):
-    assert cause in refusal("export", edited(saved(case)[0], tmp_path, config), tmp_path / "model.gguf")
+def test_export_refuses_what_the_file_would_lose(tmp_path, refusal, case, config, cause):
+    assert cause in refusal("export", save(variant(case, **config), tmp_path), tmp_path / "model.gguf")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import plancha
 from oracle import assert_equal_outputs, assert_greedy_tokens, assert_same_generation, load
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TEXT = "Marie Curie moved from Warsaw to Paris, where she studied physics and lived happily."
 TEXTS = [TEXT, "schön Größe café", "Hi"]
@@ -33,6 +34,7 @@ def published(name, head):
         (SMOLLM2, "CausalLM"),
         slow("openai-community/gpt2", "CausalLM"),
         slow("ibm-granite/granite-4.0-350m", "CausalLM"),
+        slow(GRANITE_MOE, "CausalLM"),
         slow("google-bert/bert-base-uncased", "MaskedLM"),
         slow("FacebookAI/roberta-base", "MaskedLM"),
         slow("answerdotai/ModernBERT-base", "MaskedLM"),
@@ -62,6 +64,7 @@ def test_logits(device, name, head):
     [
         slow(SMOLLM2, "CausalLM", "Rivers flow"),
         slow("openai-community/gpt2", "CausalLM", "Rivers flow"),
+        slow(GRANITE_MOE, "CausalLM", "Rivers flow"),
         slow("google-t5/t5-small", "Seq2SeqLM", "translate English to German: The house is small."),
         slow("google/flan-t5-small", "Seq2SeqLM", "Translate to French: The house is small."),
     ],

@@ -121,7 +121,7 @@ SCHEMES = {
 }
 
 
-def quantised(source, tmp_path, scheme, edit=None):
+def quantised(source, tmp_path, scheme, edit=None, skipped=1):
     """A copy of a folder with its projections quantised, all but one; and all its weights as floats."""
     config, make_layer, _ = SCHEMES[scheme]
     floats = load_file(source / "model.safetensors")
@@ -131,7 +131,7 @@ def quantised(source, tmp_path, scheme, edit=None):
         name
         for name in floats
         if name.endswith(("_proj.weight", "c_attn.weight", "c_fc.weight", "_qkv.weight", "_z.weight"))
-    ][1:]:
+    ][skipped:]:
         conv1d = ".c_" in name
         tensors, weight = make_layer(tuple(stored.pop(name).shape)[:: -1 if conv1d else 1])
         floats[name] = weight.T if conv1d else weight

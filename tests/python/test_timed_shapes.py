@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 import torch
 
+import expert_models
 import gates
 import plancha
 import tiny_models
 from optimum.grilly.export import save_folder
 from optimum.grilly.utils import load_weights
 from oracle import cast, load
+from quantised_layers import mxfp4_stack, save_with_stacks
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +43,35 @@ MODELS = {
     "minilm": ("bert", widths(384, 1536, 12)),
     "bert": ("bert", widths(768, 3072, 12)),
 }
+# Of expert_models.py's families. The count of experts is cut where the oracle must fit in a host's memory.
+SHRINK = 1 if torch.cuda.is_available() else 8
+MIXTURES = {
+    "qwen3-30b": (
+        "qwen3-moe",
+        widths(2048, 768, 32, num_key_value_heads=4, head_dim=128, num_hidden_layers=1)
+        | {"num_experts": 128 // SHRINK, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
+    ),
+    "qwen3.5-35b": (
+        "qwen3.5-moe",
+        widths(2048, 512, 16, num_key_value_heads=2, head_dim=256, shared_expert_intermediate_size=512)
+        | {"num_experts": 256 // SHRINK, "num_experts_per_tok": 8, "moe_intermediate_size": 512}
+        | {"linear_num_key_heads": 16, "linear_num_value_heads": 32}
+        | {"linear_key_head_dim": 128, "linear_value_head_dim": 128},
+    ),
+    "gpt-oss-20b": (
+        "gpt-oss",
+        widths(2880, 2880, 64, num_key_value_heads=8, head_dim=64, num_hidden_layers=1, sliding_window=128)
+        | {"num_local_experts": max(32 // SHRINK, 6), "num_experts_per_tok": 4},
+    ),
+    "gemma-4-26b": (
+        "gemma4-moe",
+        widths(2816, 2112, 16, num_key_value_heads=8, head_dim=256, global_head_dim=512, sliding_window=1024)
+        | {"num_global_key_value_heads": 2, "hidden_size_per_layer_input": 0}
+        | {"num_experts": 128 // SHRINK, "top_k_experts": 8, "moe_intermediate_size": 704},
+    ),
+}
 CASES = [
+    *((name, "mxfp4" if name == "gpt-oss-20b" else "q4_k_m") for name in MIXTURES),
     ("8b", "q4_k_m"),
     ("1b", "q4_k_m"),
     ("1b", "q4_0"),
@@ -69,16 +99,26 @@ def add_outliers(model):
             weight /= 8
 
 
+def build(name):
+    if name in MODELS:
+        family, config = MODELS[name]
+        return tiny_models.build(family, vocab_size=VOCABULARY, **config)
+    case, config = MIXTURES[name]
+    return expert_models.variant(case, towers=False, vocab_size=VOCABULARY, rms_norm_eps=1e-6, **config)
+
+
 class Case:
     def __init__(self, name, weight_format, folder):
-        family, config = MODELS[name]
         with torch.device(ORACLE_DEVICE):
-            model = tiny_models.build(family, vocab_size=VOCABULARY, **config)
+            model = build(name)
         add_outliers(model)
         model = cast(model, torch.float16)
-        model.save_pretrained(folder)
         self.oracle, self.path, self.quantised = cast(model, torch.float32), folder, weight_format != "f16"
-        if self.quantised:
+        if weight_format == "mxfp4":
+            self.path = save_with_stacks(self.oracle, folder, {"quant_method": "mxfp4"}, mxfp4_stack)
+        else:
+            model.save_pretrained(folder)
+        if weight_format.startswith("q"):
             self.path = folder / "model.gguf"
             save_folder(self.path, folder, quantize=weight_format)
             stored = load_weights(self.path)
