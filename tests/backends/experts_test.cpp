@@ -163,11 +163,19 @@ TEST_P(Mixtures, LowRankWithNoGate) {
   check_rows(op, {1, 5, 70}, Format::kF16, {Spread::kWithGaps});
 }
 
+TEST_P(Mixtures, ManyExpertsWithFewRowsEach) {
+  for (const Format gate : {Format::kQ4_0, Format::kQ8_0}) {
+    Experts op = mixture({29, 3, 352, 96, gate, Format::kQ4_0, Format::kMXFP4, true});
+    op.residual = sketch.input(352);
+    check_rows(op, {35}, Format::kQ4_0, {Spread::kAny, Spread::kSame, Spread::kWithGaps});
+  }
+}
+
 TEST_P(Mixtures, HiddenRowsPastTheRangeOfHalves) {
-  Experts op = mixture({4, 2, 128, 64, Format::kF16, Format::kF16, Format::kF16});
-  op.gate->matrix = sketch.matrix(Format::kF16, 4 * 64, 128, 40);
-  op.up.matrix = sketch.matrix(Format::kF16, 4 * 64, 128, 40);
-  check_rows(op, {1, 41}, Format::kF16, {Spread::kWithGaps});
+  Experts op = mixture({17, 2, 128, 64, Format::kF16, Format::kF16, Format::kF16});
+  op.gate->matrix = sketch.matrix(Format::kF16, 17 * 64, 128, 40);
+  op.up.matrix = sketch.matrix(Format::kF16, 17 * 64, 128, 40);
+  check_rows(op, {1, 41, 150}, Format::kF16, {Spread::kWithGaps});
 }
 
 // A back end may make the choice inside the products, if nothing else reads it.

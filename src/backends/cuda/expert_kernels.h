@@ -48,6 +48,7 @@ struct RoutedKernel {
   /// It reads a row for each pair and writes their weighted sum, and must directly follow one that does not
   /// mix. That kind reads a row for each token and writes one for each pair.
   bool mixes;
+  bool settled;  // its route and its input were whole before the kernel before it admitted it
   // Set by fit().
   int warps, blocks, ring_bytes, input_bytes, shared_bytes;
   int knob;
@@ -55,9 +56,12 @@ struct RoutedKernel {
 /// False if the input does not fit in shared memory.
 bool fit(const Card& card, RoutedKernel& kernel);
 
-/// A grouped product of floats, with tiles of this many pairs.
-constexpr int kFloatTilePairs = 8;
+/// The tiles of these two grouped products: one of floats, and one of f16 for experts with few pairs.
+constexpr int kNarrowTilePairs = 8;
 struct FloatMatmulKernel : MatmulKernel {};
+struct NarrowMatmulKernel : MatmulKernel {
+  int warp_couples, ring_bytes;  // set at its launch
+};
 
 /// The weighted sum of each row's pairs, of the shared expert's row and of the residual.
 struct MixKernel {
@@ -74,6 +78,7 @@ void launch(Stream& stream, const ChooseKernel& kernel);
 void launch(Stream& stream, const SortKernel& kernel);
 void launch(Stream& stream, const RoutedKernel& kernel);
 void launch(Stream& stream, const FloatMatmulKernel& kernel);
+void launch(Stream& stream, NarrowMatmulKernel kernel);
 void launch(Stream& stream, const MixKernel& kernel);
 
 }  // namespace plancha::cuda

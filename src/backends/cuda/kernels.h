@@ -157,6 +157,7 @@ struct MatvecKernel {
   /// Whether any product of the step may have a `before`. They then all run one kernel: two in turn are
   /// slower.
   bool among_post_norms;
+  bool admits_late;  // the next kernel starts only when all before this one have ended
 };
 /// Chooses the launch from the matrices' shapes. False if the input does not fit in shared memory.
 bool fit(const Card& card, MatvecKernel& kernel);

@@ -28,7 +28,10 @@ double experts_chosen(const Experts& op, int rows) {
 int tile_pairs_for(double mean_pairs, bool teams, bool every_tile) {
   if (!every_tile && mean_pairs > 24) return teams && mean_pairs > 48 ? 128 : 32;
   if (mean_pairs > 48) return teams ? knob("CX_TILE", 128) : 64;
-  return mean_pairs > 24 ? 64 : mean_pairs > 10 ? 32 : knob("CX_SMALL_TILE", 16);
+  return mean_pairs > 24                     ? 64
+         : mean_pairs > 10                   ? 32
+         : mean_pairs > knob("CX_NARROW", 5) ? 16
+                                             : kNarrowTilePairs;
 }
 
 // `stacks` are those of the hidden rows, then down.
@@ -54,7 +57,16 @@ Lowering::Unnormed Lowering::unnormed(Value value) {
   return {plain(value), nullptr};
 }
 
+// One row's router waits for the first product beside the experts, if any, which can take a norm that adds.
 void Lowering::lower(const Route& op) {
+  score_route();
+  unscored_ = &op;
+  if (rows(op.in) > 1 || knob("CX_EAGER", 0)) score_route();
+}
+
+void Lowering::score_route() {
+  if (!unscored_) return;
+  const Route& op = *std::exchange(unscored_, nullptr);
   const int tokens = rows(op.in), count = target_.weights.rows(op.router);
   const Unnormed input = unnormed(op.in);
   const int logits = scratch(int64_t(4) * tokens * logit_stride(count));
@@ -78,6 +90,9 @@ void Lowering::lower(const Route& op) {
          ScoreKernel{reads(input.buffer), router, pointer<float>(target_.weights.vector(op.shared_gate)),
                      arguments_of(input.norm), writes(logits), tokens, width(op.in), count, first, end,
                      logit_stride(count)});
+  awaits_experts_ = !knob("CX_UNSETTLED", 0) &&
+                    std::ranges::any_of(values_[op.out].readers,
+                                        [](const Op* it) { return std::holds_alternative<Experts>(*it); });
 }
 
 Routing Lowering::routing_of(Value route, int count, int chosen) {
@@ -129,7 +144,7 @@ bool Lowering::routed_matvec(const Experts& op, const std::vector<gpu::Stack>& s
       knob("CX_REREAD", 24) / 24. * kMostRereadBytes)
     return false;
 
-  // The last kernel reads all of these before it waits.
+  // No launch may come between the kernels.
   const int shared = op.shared ? plain(*op.shared) : kAbsent,
             residual = op.residual ? plain(*op.residual) : kAbsent;
   if (!logits_.contains(op.route)) plain(op.route);
@@ -147,6 +162,7 @@ bool Lowering::routed_matvec(const Experts& op, const std::vector<gpu::Stack>& s
     } else {
       kernel.norm = arguments_of(input.norm);
       kernel.gating.gates = reads(last);
+      kernel.settled = unsettled_ && *unsettled_ != input.buffer && kernel.routing.logits;
     }
     kernel.result = writes(last = result);
     emit(label_of("experts' matvec", stacks[i]), kernel.matrix.columns, kernel);
@@ -166,7 +182,7 @@ void Lowering::grouped_matmul(const Experts& op, const std::vector<gpu::Stack>& 
   const bool every_tile =
       std::ranges::all_of(stacks, [](auto& it) { return has_every_tile(it.matrix.layout.format); });
   const int tile_pairs =
-      in_halves ? tile_pairs_for(double(pairs) / op.count, teams, every_tile) : kFloatTilePairs;
+      in_halves ? tile_pairs_for(double(pairs) / op.count, teams, every_tile) : kNarrowTilePairs;
   const int tile_count = (pairs + std::min(op.count, pairs) * (tile_pairs - 1)) / tile_pairs;
 
   Operand input = in_halves ? halves(op.in) : Operand{plain(op.in), {.stride = stride(op.in)}};
@@ -214,12 +230,14 @@ void Lowering::grouped_matmul(const Experts& op, const std::vector<gpu::Stack>& 
         .grouping = {reads<Tile>(tiles), reads<int>(sorted), tile_count, tile_pairs, is_down ? 1 : op.chosen,
                      stacks[i].stride, gating_of(op, stacks, i, reads(last.buffer)), result.source.halves}};
     const std::string label = label_of("experts' matmul", stacks[i]);
-    if (in_halves) {
+    if (!in_halves) {
+      emit(label, matrix.columns, FloatMatmulKernel{kernel});
+    } else if (tile_pairs == kNarrowTilePairs) {
+      emit(label, matrix.columns, NarrowMatmulKernel{kernel});
+    } else {
       fit(target_.card, kernel);
       if (kernel.arranged_bytes != 0) kernel.arranged = writes(scratch(kernel.arranged_bytes));
       emit(label, matrix.columns, kernel);
-    } else {
-      emit(label, matrix.columns, FloatMatmulKernel{kernel});
     }
     last = result;
   }
@@ -232,6 +250,8 @@ void Lowering::grouped_matmul(const Experts& op, const std::vector<gpu::Stack>& 
 }
 
 void Lowering::lower(const Experts& op) {
+  score_route();
+  awaits_experts_ = false;
   std::vector<gpu::Stack> stacks = target_.weights.hidden_stacks(op);
   stacks.push_back(target_.weights.down_stack(op));
   if (!routed_matvec(op, stacks)) grouped_matmul(op, stacks);

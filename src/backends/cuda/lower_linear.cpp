@@ -43,6 +43,7 @@ int Lowering::plain(Value value) {
   State& state = values_[value];
   if (!state.buffer && state.norm) normalise(value, false);
   if (!state.buffer && sums_[value]) finish(value, false);
+  if (unscored_ && unscored_->out == value) score_route();
   if (!state.buffer && logits_.contains(value)) choose(value);
   if (!state.buffer) state.buffer = scratch(int64_t(4) * rows(value) * stride(value));
   return *state.buffer;
@@ -145,8 +146,11 @@ bool Lowering::matvec(const Linear& op, const Matrices& matrices) {
   kernel.result = writes(plain(op.out));
   kernel.source = reads(input);
   kernel.residual = reads(residual);
+  kernel.admits_late = awaits_experts_ && !before;
   emit(formatted("matvec {} {} to", info(matrices.each[0].format).name, matrices.width), width(op.out),
        kernel);
+  if (kernel.admits_late) unsettled_ = plain(op.out);
+  score_route();
   return true;
 }
 

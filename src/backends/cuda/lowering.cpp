@@ -47,6 +47,7 @@ void* Lowering::access(int buffer, gpu::Dispatch::Access access) {
 }
 
 void Lowering::launched(std::string_view name, int size) {
+  unsettled_.reset();
   if (!run_)
     schedule_.dispatches.push_back(std::exchange(next_, {}));
   else if (run_->stamp)

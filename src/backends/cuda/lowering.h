@@ -99,6 +99,7 @@ class Lowering : gpu::Planner {
     const Norm* norm;
   };
   Unnormed unnormed(Value value);
+  void score_route();
   Routing routing_of(Value route, int count, int chosen);
   void choose(Value route);
   bool routed_matvec(const Experts& op, const std::vector<gpu::Stack>& stacks);
@@ -133,6 +134,10 @@ class Lowering : gpu::Planner {
   std::vector<std::optional<Sums>> sums_;
   std::vector<std::optional<Operand>> halves_;
   std::map<Value, Logits> logits_;
+  const Route* unscored_ = nullptr;  // whose router is still to run
+  bool awaits_experts_ = false;      // a router has run, and its experts have not
+  /// If the last launch admits the next only when all before it have ended, the one buffer that it writes.
+  std::optional<int> unsettled_;
 };
 
 }  // namespace plancha::cuda

@@ -93,8 +93,8 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
 
 // A grouped product in float32. The four lanes of a row divide its items.
 __global__ void __launch_bounds__(kThreads) float_matmul(const __grid_constant__ MatmulKernel in) {
-  __shared__ Members<kFloatTilePairs> members;
-  __shared__ __align__(16) TokenSums turned[kThreads / 32][kFloatTilePairs];
+  __shared__ Members<kNarrowTilePairs> members;
+  __shared__ __align__(16) TokenSums turned[kThreads / 32][kNarrowTilePairs];
   Matrix matrix = in.matrices.each[0];
   const Tile tile = take_tile(in, blockIdx.x, members, matrix);
   if (tile.pairs == 0) return;
@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kThreads) float_matmul(const __grid_constant__
   const Codec codec = matrix.codec;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, width = in.matrices.width;
   const int first_group = blockIdx.y * kBlockGroups + warp * kWarpGroups;
-  float sums[kFloatTilePairs][kWarpGroups] = {};
+  float sums[kNarrowTilePairs][kWarpGroups] = {};
   for (int index = lane % 4; index < matrix.row_items; index += 4) {
 #pragma unroll 1
     for (int i = 0, column = index * codec.item_weights(); i < codec.item_weights() / 4 && column < width;
@@ -110,14 +110,14 @@ __global__ void __launch_bounds__(kThreads) float_matmul(const __grid_constant__
       float4 weights[kWarpGroups];
       UNROLLED (g, kWarpGroups)
         weights[g] = load_floats(matrix, min(first_group + g, matrix.groups - 1), lane / 4, index, i);
-      UNROLLED (token, kFloatTilePairs) {
+      UNROLLED (token, kNarrowTilePairs) {
         float4 x = at(in.source, (size_t(members.rows[token]) * in.source_stride + column) / 4);
         if (width % 4 != 0) x = first(x, width - column);
         UNROLLED (g, kWarpGroups) sums[token][g] = dot(weights[g], x, sums[token][g]);
       }
     }
   }
-  UNROLLED (token, kFloatTilePairs)
+  UNROLLED (token, kNarrowTilePairs)
     UNROLLED (g, kWarpGroups) turned[warp][token][g * 8 + lane / 4] = over_team<Sum>(sums[token][g], 4);
   __syncwarp();
   store_pairs(in, first_group, tile, members, turned[warp]);

@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
   extern __shared__ uint4 shared[];
   __shared__ float squares[kMostWarps];
 
-  admit_next();
+  if (!in.admits_late) admit_next();
   const Matrix& matrix = matrix_of(in.matrices, blockIdx.x);
   const Codec& any_codec = matrix.codec;
   const int lane = threadIdx.x % 32;
@@ -123,6 +123,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) matvec(const __grid_consta
   };
 
   await_inputs();
+  if (in.admits_late) admit_next();
   const float own_squares = over_team<Sum>(
       stage_input<kBefore>(in, any_codec, share.chunks * 8 * any_codec.item_weights(), kBytes, input));
   if (lane == 0) squares[share.warp] = own_squares;

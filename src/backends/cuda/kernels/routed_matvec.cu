@@ -66,7 +66,7 @@ INLINE float stage_rows(const RoutedKernel& in, Codec codec, int padded_width, b
       columns[j] = start + j * step - row * padded_width;
       UNROLLED (i, 2) {
         const bool exists = row < rows && columns[j] + 4 * i < in.width;
-        x[j][i] = exists ? at(source + row * in.source_stride + columns[j], i) : splat(0);
+        x[j][i] = exists ? __ldcg(&at(source + row * in.source_stride + columns[j], i)) : splat(0);
       }
     }
     UNROLLED (j, kHeld) {
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) routed_matvec(const __grid
     for (int i = threadIdx.x * 8; in.norm.weight && i < in.width; i += blockDim.x * 8)
       prefetch(in.norm.weight + i);
     if (routing.bias && threadIdx.x * 8 < routing.count) prefetch(routing.bias + threadIdx.x * 8);
-    await_inputs();
+    if (!in.settled) await_inputs();
   }
   if (!(in.knob & 1)) admit_next();
   if (share.warp == 0) {
@@ -140,22 +140,23 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) routed_matvec(const __grid
       const float* bias = matrix.bias + max(slots[term.slot].expert, 0) * matrix.groups * 8 + term.matrix_row;
       addends = {bias[0], in.gating.interleaved ? bias[8] : 0};
     }
-    if (in.shared && term.slot == 0) addends.y = __ldcg(in.shared + place_of(term)) * slots[0].shared_weight;
-    if (in.residual && term.slot == 0) addends.y += __ldcg(in.residual + place_of(term));
+    if (in.shared && term.slot == 0) addends.y = in.shared[place_of(term)] * slots[0].shared_weight;
+    if (in.residual && term.slot == 0) addends.y += in.residual[place_of(term)];
     return addends;
   };
-  float2 addends = load_addends(term_at(threadIdx.x));
 
-  await_inputs();
+  if (!in.settled) await_inputs();
   const int padded_items = share.chunks * 8,
             slot_bytes = in.mixes ? padded_items * input_bytes(codec, kBytes) : 0;
   const float own_squares =
       over_team<Sum>(stage_rows(in, codec, padded_items * codec.item_weights(), kBytes, input));
   if (lane == 0) squares[share.warp] = own_squares;
+  float2 addends = load_addends(term_at(threadIdx.x));
   __syncthreads();
   if (in.knob & 2) admit_next();
   share.multiply<kBytes>(feed, [&](int own) { return input + range.slot(own) * slot_bytes; });
   admit_next();
+  if (in.settled) await_inputs();  // the kernel before may be reading where the result goes
 
   float scale = 1;
   if (in.norm.weight)
