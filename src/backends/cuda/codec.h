@@ -17,6 +17,7 @@ struct Codec {
   uint8_t eight_bytes[gpu::kPlanes] = {};  // of eight items
 
   constexpr bool quantised() const { return bits <= 8; }
+  constexpr bool is_float4() const { return scaling == Scaling::kPower || scaling == Scaling::kFloat8; }
   constexpr bool is_float8() const { return bits == 8 && scaling == Scaling::kFloat; }
   constexpr bool has_integer_levels() const { return quantised() && !is_float8(); }
   constexpr bool is_signed() const { return bits == 8 || (codebook && zero == 0); }

@@ -78,21 +78,34 @@ INLINE int dot_bytes(bool is_signed, uint32_t weights, uint32_t x, int sum) {
   return sum;
 }
 
-// Nibbles are multiplied where they lie, so the second half of an item counts 16 times.
+// Half of an item times its input. Nibbles are multiplied where they lie, so the second half counts 16 times.
+template <Format kFormat>
+INLINE int half_product(Fixed<kFormat> format, const Item& item, int h, uint4 x) {
+  constexpr Codec kCodec = codec_of(kFormat);
+  int product = 0, negative = 0;
+  UNROLLED (i, 4) {
+    if constexpr (kCodec.is_float4()) {
+      // A code with its sign set picks 0. The input is in the order of the nibbles.
+      constexpr auto kLevels = __builtin_bit_cast(uint4, kFp4Codebook);
+      const uint32_t codes = element(item.low, 2 * h + i / 2) >> i % 2 * 16;
+      product = dot_bytes(true, pick_levels(kLevels.x, kLevels.y, codes), element(x, i), product);
+      negative = dot_bytes(true, pick_levels(kLevels.x, kLevels.y, codes ^ 0x8888), element(x, i), negative);
+    } else {
+      const uint32_t weights = kCodec.is_nibble() && h == 1 ? element(item.low, i) & 0xf0f0f0f0
+                                                            : item_bytes(format, item, 4 * h + i);
+      product = dot_bytes(kCodec.is_signed(), weights, element(x, i), product);
+    }
+  }
+  return product - negative;
+}
+
 template <Format kFormat>
 INLINE float add_bytes(Fixed<kFormat> format, const Item& item, const char* input, float sum) {
   constexpr Codec codec = codec_of(kFormat);
   const float4 about = at(input, 2);
   float products[2];
   UNROLLED (h, 2) {
-    const uint4 x = at<uint4>(input, h);
-    int product = 0;
-    UNROLLED (i, 4) {
-      const uint32_t weights = codec.is_nibble() && h == 1 ? element(item.low, i) & 0xf0f0f0f0
-                                                           : item_bytes(format, item, 4 * h + i);
-      product = dot_bytes(codec.is_signed(), weights, element(x, i), product);
-    }
-    products[h] = float(product) * element(about, 2 * h);
+    products[h] = float(half_product(format, item, h, at<uint4>(input, h))) * element(about, 2 * h);
     if (codec.zero != 0) products[h] -= codec.zero * element(about, 2 * h + 1);
   }
   const float2 low = item_scale(format, item, 0), high = item_scale(format, item, 1);
@@ -120,7 +133,7 @@ INLINE float add_floats(Fixed<kFormat> format, const Item& item, const char* inp
 }
 
 // Two neighbouring threads quantise 16 numbers.
-INLINE void stage_bytes(const float4 (&x)[2], int eight, bool in_place, char* input) {
+INLINE void stage_bytes(const float4 (&x)[2], int eight, Codec codec, char* input) {
   // max() and the rounding would drop a NaN, which has to reach the logits. It is the largest as an integer.
   const int own = as<int>(peak_of(x[0], peak_of(x[1])) + 0 * sum_of(x[0] + x[1]));
   const float peak = as<float>(max(own, __shfl_xor_sync(kWarp, own, 1)));
@@ -135,11 +148,13 @@ INLINE void stage_bytes(const float4 (&x)[2], int eight, bool in_place, char* in
   int sum = __dp4a(int(words[0]), 0x01010101, __dp4a(int(words[1]), 0x01010101, 0));
   sum += __shfl_xor_sync(kWarp, sum, 1);
   char* item = input + eight / 4 * kByteItem;
-  at<uint2>(item, eight % 4) = {words[0], words[1]};
+  at<uint2>(item, eight % 4) = codec.is_float4() ? uint2{__byte_perm(words[0], words[1], 0x5140),
+                                                         __byte_perm(words[0], words[1], 0x7362)}
+                                                 : uint2{words[0], words[1]};
   at<float>(item, 8 + eight % 4) = peak * (1.0F / 127) *
-                                   (eight % 2                    ? sum
-                                    : in_place && eight % 4 == 2 ? 0.0625F
-                                                                 : 1);
+                                   (eight % 2                             ? sum
+                                    : codec.is_nibble() && eight % 4 == 2 ? 0.0625F
+                                                                          : 1);
 }
 
 /// Of shared memory, for the input of one item. Long ones are padded, to spread them over the banks.
@@ -149,7 +164,7 @@ constexpr int input_bytes(Codec codec, bool bytes) {
 
 /// Writes eight numbers of an input. Two neighbouring threads call it together.
 INLINE void stage_eight(Codec codec, bool bytes, const float4 (&x)[2], int eight, char* input) {
-  if (bytes && codec.has_integer_levels()) return stage_bytes(x, eight, codec.is_nibble(), input);
+  if (bytes && codec.has_integer_levels()) return stage_bytes(x, eight, codec, input);
   UNROLLED (i, 2) at(input, 2 * eight + (codec.quantised() ? eight / 4 : 0) + i) = x[i];
 }
 

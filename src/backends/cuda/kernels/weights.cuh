@@ -109,14 +109,20 @@ INLINE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
   return selectors;
 }
 
+/// The same from a constant. Blocks are one thread high: unless half of the table is hidden so, the compiler
+/// moves it to a new register for each use.
+INLINE uint32_t pick_levels(uint32_t low, uint32_t high, uint32_t selectors) {
+  return pick_bytes(low + threadIdx.y, high, selectors);
+}
+
 /// Nibble `h` of each byte, looked up in sixteen bytes, or only its low bits in the first eight.
 template <bool kSixteen>
 INLINE uint32_t look_up(uint4 table, uint32_t word, int h) {
   const uint32_t low = word & 0x77777777, sides = (word >> 1 & 0x44444444) | 0x32103210;
   const auto four = [&](int shift) {
-    const uint32_t first = pick_bytes(table.x, table.y, low >> shift);
+    const uint32_t first = pick_levels(table.x, table.y, low >> shift);
     if constexpr (!kSixteen) return first;
-    return pick_bytes(first, pick_bytes(table.z, table.w, low >> shift), sides >> shift);
+    return pick_bytes(first, pick_levels(table.z, table.w, low >> shift), sides >> shift);
   };
   return __byte_perm(four(0), four(16), h == 0 ? 0x6420 : 0x7531);
 }
@@ -171,8 +177,7 @@ INLINE uint32_t item_bytes(Fixed<kFormat> format, const Item& item, int i) {
   if constexpr (bool(kCodec.grid)) {
     return grid_bytes(format, item, i);
   } else if constexpr (kCodec.codebook) {
-    constexpr auto kLevels =
-        __builtin_bit_cast(uint4, kCodec.scaling == Scaling::kHalf ? kIq4Codebook : kFp4Codebook);
+    constexpr auto kLevels = __builtin_bit_cast(uint4, kCodec.is_float4() ? kFp4Codebook : kIq4Codebook);
     return look_up<true>(kLevels, element(item.low, i / 2), i % 2);
   } else if constexpr (kBits == 8) {
     return element(i < 4 ? item.low : item.high, i % 4);
@@ -266,7 +271,7 @@ INLINE uint2 level_halves(Fixed<kFormat> format, const Item& item, int i) {
   constexpr Codec kCodec = codec_of(kFormat);
   if constexpr (kCodec.is_float8()) {
     return float8_halves(format, item, i);
-  } else if constexpr (kCodec.scaling == Scaling::kPower || kCodec.scaling == Scaling::kFloat8) {
+  } else if constexpr (kCodec.is_float4()) {
     // These levels need only an f16's upper byte.
     const uint32_t word = element(item.low, i / 2);
     const uint32_t bytes =
