@@ -4,11 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "plancha/image.h"
+
 namespace plancha {
 
 /// What a chat template is given. The JSON texts have the shapes of OpenAI's API; an empty one is absent.
 struct Conversation {
-  std::string messages;   // [{"role": "user", "content": "Hi"}]; content may be a list of text parts
+  std::string messages;   // [{"role": "user", "content": "Hi"}]; content may be a list of parts
   std::string tools;      // [{"type": "function", "function": {"name": ..., "parameters": ...}}]
   std::string variables;  // more template variables, such as {"enable_thinking": false}
   /// "auto", "none", "required", or the name of the one tool that must be called.
@@ -16,6 +18,9 @@ struct Conversation {
   bool parallel_tool_calls = true;  // if not, a reply's calls after the first are dropped
   std::optional<std::vector<std::string>> allowed_tools;  // the names of those to offer; by default all
   bool continue_final_message = false;  // the reply goes on from the last message's text, with no new turn
+  /// One for each part {"type": "image"} in the messages, in order. An "image_url" part has a data URL
+  /// instead.
+  std::vector<Image> images;
 };
 
 struct ToolCall {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "plancha/image.h"
 #include "plancha/model.h"
 #include "plancha/tokenizer.h"
 
@@ -69,6 +70,8 @@ class Embedder {
   Encoded encode(std::span<const std::string> texts, const EncodeOptions& options = {}) const;
   /// Ids are taken as they are, with no prompt or special token added and none cut off.
   Encoded encode(std::span<const Tokens> texts, const EncodeOptions& options = {}) const;
+  /// For CLIP and SigLIP, whose images and texts share one space. Prompts are for texts alone.
+  Encoded encode(std::span<const Image> images, const EncodeOptions& options = {}) const;
   /// For each text, a row a token: the states before pooling.
   std::vector<Matrix> token_embeddings(std::span<const std::string> texts,
                                        const EncodeOptions& options = {}) const;

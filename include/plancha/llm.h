@@ -33,7 +33,7 @@ class LLM {
   /// Replies through the model's chat template, with reasoning and tool calls parted from the text.
   Completion chat(const Conversation& conversation, const GenerateOptions& options = {}) const;
   Stream stream(const Conversation& conversation, const GenerateOptions& options = {}) const;
-  /// The text that the template makes of a conversation.
+  /// The text that the template makes of a conversation, with one placeholder for each image.
   std::string prompt(const Conversation& conversation) const;
 
   /// The ids that the model reads for a prompt. One far longer than the context is an error.

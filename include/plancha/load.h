@@ -77,7 +77,7 @@ struct ModelInfo {
   /// Of a loaded model: where it runs, and why if that is the CPU or a split, in one line.
   std::string device;
   std::string path;     // of the folder or GGUF file that it was read from
-  bool images = false;  // whether a chat may hold images
+  bool images = false;  // whether a chat may hold images, or an embedder takes them
 };
 
 /// A model's shape and memory needs, from its files alone.

@@ -57,6 +57,14 @@ typedef struct plancha_array {
   size_t bytes;
 } plancha_array;
 
+/* A JPEG, PNG or WebP file's bytes or, if it has a width and height, rows of red, green and blue bytes. They
+ * are read before the call returns. */
+typedef struct plancha_image {
+  const void* bytes;
+  size_t size;
+  int width, height;
+} plancha_image;
+
 /* Callbacks run on the thread that made the call. One that returns non-zero cancels the call. */
 
 typedef enum plancha_event_kind {
@@ -126,6 +134,10 @@ plancha_status plancha_generate(const plancha_model* model, const char* const* t
 /* `messages` is a JSON list in OpenAI's shape. Options: GenerateOptions, and the rest of Conversation. */
 plancha_status plancha_chat(const plancha_model* model, const char* messages, const char* options,
                             plancha_stream** stream);
+/* The same, with an image for each part {"type": "image"} in the messages. */
+plancha_status plancha_chat_with(const plancha_model* model, const char* messages,
+                                 const plancha_image* images, size_t count, const char* options,
+                                 plancha_stream** stream);
 /* Reads to the end, calling back with each piece. JSON: a list of Completion. Text and tokens: of each. */
 plancha_status plancha_stream_collect(plancha_stream* stream, plancha_callback callback, void* user,
                                       plancha_result** result);
@@ -142,6 +154,10 @@ plancha_status plancha_embed(const plancha_model* model, const char* const* text
                              plancha_result** result);
 plancha_status plancha_embed_tokens(const plancha_model* model, const int32_t* tokens, const size_t* lengths,
                                     size_t count, const char* options, plancha_callback callback, void* user,
+                                    plancha_result** result);
+/* For CLIP and SigLIP. */
+plancha_status plancha_embed_images(const plancha_model* model, const plancha_image* images, size_t count,
+                                    const char* options, plancha_callback callback, void* user,
                                     plancha_result** result);
 /* A matrix for each text instead, with a row a token. */
 plancha_status plancha_embed_each_token(const plancha_model* model, const char* const* texts,

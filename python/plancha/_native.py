@@ -50,6 +50,10 @@ class Array(ctypes.Structure):
     )
 
 
+class Image(ctypes.Structure):
+    _fields_ = (("bytes", c_void_p), ("size", c_size_t), ("width", c_int), ("height", c_int))
+
+
 class Event(ctypes.Structure):
     _fields_ = (
         ("kind", c_int),
@@ -83,6 +87,7 @@ _Callback = ctypes.CFUNCTYPE(c_int, POINTER(Event))
 _OBJECT = _OUT = c_void_p
 _LIST = (c_void_p, c_void_p, c_size_t)
 _ARRAYS = (POINTER(Array), c_size_t)
+_IMAGES = (POINTER(Image), c_size_t)
 _LISTENER = (_Callback, c_void_p)
 
 # The result, then the parameters.
@@ -99,12 +104,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "load_arrays": (c_int, c_char_p, *_ARRAYS, c_char_p, *_LISTENER, _OUT),
     "model_info": (c_int, _OBJECT, _OUT),
     "generate": (c_int, _OBJECT, *_LIST, c_char_p, _OUT),
-    "chat": (c_int, _OBJECT, c_char_p, c_char_p, _OUT),
+    "chat_with": (c_int, _OBJECT, c_char_p, *_IMAGES, c_char_p, _OUT),
     "stream_collect": (c_int, _OBJECT, *_LISTENER, _OUT),
     "stream_next": (c_int, _OBJECT, c_int, _OUT),
     "stream_done": (c_int, _OBJECT),
     "embed": (c_int, _OBJECT, *_LIST, c_char_p, *_LISTENER, _OUT),
     "embed_tokens": (c_int, _OBJECT, *_LIST, c_char_p, *_LISTENER, _OUT),
+    "embed_images": (c_int, _OBJECT, *_IMAGES, c_char_p, *_LISTENER, _OUT),
     "embed_each_token": (c_int, _OBJECT, *_LIST, c_char_p, *_LISTENER, _OUT),
     "similarity": (c_int, c_char_p, c_void_p, c_size_t, c_void_p, c_size_t, c_size_t, c_int, _OUT),
     "rerank_with": (c_int, _OBJECT, *_LIST, c_char_p, *_LISTENER, _OUT),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -11,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arguments, _native, _torch
+from . import _arguments, _images, _native, _torch
 from ._native import Floats
 from ._pretrained import Pretrained, device_for, loading_state
 from .loading import Loaded, progress_bar
@@ -114,7 +115,7 @@ class Embedder(_SentenceModel):
 
     def encode(
         self,
-        texts: str | Iterable[str] | None = None,
+        texts: Any = None,
         prompt_name: str | None = None,
         prompt: str | None = None,
         batch_size: int | None = None,
@@ -129,16 +130,22 @@ class Embedder(_SentenceModel):
         truncate_dim: int | None = None,
         truncate: bool = True,
         cache_salt: str | None = None,
-        inputs: str | Iterable[str] | None = None,
+        inputs: Any = None,
         sentences: str | Iterable[str] | None = None,
     ) -> Any:
-        """A vector for one text, or a row a text. `batch_size` changes nothing: batching is automatic."""
+        """A vector for one text, or a row a text. `batch_size` changes nothing: batching is automatic.
+
+        For CLIP and SigLIP an input may be an image: a Path, a file's bytes, a PIL image or an RGB array.
+        """
         given = _only("the texts", texts, inputs, sentences)
         if output_value not in ("sentence_embedding", "token_embeddings"):
             raise ValueError(
                 f"output_value must be sentence_embedding or token_embeddings, not {output_value}"
             )
-        single, batch = isinstance(given, str), _arguments.texts([given] if isinstance(given, str) else given)
+        single = isinstance(given, str) or _images.is_image(given)
+        items = [given] if single else _arguments.listed(given, "texts")
+        pictured = np.array([not isinstance(it, str) and _images.is_image(it) for it in items], bool)
+        batch = _arguments.texts(itertools.compress(items, ~pictured) if pictured.any() else items)
         options = self.to(device=device)._reading(
             prompt,
             prompt_name,
@@ -149,6 +156,10 @@ class Embedder(_SentenceModel):
             cache_salt=cache_salt,
         )
         count = batch[-1]
+        if pictured.any() and (
+            output_value != "sentence_embedding" or (count and "int8" in (precision or ""))
+        ):
+            raise ValueError("images have no token embeddings, and cannot share 8-bit ranges with texts")
         if output_value == "token_embeddings":
             if not count:
                 return []
@@ -158,6 +169,11 @@ class Embedder(_SentenceModel):
         vectors: NDArray[Any] = np.empty(0, np.float32)
         if count:
             vectors = self._run("embed", *batch, options, show_progress_bar=show_progress_bar).matrix()
+        if pictured.any():
+            images = _images.table(itertools.compress(items, pictured))
+            rows = self._run("embed_images", *images, options, show_progress_bar=show_progress_bar).matrix()
+            of_texts, vectors = vectors, np.empty((len(items), rows.shape[1]), np.float32)
+            vectors[pictured], vectors[~pictured] = rows, of_texts.reshape(count, rows.shape[1])
         vectors = vectors.astype(_PRECISIONS.get(precision or "", np.float32), copy=False)
         return _converted(vectors, single, convert_to_numpy, convert_to_tensor)
 

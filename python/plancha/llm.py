@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from . import _arguments, _native
+from . import _arguments, _images, _native
 from .loading import Loaded
 from .options import GenerateOptions
 from .tokenizer import Messages, Tokenizer
@@ -110,7 +110,10 @@ class LLM(Loaded):
     @overload
     def chat(self, messages: list[Messages], **options: Unpack[ChatOptions]) -> list[Completion]: ...
     def chat(self, messages: Any, *, stream: bool = False, **options: Any) -> Any:
-        """Replies to a user's text, to messages in OpenAI's shape, or to each of a list of conversations."""
+        """Replies to a user's text, to messages in OpenAI's shape, or to each of a list of conversations.
+
+        A part {"type": "image", "image": ...} holds a path, a file's bytes, a PIL image or an RGB array.
+        """
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         if isinstance(messages, Mapping):
@@ -119,7 +122,10 @@ class LLM(Loaded):
         if stream and not single:
             raise ValueError("stream=True takes one conversation")
         conversations = [messages] if single else messages
-        streams = [self._start("chat", _arguments.to_json(each), options=options) for each in conversations]
+        streams = [
+            self._start("chat_with", _arguments.to_json(each), *_images.table(images), options=options)
+            for each, images in map(_images.taken_from, conversations)
+        ]
         if stream:
             return _pieces(streams.pop())
         replies = [_collect(each)[0] for each in streams]

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "api/batching.h"
+#include "api/dual_encoder.h"
 #include "api/loading.h"
 #include "api/sentence_input.h"
 #include "api/vectors.h"
@@ -99,25 +100,35 @@ struct Embedder::State {
   State(const Checkpoint& checkpoint, const LoadOptions& options)
       : modules(embedder_modules(checkpoint)),
         reader(checkpoint, {.sentence = &modules}, options, modules.max_length),
-        input(checkpoint, modules, *reader.loaded.tokenizer) {}
+        input(checkpoint, modules, *reader.loaded.tokenizer) {
+    if (!reader.engine().network().has_image_encoder) return;
+    dual.emplace(checkpoint, options, reader.loaded);
+    modules.pooling = models::SentencePooling::kLast;
+  }
 
   int width() const {
-    return modules.after_pooling.empty() ? reader.loaded.model.info().hidden_size
-                                         : modules.after_pooling.back().outputs;
+    const models::Network& network = reader.engine().network();
+    return network.program.plans[network.last_stack().plan].values[*network.last_stack().head].width;
   }
 
   Encoded encode(size_t count, const std::function<text::Encoding(size_t)>& text, int skipped,
                  const EncodeOptions& options) const {
+    const auto make_job = [&](size_t index) {
+      text::Encoding encoding = text(index);
+      if (dual) dual->end_text(encoding.ids);
+      Job job = reader.pooling_job(std::move(encoding), modules.pooling, skipped);
+      job.cache_salt = options.cache_salt;
+      return job;
+    };
+    return vectors([&] { return read_rows(reader.engine(), count, make_job, options.progress); }, options);
+  }
+
+  Encoded vectors(const std::function<Encoded()>& read, const EncodeOptions& options) const {
     if (options.dimensions < 0 || options.dimensions > width())
       fail(ErrorKind::kInvalidArgument, "dimensions must be from 1 to {}, not {}", width(),
            options.dimensions);
     check_precision(options.precision);
-    const auto make_job = [&](size_t index) {
-      Job job = reader.pooling_job(text(index), modules.pooling, skipped);
-      job.cache_salt = options.cache_salt;
-      return job;
-    };
-    Encoded result = read_rows(reader.engine(), count, make_job, options.progress);
+    Encoded result = read();
     if (modules.normalize) normalize_rows(result.values);
     if (const int kept = options.dimensions > 0 ? options.dimensions : modules.dimensions)
       keep_columns(result.values, kept);
@@ -137,6 +148,7 @@ struct Embedder::State {
   models::SentenceModules modules;
   Reader reader;
   SentenceInput input;
+  std::optional<DualEncoder> dual;
 };
 
 Embedder::Embedder(const std::string& model, const LoadOptions& options)
@@ -163,13 +175,22 @@ Encoded Embedder::encode(std::span<const std::string> texts, const EncodeOptions
                         input.unpooled(prompt, state_->reader.max_length(options.max_length)), options);
 }
 
+Encoded Embedder::encode(std::span<const Image> images, const EncodeOptions& options) const {
+  if (!state_->dual)
+    fail(ErrorKind::kUnsupported, "{} embeds only texts; CLIP and SigLIP models embed images",
+         model().info().name);
+  return state_->vectors([&] { return state_->dual->encode(images, options.progress); }, options);
+}
+
 std::vector<Matrix> Embedder::token_embeddings(std::span<const std::string> texts,
                                                const EncodeOptions& options) const {
   if (options.precision != "float32") fail(ErrorKind::kUnsupported, "token embeddings come only as float32");
   const Reader& reader = state_->reader;
   const std::string prompt = state_->input.prompt(options.prompt, options.prompt_name);
   const auto make_job = [&](size_t i) {
-    Job job = reader.job(state_->tokenize(prompt, texts, i, options));
+    text::Encoding encoding = state_->tokenize(prompt, texts, i, options);
+    if (state_->dual) state_->dual->end_text(encoding.ids);
+    Job job = reader.job(std::move(encoding));
     job.readout = {{reader.engine().network().last_stack().hidden_states.back()}, 0, Output{}};
     job.cache_salt = options.cache_salt;
     return job;

@@ -4,6 +4,8 @@
 #include <deque>
 #include <mutex>
 
+#include "api/chat_images.h"
+#include "api/lazy.h"
 #include "api/marks.h"
 #include "api/stream.h"
 #include "base/error.h"
@@ -15,21 +17,6 @@
 
 namespace plancha {
 namespace {
-
-// Made on first use, by one thread. A failure is thrown again at the next.
-template <class T>
-class Lazy {
- public:
-  template <class Make>
-  const T& get(Make make) const {
-    const std::lock_guard lock(mutex_);
-    return value_ ? *value_ : value_.emplace(make());
-  }
-
- private:
-  mutable std::mutex mutex_;
-  mutable std::optional<T> value_;
-};
 
 // An agent sends the same tools at every turn, and their grammar takes milliseconds to compile.
 class RecentFormats {
@@ -134,12 +121,22 @@ struct LLM::State {
       : model(std::move(loaded)),
         pipeline(std::move(tokens)),
         tokenizer(pipeline),
-        trust_system(options.trust_system_messages) {}
+        trust_system(options.trust_system_messages),
+        images(*model.loaded(), *pipeline) {}
 
   text::ChatPrompt prepare(const Conversation& conversation, const text::PromptStyle& style) const {
     return chat_template
         .get([&] { return text::ChatTemplate(pipeline->chat_templates(), pipeline->special_tokens()); })
-        .prepare(conversation, style);
+        .prepare(conversation, images.style(style));
+  }
+
+  std::pair<text::ChatPrompt, ChatTokens> encode(const Conversation& conversation, bool constrained) const {
+    const text::Quote quote = [&](std::string_view text) { return pipeline->quote(text); };
+    text::ChatPrompt prompt = prepare(conversation, {constrained, quote, trust_system});
+    ChatTokens tokens = images.lay_out(prompt, conversation.images, [&](std::string_view piece) {
+      return encode(piece, {.add_special_tokens = false, .quoted = true});
+    });
+    return {std::move(prompt), std::move(tokens)};
   }
 
   // A prompt that is somewhat too long is counted for its error. One far too long is not read to its end.
@@ -166,13 +163,15 @@ struct LLM::State {
   }
 
   Stream start(std::vector<Tokens> prompts, const GenerateOptions& options,
-               std::optional<text::ChatPrompt> chat, bool continues_text) const {
+               std::optional<text::ChatPrompt> chat, bool continues_text,
+               std::vector<PendingImage> pending = {}) const {
     const LoadedModel& loaded = *model.loaded();
     auto jobs = generation_jobs(loaded, std::move(prompts), options,
                                 chat && !options.eos_token_ids ? turn_ends(*chat) : Tokens());
     std::shared_ptr<const text::Grammar> grammar = grammar_of(options);
     std::shared_ptr<const text::ReplyFormat> format;
     if (chat) {
+      jobs.front().images = images.prepare(std::move(pending), options.cache_salt);
       jobs.front().marks = chat_marks(*pipeline, jobs.front().tokens, chat->reasoning_open);
       format = grammar ? std::make_shared<const text::ReplyFormat>(std::move(chat->layout), grammar)
                        : formats.get(std::move(chat->layout), options.cache_salt);
@@ -204,6 +203,7 @@ struct LLM::State {
   std::shared_ptr<const text::Tokenizer> pipeline;
   Tokenizer tokenizer;
   bool trust_system;
+  ChatImages images;
   Lazy<text::ChatTemplate> chat_template;
   Lazy<std::shared_ptr<const text::TokenIndex>> token_index;
   RecentFormats formats;
@@ -239,12 +239,9 @@ Completion LLM::chat(const Conversation& conversation, const GenerateOptions& op
 }
 
 Stream LLM::stream(const Conversation& conversation, const GenerateOptions& options) const {
-  const text::Tokenizer& pipeline = *state_->pipeline;
-  const text::Quote quote = [&](std::string_view text) { return pipeline.quote(text); };
-  text::ChatPrompt prompt =
-      state_->prepare(conversation, {options.constrained(), quote, state_->trust_system});
-  Tokens tokens = state_->encode(prompt.text, {.add_special_tokens = false, .quoted = true});
-  return state_->start({std::move(tokens)}, options, std::move(prompt), conversation.continue_final_message);
+  auto [prompt, input] = state_->encode(conversation, options.constrained());
+  return state_->start({std::move(input.tokens)}, options, std::move(prompt),
+                       conversation.continue_final_message, std::move(input.images));
 }
 
 std::string LLM::prompt(const Conversation& conversation) const {
@@ -254,10 +251,7 @@ std::string LLM::prompt(const Conversation& conversation) const {
 Tokens LLM::encode(std::string_view prompt) const { return state_->encode(prompt, {}); }
 
 Tokens LLM::encode(const Conversation& conversation) const {
-  const text::Quote quote = [&](std::string_view text) { return state_->pipeline->quote(text); };
-  return state_->encode(
-      state_->prepare(conversation, {.quote = quote, .trust_system = state_->trust_system}).text,
-      {.add_special_tokens = false, .quoted = true});
+  return state_->encode(conversation, false).second.tokens;
 }
 
 }  // namespace plancha

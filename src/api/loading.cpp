@@ -107,7 +107,7 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
                   .head_dim = keys.head_dim,
                   .vocab_size = network.vocab_size,
                   .context = network.context,
-                  .images = network.tower != nullptr};
+                  .images = network.tower != nullptr || network.has_image_encoder};
   model.path = checkpoint.folder.empty() ? checkpoint.config.file() : checkpoint.folder.string();
   model.cache_bytes_per_token =
       cache_bytes(program, precision_of(checkpoint, program, options), network.context, {0, network.layers}) /

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/gguf.h"
+#include "media/image_processor.h"
 #include "models/tower.h"
 
 namespace plancha {
@@ -17,8 +18,9 @@ void ImageSettings::load_tower(models::Network& network, const Checkpoint& check
     if (options.mmproj == "none" || network.task != Task::kCausalLM)
       fail(ErrorKind::kInvalidArgument, "{} was loaded for text alone", checkpoint.name);
     const Checkpoint vision = models::vision_model(checkpoint);
-    auto settings = checkpoint.projector.empty() ? checkpoint.read_config("preprocessor_config.json")
-                                                 : read_gguf(checkpoint.projector).metadata;
+    auto settings = checkpoint.projector.empty()
+                        ? media::read_image_processor(checkpoint)
+                        : media::image_processor_of_mmproj(read_gguf(checkpoint.projector).metadata);
     if (!settings) fail(ErrorKind::kNotFound, "{} has no preprocessor_config.json", checkpoint.name);
     models::add_tower(network, vision);
     vision_config = vision.config;

@@ -22,8 +22,12 @@ constexpr std::array<std::string_view, 14> kTokenizerFiles = {kVocabularyFile,
                                                               "spiece.model",
                                                               "sentencepiece.bpe.model"};
 
-constexpr std::array<std::string_view, 4> kSettingsFiles = {
-    kGenerationFile, "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"};
+constexpr std::array<std::string_view, 6> kSettingsFiles = {kGenerationFile,
+                                                            "modules.json",
+                                                            "sentence_bert_config.json",
+                                                            "config_sentence_transformers.json",
+                                                            "preprocessor_config.json",
+                                                            "processor_config.json"};
 
 }  // namespace
 

@@ -13,31 +13,57 @@ namespace {
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\n") == text.npos; }
 
+// A terminal quotes or escapes the name of a file that is dropped on it.
+std::string typed_path(std::string typed) {
+  typed.erase(typed.find_last_not_of(" \t") + 1);
+  if (std::error_code absent; std::filesystem::exists(typed, absent)) return typed;
+  if (typed.size() > 2 && typed.front() == typed.back() && (typed[0] == '\'' || typed[0] == '"'))
+    return typed.substr(1, typed.size() - 2);
+  for (size_t at = 0; (at = typed.find('\\', at)) != typed.npos; ++at) typed.erase(at, 1);
+  return expand_path(typed).string();
+}
+
+struct UserMessage {
+  std::string text;
+  std::vector<Image> images;
+};
+
+std::vector<Image> images_of(const Arguments& arguments) {
+  std::vector<Image> images;
+  for (const std::string& path : arguments.images) images.push_back(image_argument(path));
+  return images;
+}
+
 class Chat {
  public:
   explicit Chat(const Arguments& arguments)
-      : arguments_(arguments), llm_(arguments.model, arguments.load), system_(arguments.system) {
+      : arguments_(arguments),
+        attached_(images_of(arguments)),
+        llm_(arguments.model, arguments.load),
+        system_(arguments.system) {
     note_device(llm_.model());
   }
 
-  Stream start(const std::string& text, size_t first = 0) const {
-    return llm_.stream(conversation(text, first), arguments_.generate);
+  Stream start(const std::string& text) const {
+    return llm_.stream(conversation({text, attached_}, 0), arguments_.generate);
   }
 
-  /// A message that is refused changes nothing.
-  void say(const std::string& text) {
-    const size_t first = first_that_fits(text);
-    Stream stream = start(text, first);
-    if (first > 0)
-      note(
-          formatted("the context of {} tokens is full, so {} forgotten", llm_.model().info().context,
-                    first == 1 ? "the oldest exchange is" : formatted("the oldest {} exchanges are", first)));
-    exchanges_.erase(exchanges_.begin(), exchanges_.begin() + ptrdiff_t(first));
-    exchanges_.push_back({text, print_reply(std::move(stream), arguments_.json).content});
+  void say(const std::string& text) { send({text, std::exchange(attached_, {})}); }
+
+  // A slip of the hand must not end the conversation.
+  void attach(const std::string& path) try {
+    if (path.empty()) fail(ErrorKind::kInvalidArgument, "/image needs the name of a file");
+    const Image image = image_argument(typed_path(path));
+    llm_.encode(conversation({"", {image}}, exchanges_.size()));
+    attached_.push_back(image);
+    note("the image goes with your next message");
+  } catch (const Error& error) {
+    fail(ErrorKind::kInvalidArgument, "{}", error.what());
   }
 
   void clear(const std::string& /*nothing*/) {
     exchanges_.clear();
+    attached_.clear();
     note("starting afresh");
   }
 
@@ -46,7 +72,7 @@ class Chat {
     note("the last exchange is forgotten");
   }
 
-  void retry(const std::string& /*nothing*/) { say(take_last()); }
+  void retry(const std::string& /*nothing*/) { send(take_last()); }
 
   void set_system(const std::string& text) {
     system_ = text;
@@ -60,32 +86,57 @@ class Chat {
 
  private:
   struct Exchange {
-    std::string message, reply;
+    UserMessage message;
+    std::string reply;
   };
 
-  Conversation conversation(const std::string& text, size_t first) const {
+  /// A message that is refused changes nothing.
+  void send(const UserMessage& message) {
+    const size_t first = first_that_fits(message);
+    Stream stream = llm_.stream(conversation(message, first), arguments_.generate);
+    if (first > 0)
+      note(
+          formatted("the context of {} tokens is full, so {} forgotten", llm_.model().info().context,
+                    first == 1 ? "the oldest exchange is" : formatted("the oldest {} exchanges are", first)));
+    exchanges_.erase(exchanges_.begin(), exchanges_.begin() + ptrdiff_t(first));
+    exchanges_.push_back({message, print_reply(std::move(stream), arguments_.json).content});
+  }
+
+  Conversation conversation(const UserMessage& last, size_t first) const {
+    Conversation result{.variables = arguments_.template_variables};
     Json messages = Json::array();
-    const auto add = [&](const char* role, const std::string& content) {
+    const auto add = [&](const char* role, const Json& content) {
       messages.push_back({{"role", role}, {"content", content}});
+    };
+    const auto ask = [&](const UserMessage& message) {
+      Json parts(message.images.size(), Json{{"type", "image"}});
+      parts.push_back({{"type", "text"}, {"text", message.text}});
+      add("user", parts);
+      std::ranges::copy(message.images, std::back_inserter(result.images));
     };
     if (!system_.empty()) add("system", system_);
     for (const Exchange& exchange : std::span(exchanges_).subspan(first)) {
-      add("user", exchange.message);
+      ask(exchange.message);
       add("assistant", exchange.reply);
     }
-    add("user", text);
-    return {.messages = json_line(messages), .variables = arguments_.template_variables};
+    ask(last);
+    result.messages = json_line(messages);
+    return result;
   }
 
   // Forgetting makes the model read the rest again, so it frees half of the context at once. The latest
   // exchange stays if the reply has room.
-  size_t first_that_fits(const std::string& text) const {
+  size_t first_that_fits(const UserMessage& message) const {
     constexpr int kUsualReply = 2048;
     const int context = llm_.model().info().context;
     const int limit =
         context - std::min(arguments_.generate.max_new_tokens.value_or(kUsualReply), context / 4);
-    const auto tokens_from = [&](size_t first) {
-      return std::ssize(llm_.tokenizer().encode(llm_.prompt(conversation(text, first)), false));
+    const auto tokens_from = [&](size_t first) -> int64_t {
+      try {
+        return std::ssize(llm_.encode(conversation(message, first)));
+      } catch (const Error&) {  // too long to count, or else sending it will say what is wrong
+        return context;
+      }
     };
     size_t first = 0;
     while (first < exchanges_.size() &&
@@ -94,14 +145,15 @@ class Chat {
     return first;
   }
 
-  std::string take_last() {
+  UserMessage take_last() {
     if (exchanges_.empty()) fail(ErrorKind::kInvalidArgument, "nothing has been said yet");
-    std::string message = std::move(exchanges_.back().message);
+    UserMessage message = std::move(exchanges_.back().message);
     exchanges_.pop_back();
     return message;
   }
 
   const Arguments& arguments_;
+  std::vector<Image> attached_;  // for the next message
   LLM llm_;
   std::string system_;
   std::vector<Exchange> exchanges_;
@@ -114,6 +166,7 @@ struct ChatCommand {
 };
 
 constexpr ChatCommand kChatCommands[] = {
+    {"/image", "FILE", "Add an image to your next message", &Chat::attach},
     {"/clear", "", "Start afresh", &Chat::clear},
     {"/retry", "", "Ask for the last reply again", &Chat::retry},
     {"/undo", "", "Forget the last message and its reply", &Chat::undo},

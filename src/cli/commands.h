@@ -14,6 +14,7 @@ struct Arguments {
   GenerateOptions generate;
   std::string system, template_variables;
   bool no_special_tokens = false;
+  std::vector<std::string> images;  // files
 
   std::vector<std::string> texts;
   std::string input, output;  // files

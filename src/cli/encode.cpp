@@ -10,7 +10,7 @@
 namespace plancha::cli {
 namespace {
 
-constexpr size_t kBatchTexts = 2048, kBatchBytes = 8 << 20;
+constexpr size_t kBatchTexts = 2048, kBatchBytes = 8 << 20, kBatchImages = 64;
 
 // The output takes the place of the file at its path, which must not be one that the command reads.
 void check_output(const Arguments& arguments) {
@@ -23,6 +23,8 @@ void check_output(const Arguments& arguments) {
   };
   refuse_if(fs::equivalent(arguments.input, output, absent) || fs::equivalent("/dev/stdin", output, absent),
             "the input");
+  for (const std::string& image : arguments.images)
+    refuse_if(fs::equivalent(image, output, absent), "an image");
   const fs::path kind = output.extension();
   refuse_if(kind == ".gguf" || kind == ".safetensors", "a model's weights");
   if (kind == ".npy" || kind == ".jsonl") return;  // no model has these, so results may lie beside one
@@ -36,14 +38,15 @@ void check_output(const Arguments& arguments) {
     refuse_if(fs::equivalent(file, output, absent), "one of the model's files");
 }
 
-// The arguments, or a file's lines that are not blank, less any spaces at their ends.
+// The arguments, or a file's lines that are not blank, less any spaces at their ends. Then the images' names.
 class Texts {
  public:
-  explicit Texts(const Arguments& arguments) : given_(arguments.texts) {
-    if (given_.empty() == arguments.input.empty())
+  explicit Texts(const Arguments& arguments) : given_(arguments.texts), images_(arguments.images) {
+    const int sources = int(!given_.empty()) + int(!arguments.input.empty());
+    if (sources > 1 || (sources == 0 && images_.empty()))
       fail(ErrorKind::kInvalidArgument,
            "give texts as arguments, or --file with one a line, or - for standard input");
-    if (given_.empty() || given_ == std::vector<std::string>{"-"}) {
+    if (!arguments.input.empty() || given_ == std::vector<std::string>{"-"}) {
       file_.emplace(given_.empty() ? arguments.input : "-");
       given_.clear();
     }
@@ -62,8 +65,16 @@ class Texts {
       bytes += batch.emplace_back(std::move(*line)).size();
       lines_.push_back(file_->lines_read());
     }
+    if (!batch.empty()) return batch;
+    file_.reset();
+    are_images_ = true;
+    batch.assign(images_.begin(), images_.begin() + ptrdiff_t(std::min(images_.size(), kBatchImages)));
+    images_ = images_.subspan(batch.size());
     return batch;
   }
+
+  /// Whether the batch names images.
+  bool are_images() const { return are_images_; }
 
   /// Where in the file each text of the batch is, from 1. Empty for arguments.
   const std::vector<int64_t>& lines() const { return lines_; }
@@ -77,6 +88,8 @@ class Texts {
 
  private:
   std::vector<std::string> given_;
+  std::span<const std::string> images_;
+  bool are_images_ = false;
   std::optional<TextFile> file_;
   std::vector<int64_t> lines_;
   int64_t before_ = 0;  // bytes read before this batch
@@ -144,7 +157,7 @@ void run_job(const Arguments& arguments, Texts& texts, const Job& job) {
     for (int64_t i = 0; i < std::ssize(batch) && !results.is_matrix(); ++i) {
       Json result = {{"index", count + i}};
       if (!texts.lines().empty()) result["line"] = texts.lines()[i];
-      result["text"] = batch[i];
+      result[texts.are_images() ? "image" : "text"] = batch[i];
       job.describe(encoded.values, i, result);
       if (arguments.top == 0) {
         lines += json_line(result);
@@ -165,7 +178,8 @@ void run_job(const Arguments& arguments, Texts& texts, const Job& job) {
                   "Lines give each result's line",
                   skipped, skipped == 1 ? " has" : "s have", arguments.output));
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  note(formatted("{} text{} of {} tokens in {:.2f} s", count, count == 1 ? "" : "s", tokens, time.count()));
+  note(formatted("{} {}{} of {} tokens in {:.2f} s", count, arguments.images.empty() ? "text" : "input",
+                 count == 1 ? "" : "s", tokens, time.count()));
 }
 
 void find_entities(const Arguments& arguments, Texts& texts, const Classifier& classifier) {
@@ -197,7 +211,10 @@ void run_embed(const Arguments& arguments) {
   const auto run = [&](const std::vector<std::string>& batch, const ProgressCallback& progress) {
     EncodeOptions options = arguments.encode;
     options.progress = progress;
-    return embedder.encode(batch, options);
+    if (!texts.are_images()) return embedder.encode(batch, options);
+    std::vector<Image> images;
+    for (const std::string& path : batch) images.push_back(image_argument(path));
+    return embedder.encode(images, options);
   };
   run_job(arguments, texts, {run, [](const Matrix& values, int64_t row, Json& result) {
                                result["embedding"] = values.row(row);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "media/image_file.h"
 #include "text/tokenizer/unicode.h"
 
 namespace plancha::cli {
@@ -63,6 +64,12 @@ std::string read_text(const std::string& path, bool exact) {
       fail(ErrorKind::kInvalidArgument, "{} is over {} MiB", file.name(), kMaxTextBytes >> 20);
   }
   return text;
+}
+
+Image image_argument(const std::string& path) {
+  Image image = Image::from_file(path);
+  media::naming_errors(path, [&] { return media::image_size(image); });
+  return image;
 }
 
 std::string text_argument(const std::string& argument, bool exact) {

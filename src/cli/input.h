@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "plancha/image.h"
+
 namespace plancha::cli {
 
 /// A UTF-8 text file, or standard input for "-", read a line at a time.
@@ -30,6 +32,9 @@ class TextFile {
 
 /// All of a TextFile's lines, or if `exact` its raw ones.
 std::string read_text(const std::string& path, bool exact = false);
+
+/// Refuses, by its name, a file that is no image or is past the limits.
+Image image_argument(const std::string& path);
 
 /// An argument itself, or standard input for "-".
 std::string text_argument(const std::string& argument, bool exact = false);

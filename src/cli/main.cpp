@@ -95,6 +95,10 @@ class CommandLine {
         "--logprobs", [&options] { options.logprobs = 0; }, "With --json, each token's log-probability");
   }
 
+  void with_images(CLI::App& command, const char* help) {
+    command.add_option("--image", arguments_.images, help)->type_name("FILE")->allow_extra_args(false);
+  }
+
   CLI::App& with_texts(CLI::App& command) {
     command.add_option("TEXT", arguments_.texts, "Texts, or - for the lines of standard input");
     command.add_option("-f,--file", arguments_.input, "A file with a text on each line");
@@ -106,6 +110,7 @@ class CommandLine {
   void add_generation() {
     CLI::App& chat = with_model(add("chat", "Reply to a prompt, or hold a conversation", run_chat));
     add_text(chat, "PROMPT", arguments_.text, "One message, which follows what is piped in");
+    with_images(chat, "An image for the first message; may be repeated");
     chat.add_option("--system", arguments_.system, "The system message");
     chat.add_option("--template-variables", arguments_.template_variables,
                     R"(JSON, such as {"enable_thinking": false})");
@@ -119,7 +124,8 @@ class CommandLine {
 
   void add_encoders() {
     CLI::App& embed =
-        with_loading(with_texts(with_model(add("embed", "Turn texts into vectors", run_embed))));
+        with_loading(with_texts(with_model(add("embed", "Turn texts or images into vectors", run_embed))));
+    with_images(embed, "An image, for CLIP and SigLIP; may be repeated");
     embed.add_option("--prompt-name", arguments_.encode.prompt_name,
                      "One of the model's prompts, such as query");
     add_text(embed, "--prompt", arguments_.encode.prompt, "A text to put before each");

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/parallel.h"
 
 namespace plancha::engine {
 namespace {
@@ -55,6 +56,15 @@ void give_rows(Job& job, const models::Network& network, const Input& input) {
   check_given(rows.tokens, network.decoder);
   job.cache_salt += formatted("/{:x}/{:x}", hash_of(rows.source), hash_of(rows.tokens));
   job.given = std::make_shared<const GivenRows>(std::move(rows));
+}
+
+void lay_out_source_rows(Batch& batch, const Step& step, const Plan& plan) {
+  const size_t width = plan.values[plan.inputs.front()].width;
+  const std::span<float> rows = batch.inputs.emplace_back(batch.rows() * width);
+  parallel_for(std::ssize(step.slices), [&](int64_t index) {
+    const Slice& slice = step.slices[index];
+    slice.sequence->job.write_source(rows.subspan(slice.first_row * width, slice.rows * width));
+  });
 }
 
 void lay_out_given_rows(Batch& batch, const Step& step, const models::Network& network) {

@@ -16,4 +16,7 @@ void give_rows(Job& job, const models::Network& network, const Input& input);
 /// Moves a step that has been laid out to the plan for given rows, if it holds any.
 void lay_out_given_rows(Batch& batch, const Step& step, const models::Network& network);
 
+/// For a step whose jobs have Job::write_source.
+void lay_out_source_rows(Batch& batch, const Step& step, const Plan& plan);
+
 }  // namespace plancha::engine

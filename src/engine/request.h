@@ -52,6 +52,8 @@ struct Job {
 
   std::shared_ptr<const GivenRows> given;
   std::vector<media::PlacedImage> images;  // in the prompt, in order
+  /// For an encoder of images: writes its plan's input, a row for each token of `source`, over zeros.
+  std::function<void(std::span<float>)> write_source;
 
   int generated() const { return int(tokens.size()) - prompt_length; }
 };

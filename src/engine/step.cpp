@@ -177,6 +177,7 @@ Batch Step::lay_out(models::Network& network) {
     std::erase_if(batch.wanted, [&](Value value) { return plan.values[value].rows == Rows::kOutputs; });
   std::ranges::sort(batch.wanted);
   wanted = batch.wanted;
+  if (slices.front().sequence->job.write_source) lay_out_source_rows(batch, *this, plan);
   lay_out_given_rows(batch, *this, network);
   for (size_t i = 0; i < slices.size(); ++i)
     if (const auto& images = slices[i].sequence->images)

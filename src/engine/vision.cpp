@@ -21,7 +21,7 @@ constexpr int64_t kHostTowerStep = int64_t(1) << 35, kIntegratedTowerStep = int6
 
 int64_t pixel_bytes(const media::PreparedImage& image) {
   int64_t bytes = 0;
-  for (const media::Pixels& view : image.views) bytes += std::ssize(view.bytes);
+  for (const media::Pixels& view : image.views) bytes += 3 * view.area();
   return bytes;
 }
 

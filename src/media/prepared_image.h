@@ -3,19 +3,11 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <vector>
 
+#include "media/pixels.h"
+
 namespace plancha::media {
-
-/// Rows of red, green and blue bytes from the top.
-struct Pixels {
-  int width = 0, height = 0;
-  std::vector<uint8_t> bytes;
-
-  uint8_t* row(int y) { return bytes.data() + size_t(y) * width * 3; }
-  const uint8_t* row(int y) const { return bytes.data() + size_t(y) * width * 3; }
-};
 
 /// A SHA-256.
 using Digest = std::array<uint8_t, 32>;

@@ -59,6 +59,7 @@ struct Network {
   float hidden_scale = 1;       // likewise, for the states before the last
   std::vector<std::string> labels;
   bool embeds_first_state = false;  // transformers' embedding module itself scales or norms the table's rows
+  bool has_image_encoder = false;   // which BuildOptions::image_encoder builds
 
   const Stack& last_stack() const { return decoder ? *decoder : *encoder; }
   bool generates() const { return task == Task::kCausalLM || task == Task::kSeq2SeqLM; }
@@ -70,7 +71,8 @@ struct BuildOptions {
   const SentenceModules* sentence = nullptr;  // the head is these modules, whatever the task
   std::optional<Custom> activation, logits_processor;
   bool given_embeddings = false;
-  bool prediction = true;  // whether to build Network::prediction, where the checkpoint has one
+  bool image_encoder = false;  // CLIP's or SigLIP's, in place of that of texts; its plan's input is patches
+  bool prediction = true;      // whether to build Network::prediction, where the checkpoint has one
 };
 
 /// The head that a checkpoint was saved with.

@@ -13,7 +13,7 @@ std::string block_text(const Field& block) {
   if (type == "text") return block["text"].text();
   if (type == "tool_reference") return block["tool_name"].text();
   if (type != "document" || block["source"]["type"].view() != "text")
-    block.refuse(formatted("has the type '{:.50}'; only text is supported", type));
+    block.refuse(formatted("has the type '{:.50}'; only text is supported here", type));
   if (block["citations"]["enabled"].flag()) block["citations"].refuse("is not supported");
   std::string text;
   for (const char* key : {"title", "context"})
@@ -27,6 +27,13 @@ std::string system_text(const Field& block) {
   return text.starts_with("x-anthropic-billing-header:") ? "" : text;
 }
 
+Content block_content(const Field& block) {
+  if (block["type"].view() != "image") return block_text(block);
+  const Field source = block["source"];
+  return Content(source["type"].view() == "base64" ? base64_image(source["data"])
+                                                   : data_url_image(source["url"]));
+}
+
 void read_block(const Field& role, const Field& block, Transcript& transcript) {
   const std::string_view type = block["type"].view();
   if (type == "thinking") {
@@ -34,10 +41,11 @@ void read_block(const Field& role, const Field& block, Transcript& transcript) {
   } else if (type == "tool_use") {
     transcript.call(block["id"].text(), block["name"].text(), block["input"].json());
   } else if (type == "tool_result") {
-    const std::string text = block["content"] ? joined_text(block["content"], block_text) : "";
-    transcript.answer(block["tool_use_id"].text(), (block["is_error"].flag() ? "Error: " : "") + text);
+    Content result{std::string(block["is_error"].flag() ? "Error: " : "")};
+    if (block["content"]) result.append(joined_content(block["content"], block_content), "");
+    transcript.answer(block["tool_use_id"].text(), result);
   } else if (type != "redacted_thinking") {
-    transcript.say(role, block_text(block));
+    transcript.say(role, block_content(block));
   }
 }
 
@@ -79,16 +87,16 @@ Conversation anthropic_conversation(const Body& body, const LLM& llm) {
   for (const Field& message : body["messages"].list(kMaxItems)) {
     const Field content = message["content"];
     if (!content.is_list()) {
-      transcript.say(message["role"], content.view());
+      transcript.say(message["role"], content.text());
       continue;
     }
     for (const Field& block : content.list(kMaxItems)) read_block(message["role"], block, transcript);
   }
-  Conversation conversation{
-      .messages = transcript.messages(llm, body["system"] ? joined_text(body["system"], system_text) : ""),
-      .variables =
-          template_variables(body, body["output_config"]["effort"], wants_thinking(body["thinking"])),
-      .continue_final_message = transcript.is_prefilled()};
+  Conversation conversation =
+      transcript.conversation(llm, body["system"] ? joined_text(body["system"], system_text) : "");
+  conversation.variables =
+      template_variables(body, body["output_config"]["effort"], wants_thinking(body["thinking"]));
+  conversation.continue_final_message = transcript.is_prefilled();
   read_anthropic_tools(body, conversation);
   return conversation;
 }

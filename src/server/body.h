@@ -27,6 +27,7 @@ std::string cache_salt(const Field& body, size_t key);
 
 /// A prompt or an embedding's input: a text, a list of token ids, or a list of either. One member is filled.
 struct Inputs {
+  Inputs() = default;
   explicit Inputs(const Field& field);
   size_t size() const { return texts.size() + tokens.size(); }
 

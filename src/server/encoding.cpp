@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "server/content.h"
 #include "server/errors.h"
 #include "server/unsupported.h"
 
@@ -36,10 +37,34 @@ Json ranked_results(const Ranking& ranking, const Body& body) {
 
 }  // namespace
 
-Encoded embed(const Call& call, const Field& fields, const Lease& served, const Inputs& inputs,
+EmbeddingInputs::EmbeddingInputs(const Field& field, const Lease& served) {
+  const bool reads_images = served->model().info().images;
+  const bool are_ids = field.first().is_number() || field.first().is_list();
+  if (!reads_images || are_ids) {
+    static_cast<Inputs&>(*this) = Inputs(field);
+    return;
+  }
+  for (const Field& input : field.is_list() ? field.list(kMaxInputs) : std::vector{field}) {
+    const auto part = [&](const char* key) { return input.is_text() ? input : input[key]; };
+    const Field url =
+        part("image_url") && !part("image_url").is_text() ? part("image_url")["url"] : part("image_url");
+    const bool is_image = input.is_text() ? input.view().starts_with("data:image/") : url || input["image"];
+    are_images.push_back(is_image);
+    if (is_image) {
+      images.push_back(data_url_image(url ? url : input["image"]));
+    } else {
+      texts.push_back(part("text").text());
+    }
+  }
+  if (are_images.empty()) field.refuse("must not be empty");
+}
+
+Encoded embed(const Call& call, const Field& fields, const Lease& served, const EmbeddingInputs& inputs,
               bool normalize) {
   refuse_unsupported(fields, Fields::kEncoding);
   const auto& embedder = std::get<Embedder>(served->handle);
+  if (fields["modality"].optional_text() == "image" && inputs.size() > 0)
+    fields["modality"].refuse("is 'image', so each input must be a data URL, for a model that reads images");
   if (!std::ranges::all_of(inputs.tokens, [&](const Tokens& ids) { return embedder.recognizes(ids); })) {
     throw ApiError{
         400, "invalid_value",
@@ -56,8 +81,16 @@ Encoded embed(const Call& call, const Field& fields, const Lease& served, const 
                               .progress = while_wanted(call.request),
                               .truncate = fields["truncate"].flag(true),
                               .cache_salt = cache_salt(fields, call.key)};
-  return inputs.texts.empty() ? embedder.encode(inputs.tokens, options)
-                              : embedder.encode(inputs.texts, options);
+  const Encoded of_texts = !inputs.texts.empty()    ? embedder.encode(inputs.texts, options)
+                           : !inputs.tokens.empty() ? embedder.encode(inputs.tokens, options)
+                                                    : Encoded();
+  if (inputs.images.empty()) return of_texts;
+  const Encoded of_images = embedder.encode(inputs.images, options);
+  Encoded all{{std::ssize(inputs.are_images), of_images.values.columns}, of_texts.tokens + of_images.tokens};
+  for (int64_t texts = 0, images = 0; const bool is_image : inputs.are_images)
+    std::ranges::copy(is_image ? of_images.values.row(images++) : of_texts.values.row(texts++),
+                      std::back_inserter(all.values.values));
+  return all;
 }
 
 Json vector_list(const Matrix& vectors) {
@@ -99,7 +132,7 @@ Response embeddings(const Call& call) {
   const Lease served = call.lease(body, "embedding");
   const std::string format = body["encoding_format"].optional_text().value_or("float");
   if (format != "float" && format != "base64") body["encoding_format"].refuse("must be 'float' or 'base64'");
-  const Encoded encoded = embed(call, body.root(), served, Inputs(body["input"]), false);
+  const Encoded encoded = embed(call, body.root(), served, {body["input"], served}, false);
   Json data = Json::array();
   for (int64_t i = 0; i < encoded.values.rows; ++i) {
     const std::span<const float> row = encoded.values.row(i);

@@ -160,10 +160,20 @@ Conversation ollama_conversation(const Body& body, const Transcript& transcript,
                                  std::string_view system) {
   const Field think = body["think"];
   const bool levelled = think.is_text();
-  return {.messages = transcript.messages(llm, system),
-          .variables = template_variables(body, levelled ? think : body["reasoning_effort"],
-                                          think && !levelled ? std::optional(think.flag()) : std::nullopt),
-          .continue_final_message = transcript.is_prefilled()};
+  Conversation conversation = transcript.conversation(llm, system);
+  conversation.variables =
+      template_variables(body, levelled ? think : body["reasoning_effort"],
+                         think && !levelled ? std::optional(think.flag()) : std::nullopt);
+  conversation.continue_final_message = transcript.is_prefilled();
+  return conversation;
+}
+
+/// Here images come beside the text, and go before it.
+Content after_images(const Field& images, std::string text) {
+  Content content;
+  for (const Field& image : elements(images, kMostImages)) content.append(Content(base64_image(image)), "");
+  content.append(std::move(text), "");
+  return content;
 }
 
 /// Here calls need no ids, and a result may name its tool or just come in order.
@@ -173,17 +183,17 @@ Transcript ollama_transcript(const Field& messages) {
   int count = 0;
   for (const Field& message : messages.list(kMaxItems)) {
     refuse_unsupported(message, Fields::kOllama);
-    const std::string text = message["content"].optional_text().value_or("");
+    const Content content = after_images(message["images"], message["content"].optional_text().value_or(""));
     if (message["role"].view() == "tool") {
       const auto id = message["tool_call_id"].optional_text(), name = message["tool_name"].optional_text();
       const auto call = std::ranges::find_if(
           unanswered, [&](const ToolCall& it) { return id ? it.id == id : !name || it.name == name; });
-      transcript.answer(call != unanswered.end() ? call->id : id.value_or(""), text);
+      transcript.answer(call != unanswered.end() ? call->id : id.value_or(""), content);
       if (call != unanswered.end()) unanswered.erase(call);
       continue;
     }
     transcript.reason(message["thinking"].optional_text().value_or(""));
-    transcript.say(message["role"], text);
+    transcript.say(message["role"], content);
     unanswered.clear();
     for (const Field& given : elements(message["tool_calls"], kMaxCallsOfMessage)) {
       const Field function = given["function"];
@@ -214,6 +224,7 @@ Json read_history(const Field& context, const LLM& llm) {
 Response ollama_chat(const Call& call) {
   const Body body(call.request);
   if (!body["messages"] || body["messages"].size() == 0) return load_only(call, body, true);
+  if (!elements(body["images"], kMostImages).empty()) body["images"].refuse("must be within a message");
   GenerationRequest request = ollama_request(call, body);
   Conversation conversation = ollama_conversation(body, ollama_transcript(body["messages"]), request.llm, "");
   if (body["tools"] && body["tools"].size() > 0) conversation.tools = body["tools"].json();
@@ -226,17 +237,21 @@ Response ollama_generate(const Call& call) {
   const Body body(call.request);
   const auto text = [&](const char* name) { return body[name].optional_text().value_or(""); };
   const std::string prompt = text("prompt"), suffix = text("suffix");
-  if (prompt.empty() && suffix.empty()) return load_only(call, body, false);
+  const bool has_images = body["images"] && body["images"].size() > 0;
+  if (prompt.empty() && suffix.empty() && !has_images) return load_only(call, body, false);
   GenerationRequest request = ollama_request(call, body);
   std::optional<Json> history;
   if (suffix.empty() && !body["raw"].flag() && !request.llm.tokenizer().chat_template().empty()) {
-    history.emplace(read_history(body["context"], request.llm)).push_back(prompt);
+    history.emplace(read_history(body["context"], request.llm));
     Transcript transcript;
     for (size_t i = 0; i < history->size(); ++i)
       transcript.say(i % 2 == 0 ? "user" : "assistant", (*history)[i].get<std::string>());
+    transcript.say("user", after_images(body["images"], prompt));
+    history->push_back(prompt);
+    if (has_images) history.reset();  // a context cannot hold them
     request.prompt = ollama_conversation(body, transcript, request.llm, text("system"));
   } else {
-    for (const char* name : {"system", "context"})
+    for (const char* name : {"system", "context", "images"})
       if (body[name] && !has_word(R"("" [])", body[name].json()))
         body[name].refuse("needs a chat template, and neither 'raw' nor 'suffix'");
     if (suffix.empty()) {
@@ -257,7 +272,7 @@ Response ollama_embed(const Call& call) {
   const Field input = body["input"];
   const Encoded encoded = !input || has_word(R"("" [])", input.json())
                               ? Encoded()
-                              : embed(call, body.root(), served, Inputs(input), true);
+                              : embed(call, body.root(), served, {input, served}, true);
   return {.body = dump({{"model", body["model"].optional_text().value_or(served->name)},
                         {"embeddings", vector_list(encoded.values)},
                         {"total_duration", nanoseconds(Clock::now() - call.request.arrival)},
@@ -271,7 +286,8 @@ Response ollama_embeddings(const Call& call) {
   const Lease served = call.lease(body, "embedding");
   keep_alive(call, body, served->name);
   const bool empty = body["prompt"].optional_text().value_or("").empty();
-  const Encoded encoded = empty ? Encoded() : embed(call, body.root(), served, Inputs(body["prompt"]), false);
+  const Encoded encoded =
+      empty ? Encoded() : embed(call, body.root(), served, {body["prompt"], served}, false);
   return {.body = dump({{"embedding", encoded.values.values}})};
 }
 

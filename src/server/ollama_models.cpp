@@ -82,6 +82,7 @@ Response ollama_show(const Call& call) {
     capabilities.push_back("completion");
     if (!source.empty()) capabilities.push_back("tools");
     if (lower_case(source).contains("think")) capabilities.push_back("thinking");
+    if (info.images) capabilities.push_back("vision");
     if (can_fill_in(tokenizer)) capabilities.push_back("insert");
   }
   Json numbers{{"general.architecture", info.model_type},

@@ -15,7 +15,7 @@ constexpr std::pair<std::string_view, std::string_view> kPageFiles[] = {
 
 // The page loads nothing but its own files, and no script of it may turn text into markup.
 constexpr const char* kPagePolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "
     "trusted-types 'none'";
 

@@ -13,8 +13,14 @@ constexpr std::string_view kFreeForm =
 std::string part_text(const Field& part) {
   const std::string_view type = part["type"].view();
   if (type != "refusal" && !type.ends_with("text"))
-    part.refuse(formatted("has the type '{:.50}'; only text is supported", type));
+    part.refuse(formatted("has the type '{:.50}'; only text is supported here", type));
   return part[type == "refusal" ? "refusal" : "text"].text();
+}
+
+Content part_content(const Field& part) {
+  if (part["type"].view() != "input_image") return part_text(part);
+  if (part["file_id"]) part["file_id"].refuse("is not supported; give a data URL as 'image_url'");
+  return Content(data_url_image(part["image_url"]), part["detail"].optional_text().value_or("auto"));
 }
 
 std::string model_name(std::string_view group, std::string_view name) {
@@ -101,7 +107,7 @@ void read_tool_choice(const Field& choice, Conversation& conversation) {
 void read_item(const Field& item, Transcript& transcript) {
   const std::string type = item_type(item);
   if (type == "message") {
-    transcript.say(item["role"], joined_text(item["content"], part_text));
+    transcript.say(item["role"], joined_content(item["content"], part_content));
   } else if (type == "reasoning") {
     const Field text = item["content"].first() ? item["content"] : item["summary"];
     if (text) transcript.reason(joined_text(text, part_text));
@@ -110,7 +116,8 @@ void read_item(const Field& item, Transcript& transcript) {
   } else if (type == "custom_tool_call") {
     transcript.call(item["call_id"].text(), model_name(item), dump({{"input", item["input"].view()}}));
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    transcript.answer(item["call_id"].optional_text().value_or(""), joined_text(item["output"], part_text));
+    transcript.answer(item["call_id"].optional_text().value_or(""),
+                      joined_content(item["output"], part_content));
   } else {
     item.refuse(formatted("has the type '{:.50}', which is not supported", type));
   }
@@ -146,12 +153,12 @@ ResponsesInput::ResponsesInput(const Call& call, const Body& body, const LLM& ll
       }
     }
   } else if (input || !previous) {
-    transcript.say("user", input.view());
+    transcript.say("user", input.text());
   }
-  conversation = {.messages = transcript.messages(llm, body["instructions"].optional_text().value_or("")),
-                  .tools = reader.functions.empty() ? "" : list_of(reader.functions),
-                  .variables = template_variables(body, body["reasoning"]["effort"]),
-                  .parallel_tool_calls = body["parallel_tool_calls"].flag(true)};
+  conversation = transcript.conversation(llm, body["instructions"].optional_text().value_or(""));
+  conversation.tools = reader.functions.empty() ? "" : list_of(reader.functions);
+  conversation.variables = template_variables(body, body["reasoning"]["effort"]);
+  conversation.parallel_tool_calls = body["parallel_tool_calls"].flag(true);
   read_tool_choice(body["tool_choice"], conversation);
 }
 

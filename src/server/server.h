@@ -18,7 +18,7 @@ struct ServerOptions {
   std::vector<std::string>
       api_keys;  // by default the lines of PLANCHA_API_KEY; with neither, none is asked for
   std::vector<std::string> allowed_origins;  // of web pages that may call the server; "*" for all
-  int64_t max_body_bytes = 16 << 20;
+  int64_t max_body_bytes = 32 << 20;
   int drain_seconds = 30;  // that requests get to finish in, once the server is told to stop
 };
 

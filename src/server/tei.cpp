@@ -12,13 +12,13 @@ Response answer_embed(const Call& call, const Body& body) {
   if (body["encoding_format"].optional_text().value_or("float") != "float")
     body["encoding_format"].refuse("must be 'float'");
   const Lease served = call.lease(body, "embedding");
-  return {.body = dump(vector_list(embed(call, body.root(), served, Inputs(body["inputs"]), true).values))};
+  return {.body = dump(vector_list(embed(call, body.root(), served, {body["inputs"], served}, true).values))};
 }
 
 Response answer_similarity(const Call& call, const Body& body) {
   const Lease served = call.lease(body, "embedding");
-  Inputs inputs(body["inputs"]["sentences"]);
-  if (inputs.texts.empty()) body["inputs"]["sentences"].refuse("must be texts");
+  EmbeddingInputs inputs(body["inputs"]["sentences"], served);
+  if (inputs.texts.empty() || !inputs.images.empty()) body["inputs"]["sentences"].refuse("must be texts");
   inputs.texts.push_back(body["inputs"]["source_sentence"].text());
   const Matrix vectors = embed(call, body["parameters"], served, inputs, true).values;
   const auto others = std::span(vectors.values).first((vectors.rows - 1) * vectors.columns);

@@ -10,10 +10,6 @@ namespace {
 
 constexpr size_t kMaxTranscriptBytes = 32 << 20;  // all that a template may write
 
-void add_paragraph(std::string& text, std::string_view more) {
-  text.append(text.empty() || more.empty() ? "" : "\n\n").append(more);
-}
-
 }  // namespace
 
 Transcript::Message& Transcript::turn_of(std::string_view role, size_t added_bytes) {
@@ -26,20 +22,22 @@ Transcript::Message& Transcript::turn_of(std::string_view role, size_t added_byt
   return messages_.back();
 }
 
-void Transcript::say(const Field& role, std::string_view text) {
+void Transcript::say(const Field& role, const Content& content) {
   if (!has_word("user assistant system developer", role.view()))
     role.refuse("must be 'user', 'assistant' or 'system'");
-  say(role.view(), text);
+  say(role.view(), content);
 }
 
-void Transcript::say(std::string_view role, std::string_view text) {
+void Transcript::say(std::string_view role, const Content& content) {
   const bool instructs = role == "system" || role == "developer";
   const bool leads = messages_.empty() || messages_.back().role == "system";
-  add_paragraph(turn_of(!instructs ? role : leads ? "system" : "user", text.size()).content, text);
+  turn_of(!instructs ? role : leads ? "system" : "user", content.bytes()).content.append(content, "\n\n");
 }
 
 void Transcript::reason(std::string_view text) {
-  if (!text.empty()) add_paragraph(turn_of("assistant", text.size()).reasoning, text);
+  if (text.empty()) return;
+  std::string& reasoning = turn_of("assistant", text.size()).reasoning;
+  reasoning.append(reasoning.empty() ? "" : "\n\n").append(text);
 }
 
 void Transcript::call(const std::string& id, const std::string& name, std::string arguments) {
@@ -48,25 +46,28 @@ void Transcript::call(const std::string& id, const std::string& name, std::strin
   names_[id] = name;
 }
 
-void Transcript::answer(const std::string& id, std::string_view text) {
-  Message& message = turn_of("tool", id.size() + text.size() + names_[id].size());
+void Transcript::answer(const std::string& id, const Content& content) {
+  Message& message = turn_of("tool", id.size() + content.bytes() + names_[id].size());
   message.call_id = id;
-  message.content = text;
+  message.content = content;
 }
 
 bool Transcript::is_prefilled() const {
   return !messages_.empty() && messages_.back().role == "assistant" && messages_.back().calls.empty();
 }
 
-std::string Transcript::messages(const LLM& llm, std::string_view instructions) const {
+Conversation Transcript::conversation(const LLM& llm, std::string_view instructions) const {
+  Conversation result;
   Json list = Json::array();
   std::span rest(messages_);
-  std::string system(instructions);
+  Content system{std::string(instructions)};
   const bool has_system = !rest.empty() && rest[0].role == "system";
-  if (has_system) add_paragraph(system, std::exchange(rest, rest.subspan(1))[0].content);
-  if (has_system || !system.empty()) list.push_back({{"role", "system"}, {"content", std::move(system)}});
+  if (has_system) system.append(std::exchange(rest, rest.subspan(1))[0].content, "\n\n");
+  if (has_system || !instructions.empty())
+    list.push_back({{"role", "system"}, {"content", system.json(result.images)}});
   for (const Message& message : rest) {
-    Json& json = list.emplace_back(Json{{"role", message.role}, {"content", message.content}});
+    Json& json =
+        list.emplace_back(Json{{"role", message.role}, {"content", message.content.json(result.images)}});
     if (!message.reasoning.empty()) json["reasoning_content"] = message.reasoning;
     for (const ToolCall& call : message.calls) {
       json["tool_calls"].push_back({{"id", call.id},
@@ -77,9 +78,9 @@ std::string Transcript::messages(const LLM& llm, std::string_view instructions) 
     json["tool_call_id"] = message.call_id;
     if (const std::string& name = names_.at(message.call_id); !name.empty()) json["name"] = name;
   }
-  std::string text = dump(list);
-  check_length(JsonText(text, "the conversation", kMaxJsonDepth).root("messages"), llm);
-  return text;
+  result.messages = dump(list);
+  check_length(JsonText(result.messages, "the conversation", kMaxJsonDepth).root("messages"), llm);
+  return result;
 }
 
 std::string joined_text(const Field& content, const std::function<std::string(const Field& part)>& text_of) {

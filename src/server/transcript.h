@@ -3,33 +3,32 @@
 #include <map>
 
 #include "plancha/llm.h"
-#include "server/body.h"
+#include "server/content.h"
 
 namespace plancha::server {
-
-constexpr size_t kMaxItems = 1 << 16;  // messages of a conversation, or blocks of a message
 
 /// A conversation from another API's items or blocks, in the shape that most templates accept: one system
 /// message at the start, and turns that alternate.
 class Transcript {
  public:
   /// A system or developer's text that comes after another's is given as the user's.
-  void say(const Field& role, std::string_view text);
-  void say(std::string_view role, std::string_view text);
+  void say(const Field& role, const Content& content);
+  void say(std::string_view role, const Content& content);
   void reason(std::string_view text);
   /// `arguments` is JSON text.
   void call(const std::string& id, const std::string& name, std::string arguments);
-  void answer(const std::string& id, std::string_view text);
+  void answer(const std::string& id, const Content& content);
 
   /// Whether it ends with an assistant's text, which some APIs take as the start of the reply.
   bool is_prefilled() const;
   size_t bytes() const { return bytes_; }
-  /// As Conversation::messages, with `instructions` at the start of the system's text.
-  std::string messages(const LLM& llm, std::string_view instructions = "") const;
+  /// Its messages and images, with `instructions` at the start of the system's text.
+  Conversation conversation(const LLM& llm, std::string_view instructions) const;
 
  private:
   struct Message {
-    std::string role, content, reasoning, call_id;
+    std::string role, reasoning, call_id;
+    Content content;
     std::vector<ToolCall> calls;
   };
 

@@ -63,7 +63,6 @@ constexpr Unsupported kInMessages[] = {
 };
 constexpr Unsupported kInOllama[] = {
   {"template", R"("")", "; give the whole prompt, with 'raw'"},
-  {"images", "[]", "; only text is"},
   {"width height steps", "0"},
   {"_debug_render_only", "false"},
 };

@@ -28,6 +28,25 @@ TEST(ChatTemplate, BringsOpenAiShapesToThoseOfTemplates) {
               testing::AllOf(HasSubstr(R"("123456789")"), HasSubstr(R"("000000007")")));
 }
 
+TEST(ChatTemplate, ShowsImagesAsPartsOrElseAsTheirMarker) {
+  const Conversation pictured{R"([{"role": "user", "content": [{"type": "text", "text": "a"},
+      {"type": "image_url", "image_url": {"url": "data:", "detail": "low"}}, {"type": "image"}, {"type": "text", "text": "b"}]},
+      {"role": "assistant", "content": "c"}, {"role": "user", "content": [{"type": "image"}]}])"};
+  const auto prepared = [&](const std::string& source) {
+    return template_of(source).prepare(pictured, {.image_marker = "<i>"});
+  };
+  EXPECT_EQ(prepared(kPlain).text, "[user: a<i><i>b][assistant: c][user: <i>]");
+  const ChatPrompt prompt = prepared(
+      "{% for m in messages %}{% for p in m.content %}({{ '<i>' if p.type == 'image' else p.text }}){% "
+      "endfor %}"
+      "{% endfor %}");
+  EXPECT_EQ(prompt.text, "(a)(<i>)(<i>)(b)(c)(<i>)");
+  ASSERT_EQ(prompt.images.size(), 3);
+  EXPECT_TRUE(prompt.images[0].url == "data:" && prompt.images[0].low_detail);
+  EXPECT_EQ(prompt.images[1].given, 0);
+  EXPECT_EQ(prompt.images[2].given, 1);
+}
+
 TEST(ChatTemplate, NamesTheFieldThatIsWrong) {
   const auto refuses = [](const Conversation& conversation, const char* cause) {
     EXPECT_THAT([&] { template_of(kPlain).prepare(conversation); }, ThrowsMessage<Error>(HasSubstr(cause)));
@@ -38,7 +57,9 @@ TEST(ChatTemplate, NamesTheFieldThatIsWrong) {
   refuses({"{}"}, "must be a list");
   refuses({R"([{"content": "a"}])"}, "'messages[0].role'");
   refuses({R"([{"role": "user", "content": 1}])"}, "'messages[0].content'");
-  refuses({R"([{"role": "user", "content": [{"type": "image_url"}]}])"}, "'image_url'; only text");
+  refuses({R"([{"role": "user", "content": [{"type": "video"}]}])"}, "'video'; only text");
+  refuses({R"([{"role": "user", "content": [{"type": "image_url"}]}])"}, "needs a data URL");
+  refuses({R"([{"role": "system", "content": [{"type": "image"}]}])"}, "only a user or a tool");
   refuses({R"([{"role": "assistant", "tool_calls": [{}]}])"}, "'messages[0].tool_calls[0].function'");
   refuses({kHello, "[1]"}, "'tools[0]'");
   refuses({kHello, kTools, "", "other"}, "'other'");

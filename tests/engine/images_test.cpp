@@ -86,7 +86,6 @@ std::shared_ptr<const media::PreparedImage> noise_image(int rows, int columns, u
   std::mt19937 random(1);
   for (int view = 0; view < views; ++view) {
     media::Pixels& pixels = image->views.emplace_back(2 * kPatchPixels * columns, 2 * kPatchPixels * rows);
-    pixels.bytes.resize(size_t(3) * pixels.width * pixels.height);  // TEMPORARY
     for (int y = 0; y < pixels.height; ++y) {
       if (y + 1 == pixels.height) random.seed(seed);
       std::generate_n(pixels.row(y), 3 * pixels.width, [&] { return uint8_t(random()); });

@@ -1,6 +1,7 @@
 """Small valid inputs for each fuzzer to start from. support.h says how an input is cut into parts."""
 
 import base64
+import io
 import json
 import math
 import re
@@ -8,6 +9,7 @@ import struct
 
 import gguf
 import numpy as np
+from PIL import Image
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 TEXT = "<s> ab  Ba 12 é中\n\U0001f600 [SEP]b, aé́</s>"
@@ -279,6 +281,17 @@ def hub_name_seeds(_):
         yield join(name, *files)
 
 
+def image_seeds(_):
+    exif = Image.Exif()
+    exif[0x112] = 6
+    yield exif.tobytes()
+    picture = Image.fromarray(np.arange(9 * 17 * 4, dtype=np.uint8).reshape(9, 17, 4))
+    for kind, mode in ("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGBA"), ("PNG", "P"), ("WEBP", "RGBA"):
+        picture.convert(mode).save(file := io.BytesIO(), kind, exif=exif, progressive=mode == "CMYK")
+        yield file.getvalue()
+    yield b"data:image/webp;base64," + base64.encodebytes(file.getvalue())
+
+
 SEEDS = {
     "gguf": gguf_seeds,
     "safetensors": safetensors_seeds,
@@ -287,5 +300,6 @@ SEEDS = {
     "sentencepiece": sentencepiece_seeds,
     "template": template_seeds,
     "schema": schema_seeds,
+    "image": image_seeds,
     "hub_name": hub_name_seeds,
 }

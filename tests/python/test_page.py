@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from conftest import ROOT
+from pictures import as_base64, data_url, encoded, photo, tiled_chat_model
 from serving import serve
 
 KEY = "the key"
@@ -291,3 +292,34 @@ def test_fuzzed_markdown_loses_no_text_and_makes_only_known_elements(open_page):
         assert set(re.findall(r"<(?!h\d)(\w+)", html)) <= set(known.split()), text
         assert all(link.startswith("https://") for link in re.findall(r'href="([^"]*)', html)), text
         assert html.count("§") >= text.count("§"), text
+
+
+@pytest.mark.slow
+def test_images_are_pasted_dropped_or_chosen(open_page, command, tmp_path):
+    tiled_chat_model(tmp_path)
+    small, large = encoded(photo(40, 30)), encoded(photo(3000, 300))
+    deliver = """([kind, text]) => {
+        const data = new DataTransfer();
+        const bytes = Uint8Array.from(atob(text), (it) => it.charCodeAt(0));
+        data.items.add(new File([bytes], "a.png", {type: "image/png"}));
+        const options = {bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data};
+        document.body.dispatchEvent(new (kind === "paste" ? ClipboardEvent : DragEvent)(kind, options));
+    }"""
+    with serve(command, tmp_path, device="cpu") as running:
+        chat = open_page(running.port)
+        chat.page.evaluate(deliver, ["drop", as_base64(b"no image")])
+        chat.expect(chat.find("#notice")).to_contain_text("is not an image")
+        for count, (kind, file) in enumerate([("paste", small), ("drop", large)], 1):
+            chat.page.evaluate(deliver, [kind, as_base64(file)])
+            chat.expect(chat.find("#attached img")).to_have_count(count)
+        chat.find("#files").set_input_files({"name": "b.png", "mimeType": "image/png", "buffer": small})
+        chat.button("Remove image 3").click()
+        chat.say("")
+        chat.expect(chat.reply).to_contain_text("Fine.")
+        chat.page.reload()
+        chat.expect(chat.find(".user img")).to_have_count(2)
+        chat.say("And?")
+        (first, second, _), _, question = chat.last_messages()
+        assert (first["image_url"]["url"], question) == (data_url(small), "And?")
+        assert second["image_url"]["url"].startswith("data:image/jpeg;")
+        assert chat.find(".user img").last.evaluate("it => it.naturalWidth") == 2048

@@ -244,7 +244,7 @@ CHAT_PATH, HELLO = "/v1/chat/completions", {"messages": user("Hi")}
         (CHAT_PATH, b'{"a": ' + b"[" * 9999 + b"]" * 9999 + b"}", 400, "invalid_json", "64 deep"),
         (CHAT_PATH, {}, 400, "missing_required_parameter", "'messages'"),
         (CHAT_PATH, {"messages": user(3)}, 400, "invalid_value", "'messages[0].content'"),
-        (CHAT_PATH, {"messages": user([{"type": "image_url"}])}, 400, "unsupported", "only text"),
+        (CHAT_PATH, {"messages": user([{"type": "input_audio"}])}, 400, "unsupported", "only text"),
         (CHAT_PATH, {"messages": user("word " * 9000)}, 400, "context_length_exceeded", "8192"),
         (CHAT_PATH, HELLO | {"temperature": "hot"}, 400, "invalid_value", "'temperature' must be a number"),
         (CHAT_PATH, HELLO | {"n": 0, "stream": True}, 400, "invalid_value", "from 1 to 128"),

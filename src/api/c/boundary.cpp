@@ -59,6 +59,15 @@ std::vector<Tokens> read_sequences(const int32_t* tokens, const size_t* lengths,
   return sequences;
 }
 
+std::vector<Image> read_images(const plancha_image* images, size_t count) {
+  std::vector<Image> result;
+  for (const plancha_image& image : list(images, count, "images")) {
+    const auto bytes = list(static_cast<const char*>(image.bytes), image.size, "an image's bytes");
+    result.push_back({{bytes.data(), bytes.size()}, image.width, image.height});
+  }
+  return result;
+}
+
 std::vector<Array> read_arrays(const plancha_array* arrays, size_t count) {
   std::vector<Array> result;
   for (const plancha_array& array : list(arrays, count, "weights")) {

@@ -56,6 +56,7 @@ std::span<const T> list(const T* items, size_t count, std::string_view name) {
 std::vector<std::string> read_texts(const char* const* texts, const size_t* sizes, size_t count);
 std::vector<Tokens> read_sequences(const int32_t* tokens, const size_t* lengths, size_t count);
 std::vector<Array> read_arrays(const plancha_array* arrays, size_t count);
+std::vector<Image> read_images(const plancha_image* images, size_t count);
 
 struct Listener {
   plancha_callback callback;

@@ -80,10 +80,17 @@ plancha_status plancha_generate(const plancha_model* model, const char* const* t
 
 plancha_status plancha_chat(const plancha_model* model, const char* messages, const char* options,
                             plancha_stream** stream) {
+  return plancha_chat_with(model, messages, nullptr, 0, options, stream);
+}
+
+plancha_status plancha_chat_with(const plancha_model* model, const char* messages,
+                                 const plancha_image* images, size_t count, const char* options,
+                                 plancha_stream** stream) {
   return hand_out(stream, [&] {
     const LLM& llm = front<LLM>(model);
     GenerateOptions generate;
-    const Conversation conversation = read_conversation(messages, options, &generate);
+    Conversation conversation = read_conversation(messages, options, &generate);
+    conversation.images = read_images(images, count);
     return plancha_stream{llm, llm.stream(conversation, generate)};
   });
 }

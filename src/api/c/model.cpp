@@ -94,6 +94,13 @@ plancha_status plancha_embed_tokens(const plancha_model* model, const int32_t* t
   });
 }
 
+plancha_status plancha_embed_images(const plancha_model* model, const plancha_image* images, size_t count,
+                                    const char* options, plancha_callback callback, void* user,
+                                    plancha_result** result) {
+  return hand_out(result,
+                  [&] { return embed(model, read_images(images, count), options, {callback, user}); });
+}
+
 plancha_status plancha_embed_each_token(const plancha_model* model, const char* const* texts,
                                         const size_t* sizes, size_t count, const char* options,
                                         plancha_callback callback, void* user, plancha_result** result) {

@@ -1,5 +1,6 @@
 // The page's state, and what its controls do.
 import { chatModels, streamReply } from "./client.js";
+import { imageUrl, imageView } from "./images.js";
 import { fitToText, fromTemplate, makeComposer, replyView, updateReply, userView } from "./messages.js";
 import { forgetChat, storeChat, storedChats, storedSettings, storeSettings } from "./store.js";
 
@@ -8,6 +9,7 @@ const $ = (id) => document.getElementById(id);
 let settings = storedSettings();
 let chats = storedChats();
 let current;
+let attached = []; // images for the next message
 const arriving = new Map(); // from a chat to its reply's AbortController: a reply goes on while another chat is open
 
 function keep(store, value) {
@@ -18,7 +20,7 @@ function keep(store, value) {
   }
 }
 
-const titleOf = (chat) => chat.messages[0].content.trim().slice(0, 80);
+const titleOf = (chat) => chat.messages[0].content.trim().slice(0, 80) || "Image";
 
 function showChats() {
   const entries = chats.map((chat) => {
@@ -38,14 +40,14 @@ function showControls() {
   const hadFocus = document.activeElement === $("stop");
   $("send").hidden = arriving.has(current);
   $("stop").hidden = !arriving.has(current);
-  $("send").disabled = !$("model").value || !$("prompt").value.trim();
+  $("send").disabled = !$("model").value || !($("prompt").value.trim() || attached.length);
   if (hadFocus && $("stop").hidden) focusPrompt();
 }
 
 function showMessages() {
   const views = current.messages.map((message, i) => {
-    if (message.role === "user") return userView(message, (text) => ask(i, text));
-    const view = replyView(message, () => ask(i - 1, current.messages[i - 1].content));
+    if (message.role === "user") return userView(message, (text) => ask(i, { ...message, content: text }));
+    const view = replyView(message, () => ask(i - 1, current.messages[i - 1]));
     updateReply(view, message, arriving.has(current) && i === current.messages.length - 1);
     return view;
   });
@@ -70,11 +72,33 @@ function focusPrompt() {
   if (!matchMedia("(pointer: coarse)").matches) $("prompt").focus();
 }
 
-/** Sends `text` as the chat's message number `index`, in place of that one and all after it. */
-async function ask(index, text) {
+function setAttached(images) {
+  attached = images;
+  const buttons = images.map((url, i) => {
+    const button = Object.assign(document.createElement("button"), { title: "Remove", ariaLabel: `Remove image ${i + 1}` });
+    button.append(imageView(url, i));
+    button.onclick = () => setAttached(attached.toSpliced(i, 1));
+    return button;
+  });
+  $("attached").replaceChildren(...buttons);
+  showControls();
+}
+
+async function attach(files) {
+  $("notice").textContent = "";
+  for (const file of [...files]) {
+    const url = await imageUrl(file).catch(() => null);
+    if (url) setAttached([...attached, url]);
+    else $("notice").textContent = `“${file.name}” is not an image that this browser can read.`;
+  }
+  focusPrompt();
+}
+
+/** Sends a user's `message` as the chat's number `index`, in place of that one and all after it. */
+async function ask(index, message) {
   const chat = current;
   const reply = { role: "assistant", content: "", reasoning: "", model: $("model").value };
-  const earlier = [...chat.messages.slice(0, index), { role: "user", content: text }];
+  const earlier = [...chat.messages.slice(0, index), message];
   const controller = new AbortController();
   arriving.get(chat)?.abort();
   arriving.set(chat, controller);
@@ -172,11 +196,14 @@ $("prompt").onkeydown = (event) => {
 $("composer").onsubmit = (event) => {
   event.preventDefault();
   if ($("send").disabled || $("send").hidden) return;
-  const text = $("prompt").value;
+  const message = { role: "user", content: $("prompt").value, ...(attached.length && { images: attached }) };
+  setAttached([]);
   $("prompt").value = "";
   fitToText($("prompt"));
-  ask(current.messages.length, text);
+  ask(current.messages.length, message);
 };
+$("attach").onclick = () => $("files").click();
+$("files").onchange = () => attach($("files").files).then(() => ($("files").value = ""));
 $("stop").onclick = () => arriving.get(current)?.abort();
 $("new").onclick = () => goTo("");
 $("menu").onclick = () => {
@@ -202,6 +229,18 @@ addEventListener("keydown", (event) => {
   if ($("menu").getAttribute("aria-expanded") !== "true") return arriving.get(current)?.abort();
   showMenu(false);
   $("menu").focus();
+});
+addEventListener("paste", (event) => {
+  // What is copied from a document comes with a picture of itself, and the text is what is meant.
+  if (!event.clipboardData.files.length || event.clipboardData.types.includes("text/rtf")) return;
+  event.preventDefault();
+  attach(event.clipboardData.files);
+});
+addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+addEventListener("drop", (event) => {
+  if (!event.dataTransfer.files.length) return;
+  event.preventDefault();
+  attach(event.dataTransfer.files);
 });
 addEventListener("popstate", openChat);
 addEventListener("focus", loadModels); // one may have been pulled meanwhile

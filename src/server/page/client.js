@@ -1,4 +1,5 @@
 // The server's OpenAI endpoints. Paths are relative, so the page also works under a proxy's prefix.
+import { contentOf } from "./images.js";
 
 async function call(path, settings, options = {}) {
   const headers = new Headers({ "Content-Type": "application/json" });
@@ -38,14 +39,14 @@ async function start(reply, earlier, settings, signal) {
   const failed = (message) => message?.error && !message.content;
   const turns = earlier.filter((message, i) => !failed(message) && !failed(earlier[i + 1]));
   for (let first = 0; ; first += 2 * Math.ceil((turns.length - 1 - first) / 8)) {
-    body.messages = turns.slice(first).map(({ role, content }) => ({ role, content }));
+    body.messages = turns.slice(first).map((message) => ({ role: message.role, content: contentOf(message) }));
     if (settings.system) body.messages.unshift({ role: "system", content: settings.system });
     try {
       const response = await call("v1/chat/completions", settings, { method: "POST", body: JSON.stringify(body), signal });
       reply.omitted = first;
       return response;
     } catch (error) {
-      if (error.code !== "context_length_exceeded" || first >= turns.length - 1) throw error;
+      if (!["context_length_exceeded", "request_too_large"].includes(error.code) || first >= turns.length - 1) throw error;
     }
   }
 }

@@ -1,4 +1,5 @@
 // One message on the page.
+import { imageView } from "./images.js";
 import { renderMarkdown } from "./markdown.js";
 
 export const fromTemplate = (id) => document.getElementById(id).content.firstElementChild.cloneNode(true);
@@ -48,7 +49,7 @@ function messageView(message) {
 
 export function userView(message, resend) {
   const view = messageView(message);
-  const [text, form, footer] = view.children;
+  const [images, text, form, footer] = view.children;
   const area = form.querySelector("textarea");
   const edit = view.querySelector(".edit");
   const setEditing = (editing) => {
@@ -57,6 +58,7 @@ export function userView(message, resend) {
     fitToText(area);
     (editing ? area : edit).focus();
   };
+  images.replaceChildren(...(message.images ?? []).map(imageView));
   text.textContent = message.content;
   makeComposer(area);
   edit.onclick = () => setEditing(true);

@@ -1,5 +1,6 @@
 // What the browser keeps. Each chat has a key of its own, so two tabs do not overwrite each other's.
 // A chat is {id, time, model, messages}, and its messages alternate between the user and the assistant.
+// A user's may have `images`.
 
 const CHAT = "plancha.chat.";
 const SETTINGS = "plancha.settings";

@@ -1,5 +1,6 @@
 #include "text/chat/messages.h"
 
+#include "text/chat/image_parts.h"
 #include "text/chat/jinja/json.h"
 #include "text/chat/jinja/strings.h"
 
@@ -20,18 +21,25 @@ const Value& require(const Value& value, Type type, const std::string& where) {
                              : "an object");
 }
 
-Value content_text(const Value& content, const std::string& where) {
+/// `images` is null where there may be none.
+Value content_text(const Value& content, const std::string& where, std::vector<ImagePart>* images) {
   if (!content.is(Type::kList)) return require(content, Type::kText, where);
   std::string text;
+  bool follows_text = false;
   for (size_t i = 0; i < content.length(); ++i) {
     const std::string place = formatted("{}[{}]", where, i);
     const Dict& part = require(content.array()[i], Type::kDict, place).dict();
     const std::string type = require(part.get("type"), Type::kText, place + ".type").text();
-    if (type != "text" && type != "refusal") {
-      fail(ErrorKind::kUnsupported, "'{}' has the type {}; only text is supported", place,
+    const bool is_image = type == "image" || type == "image_url";
+    if (is_image && images == nullptr)
+      fail(ErrorKind::kInvalidArgument, "'{}' is an image, which only a user or a tool may send", place);
+    if (!is_image && type != "text" && type != "refusal") {
+      fail(ErrorKind::kUnsupported, "'{}' has the type {}; only text and images are supported", place,
            jinja::text_repr(type));
     }
-    text.append(i > 0 ? "\n" : "").append(require(part.get(type), Type::kText, place + "." + type).text());
+    if (std::exchange(follows_text, !is_image) && !is_image) text += '\n';
+    text += is_image ? mark_image(part, place, *images)
+                     : require(part.get(type), Type::kText, place + "." + type).text();
   }
   return text;
 }
@@ -49,7 +57,8 @@ Value normalise_call(const Value& given, const std::string& where) {
   return call;
 }
 
-Value normalise_message(const Value& given, const std::string& where, const MessageStyle& style) {
+Value normalise_message(const Value& given, const std::string& where, const MessageStyle& style,
+                        std::vector<ImagePart>& images) {
   Dict message;
   for (const auto& [key, value] : require(given, Type::kDict, where).dict().entries()) {
     if (key == "tool_calls" && value == List()) continue;
@@ -60,7 +69,8 @@ Value normalise_message(const Value& given, const std::string& where, const Mess
   const std::string role = require(message.get("role"), Type::kText, where + ".role").text();
   if (role == "developer" && !style.knows_developer) message.set("role", "system");
   if (role == "assistant" && message.find("content") == nullptr) message.set("content", "");
-  message.set("content", content_text(message.get("content"), where + ".content"));
+  message.set("content", content_text(message.get("content"), where + ".content",
+                                      role == "user" || role == "tool" ? &images : nullptr));
   if (const Value* calls = message.find("tool_calls")) {
     List list;
     const std::string field = where + ".tool_calls";
@@ -95,11 +105,11 @@ Value tidy_messages(const Value& messages) {
   return result;
 }
 
-List normalise_messages(const Value& messages, const MessageStyle& style) {
+List normalise_messages(const Value& messages, const MessageStyle& style, std::vector<ImagePart>& images) {
   if (!messages.truth()) fail(ErrorKind::kInvalidArgument, "'messages' must have at least one message");
   List result;
   for (const Value& message : messages.array()) {
-    result.push_back(normalise_message(message, formatted("messages[{}]", result.size()), style));
+    result.push_back(normalise_message(message, formatted("messages[{}]", result.size()), style, images));
   }
   return result;
 }

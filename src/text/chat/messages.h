@@ -16,7 +16,9 @@ struct MessageStyle {
 jinja::Value tidy_messages(const jinja::Value& messages);
 
 /// OpenAI's messages as templates expect them: content is a string, and a call's arguments are an object.
-jinja::List normalise_messages(const jinja::Value& messages, const MessageStyle& style);
+/// Images leave their marks in that string; see image_parts.h.
+jinja::List normalise_messages(const jinja::Value& messages, const MessageStyle& style,
+                               std::vector<ImagePart>& images);
 
 /// Quotes each string in a JSON value.
 jinja::Value quote_strings(const jinja::Value& value, const Quote& quote);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "text/chat/history.h"
+#include "text/chat/image_parts.h"
 #include "text/chat/jinja/json.h"
 #include "text/chat/jinja/strings.h"
 #include "text/chat/jinja/template.h"
@@ -53,7 +54,7 @@ bool shows_system(const jinja::Template& program, jinja::Dict variables) try {
 }
 
 /// Templates close every message. So, like transformers, mark the end of the last one's text and cut there.
-std::string render_unfinished(const jinja::Template& program, jinja::Dict variables) {
+std::string render_unfinished(const std::function<std::string(jinja::Dict)>& render, jinja::Dict variables) {
   const std::string mark = "PLANCHA_FINAL_MESSAGE_END";
   jinja::List messages =
       variables.get("messages").truth() ? variables.get("messages").array() : jinja::List();
@@ -65,7 +66,7 @@ std::string render_unfinished(const jinja::Template& program, jinja::Dict variab
   last.set("content", last.get("content").text() + mark + " ");
   messages.back() = std::move(last);
   variables.set("messages", std::move(messages));
-  const std::string text = program.render(variables);
+  const std::string text = render(std::move(variables));
   const size_t end = text.rfind(mark);
   if (end == std::string::npos)
     fail(ErrorKind::kInvalidArgument, "continue_final_message is set, but the template drops that message");
@@ -90,24 +91,30 @@ Demands::Start find_start(std::string_view prompt, const std::optional<std::stri
 }  // namespace
 
 struct ChatTemplate::Variant {
-  explicit Variant(std::string_view source)
+  Variant(std::string_view source, const std::map<std::string, std::string>& special_tokens)
       : program(source),
         calls(find_call_syntax(source)),
         reasoning(calls != nullptr && !calls->headers.start.empty() ? nullptr
                                                                     : find_reasoning_syntax(source)),
         knows_developer(source.contains("developer")),
-        writes_calls(source.contains("tool_calls")) {}
+        writes_calls(source.contains("tool_calls")) {
+    const jinja::Budget budget;
+    if (source.contains("image")) parts = {program, variables_of({}, special_tokens)};
+  }
   jinja::Template program;
   const CallSyntax* calls;
   const ReasoningSyntax* reasoning;
   bool knows_developer, writes_calls;
+  PartsSupport parts;
 };
 
 ChatTemplate::ChatTemplate(const std::map<std::string, std::string>& sources,
                            std::map<std::string, std::string> special_tokens)
     : special_tokens_(std::move(special_tokens)) {
-  if (sources.contains("default")) default_ = std::make_shared<Variant>(sources.at("default"));
-  if (sources.contains("tool_use")) tool_use_ = std::make_shared<Variant>(sources.at("tool_use"));
+  if (sources.contains("default"))
+    default_ = std::make_shared<Variant>(sources.at("default"), special_tokens_);
+  if (sources.contains("tool_use"))
+    tool_use_ = std::make_shared<Variant>(sources.at("tool_use"), special_tokens_);
 }
 
 const ChatTemplate::Variant& ChatTemplate::variant(bool has_tools) const {
@@ -125,7 +132,7 @@ std::string ChatTemplate::render(const Conversation& conversation, bool add_gene
   if (!conversation.continue_final_message) return program.render(variables);
   if (add_generation_prompt)
     fail(ErrorKind::kInvalidArgument, "continue_final_message and add_generation_prompt exclude each other");
-  return render_unfinished(program, variables);
+  return render_unfinished([&](const jinja::Dict& marked) { return program.render(marked); }, variables);
 }
 
 ChatPrompt ChatTemplate::prepare(const Conversation& conversation, const PromptStyle& style) const {
@@ -137,8 +144,12 @@ ChatPrompt ChatTemplate::prepare(const Conversation& conversation, const PromptS
   const Variant& chosen = variant(takes_tools && variables.get("tools").truth());
   const CallSyntax& syntax = chosen.calls != nullptr ? *chosen.calls : hermes_syntax();
 
-  jinja::List messages = normalise_messages(variables.get("messages"),
-                                            {chosen.knows_developer, style.quote, style.trust_system});
+  std::vector<ImagePart> images;
+  jinja::List messages = normalise_messages(
+      variables.get("messages"), {chosen.knows_developer, style.quote, style.trust_system}, images);
+  if (!images.empty() && style.image_marker.empty())
+    fail(ErrorKind::kUnsupported, "'{}' is an image, and only text is supported: {}", images[0].place,
+         style.no_images);
   std::optional<std::string> unfinished;
   if (conversation.continue_final_message) unfinished = messages.back().dict().get("content").text();
   jinja::List offered = quote_strings(tools.offered, style.quote).array();
@@ -158,10 +169,15 @@ ChatPrompt ChatTemplate::prepare(const Conversation& conversation, const PromptS
   if (style.constrained && offered.empty() && variables.find("enable_thinking") == nullptr)
     variables.set("enable_thinking", false);
 
-  ChatPrompt prompt{
-      .text = unfinished ? render_unfinished(chosen.program, variables) : chosen.program.render(variables),
-      .reasoning_open = chosen.reasoning != nullptr ? chosen.reasoning->open : "",
-      .turn_ends = syntax.turn_ends};
+  std::vector<size_t> order;
+  const auto write = [&](jinja::Dict all) {
+    all.set("messages", chosen.parts.show(all.get("messages").array(), style.image_marker, order));
+    return chosen.program.render(all);
+  };
+  ChatPrompt prompt{.text = unfinished ? render_unfinished(write, variables) : write(variables),
+                    .reasoning_open = chosen.reasoning != nullptr ? chosen.reasoning->open : "",
+                    .turn_ends = syntax.turn_ends};
+  for (const size_t index : order) prompt.images.push_back(std::move(images[index]));
   Demands demands{std::move(tools.callable), tools.forced, conversation.parallel_tool_calls,
                   style.constrained && !tools.forced, find_start(prompt.text, unfinished, chosen.reasoning)};
   const Value* thinks = variables.find("enable_thinking");

@@ -11,12 +11,21 @@
 
 namespace plancha::text {
 
+/// A part of a message that is an image.
+struct ImagePart {
+  std::string place;               // such as messages[0].content[1]
+  std::optional<std::string> url;  // with none, it is one of Conversation::images
+  size_t given = 0;                // which one
+  bool low_detail = false;
+};
+
 /// All that the engine needs to answer a conversation.
 struct ChatPrompt {
   std::string text;  // to be tokenized without adding special tokens
   ReplyLayout layout;
   std::string_view reasoning_open;          // empty if no marker opens it
   std::vector<std::string_view> turn_ends;  // tokens that end the reply, beside the usual ones
+  std::vector<ImagePart> images;            // in the order of the text
 };
 
 /// Keeps the special tokens in a message from being read as such.
@@ -25,7 +34,9 @@ using Quote = std::function<std::string(std::string_view)>;
 struct PromptStyle {
   bool constrained = false;  // the caller has a grammar for the reply
   Quote quote;
-  bool trust_system = false;  // system and developer messages are not quoted
+  bool trust_system = false;      // system and developer messages are not quoted
+  std::string_view image_marker;  // what the template writes for an image; empty if the model reads none
+  std::string_view no_images;     // then, why not
 };
 
 /// A model's Jinja chat template. Cheap to copy, and safe from several threads.

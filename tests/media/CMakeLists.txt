@@ -1,0 +1,2 @@
+add_executable(print_image print_image.cpp)
+target_link_libraries(print_image PRIVATE plancha_media)
