@@ -31,7 +31,14 @@ def charsmap():
 
 def gguf_seeds(scratch):
     vocabularies = {"llama": "llama", "qwen3": "gpt2", "gpt2": "gpt2", "bert": "bert", "t5": "t5"}
-    vocabularies |= {"qwen2": "gemma4", "qwen35": "gpt2", "lfm2": "gpt2"}
+    vocabularies |= {
+        "qwen2": "gemma4",
+        "qwen35": "gpt2",
+        "lfm2": "gpt2",
+        "gpt-oss": "gpt2",
+        "qwen3moe": "gpt2",
+    }
+    mixtures = "gpt-oss", "qwen3moe"
     recurrent = {
         "qwen35": {"ssm.conv_kernel": 2, "ssm.state_size": 1, "ssm.group_count": 2, "ssm.time_step_rank": 4}
         | {"ssm.inner_size": 4, "nextn_predict_layers": 1},
@@ -71,6 +78,13 @@ def gguf_seeds(scratch):
         writer.add_tensor(
             f"{layer}.weight", np.ones((4, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind
         )
+        if family in mixtures:
+            writer.add_expert_count(2)
+            writer.add_expert_used_count(1)
+            for part in "gate", "up", "down":
+                blocks = np.ones((2, 1, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+                writer.add_tensor(f"blk.0.ffn_{part}_exps.weight", blocks, raw_dtype=kind)
+                writer.add_tensor(f"blk.0.ffn_{part}_exps.bias", np.ones((2, 1), np.float32))
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
@@ -116,6 +130,8 @@ def scheme_seeds(_):
         "modelopt",
         {"weight": ("U8", [1, 128]), "weight_scale": ("F8_E4M3", [1, 16]), "weight_scale_2": ("F32", [])},
     )
+    yield seed("mxfp4", {"up_proj_blocks": ("U8", [2, 2, 1, 16]), "up_proj_scales": ("U8", [2, 2, 1])})
+    yield seed("fp8", {"up_proj": ("F8_E4M3", [2, 1, 128]), "up_proj_scale_inv": ("F32", [2, 1, 1])})
     packed = {"weight_packed": ("I32", [2, 3]), "weight_shape": ("I64", [2], struct.pack("<2q", 2, 32))}
     scales = {"weight_scale": ("F16", [2, 2]), "weight_zero_point": ("I32", [1, 2])}
     yield seed("compressed-tensors", packed | scales, config_groups={"a": {"weights": {"group_size": 16}}})

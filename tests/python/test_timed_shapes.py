@@ -92,11 +92,16 @@ def add_outliers(model):
     """As in trained models: a few channels of the residual stream are huge, and others leave each norm so."""
     model.get_input_embeddings().weight[:, [7, 200]] *= 20
     for name, weight in model.named_parameters():
-        if weight.ndim == 1 and name.endswith("weight"):
+        if name.endswith("q_norm.weight") and "gemma4" in model.config.model_type:  # as T5 does, below
+            weight /= len(weight) ** 0.5
+        elif weight.shape == (model.config.hidden_size,) and name.endswith("weight"):
             weight[[7, 200]] /= 4
             weight[[70, 301]] *= 8
         elif name.endswith(".q.weight"):  # T5 leaves attention's scale to its weights
             weight /= 8
+    # Rounding decides a near tie for a router's last place, in bfloat16 as here, so that place must weigh little.
+    for router in expert_models.routers(model):
+        getattr(router, "proj", router).weight *= 4
 
 
 def build(name):
