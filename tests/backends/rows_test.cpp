@@ -74,6 +74,19 @@ TEST_P(RowOps, NormsAddResidualsAndTakeParts) {
   for (const int rows : {1, 37}) check(sketch.batch({{.length = rows}}, wanted), kFloatNoise);
 }
 
+TEST_P(RowOps, ANormWhoseResidualIsNormed) {
+  std::vector<Value> wanted;
+  for (const int width : {2816, 77}) {
+    const Value residual = sketch.norm(sketch.input(width));
+    wanted.push_back(sketch.norm({.in = sketch.input(width),
+                                  .weight = sketch.vector(width, 0.3F, 1),
+                                  .epsilon = 1e-5F,
+                                  .residual = residual}));
+  }
+  load();
+  for (const int rows : {1, 3}) check(sketch.batch({{.length = rows}}, wanted), kFloatNoise);
+}
+
 // Back ends may do both norms as part of the product that follows.
 TEST_P(RowOps, ANormWithAResidualBeforeAProduct) {
   std::vector<Value> wanted;

@@ -133,6 +133,7 @@ struct NormKernel {
 struct AddingNormKernel : NormKernel {
   const float* addend;  // may be null
   float scale;
+  NormArguments addend_norm;  // an RMS norm
 };
 
 /// scale * (RMS norm(source) + residual), which ends a block of layers such as Gemma's.

@@ -46,17 +46,6 @@ std::string label_of(std::string_view kernel, const gpu::Stack& stack) {
 
 }  // namespace
 
-Lowering::Unnormed Lowering::unnormed(Value value) {
-  const State& state = values_[value];
-  const Norm* norm = state.buffer ? nullptr : state.norm;
-  if (norm && rows(value) == 1 && norm->is_plain() && !norm->centred && !norm->bias)
-    return {plain(norm->in), norm};
-  // One launch then makes both forms.
-  if (norm && rows(value) > 1 && state.readers.size() > 1 && target_.precision == Precision::kAuto)
-    halves(value);
-  return {plain(value), nullptr};
-}
-
 // One row's router waits for the first product beside the experts, if any, which can take a norm that adds.
 void Lowering::lower(const Route& op) {
   score_route();

@@ -61,6 +61,16 @@ Lowering::Operand Lowering::any_form(Value value) {
   return {plain(value), {.stride = stride(value)}};
 }
 
+Lowering::Unnormed Lowering::unnormed(Value value) {
+  const State& state = values_[value];
+  const Norm* norm = state.buffer ? nullptr : state.norm;
+  if (norm && rows(value) == 1 && norm->is_plain() && is_rms(norm)) return {plain(norm->in), norm};
+  // One launch then makes both forms.
+  if (norm && rows(value) > 1 && state.readers.size() > 1 && target_.precision == Precision::kAuto)
+    halves(value);
+  return {plain(value), nullptr};
+}
+
 Lowering::Operand Lowering::new_halves(Value value) {
   const int padded = round_up(width(value), 8);
   return {scratch(int64_t(2) * rows(value) * padded), {.stride = padded, .halves = true}};
@@ -90,8 +100,10 @@ void Lowering::normalise(Value value, bool as_halves) {
   const Norm* norm = state.buffer ? nullptr : state.norm;
   const Value in = norm ? norm->in : value;
   const std::optional<Sums>& sums = sums_[in];
-  const int parts = norm ? norm->parts : 1,
-            addend = norm && norm->residual ? plain(*norm->residual) : kAbsent;
+  const int parts = norm ? norm->parts : 1;
+  Unnormed addend{kAbsent};
+  if (norm && norm->residual)
+    addend = parts == 1 ? unnormed(*norm->residual) : Unnormed{plain(*norm->residual)};
   const bool finishes = parts == 1 && sums && !sums->activates() && !values_[in].buffer;
   const int residual = finishes && sums->residual() ? plain(*sums->residual()) : kAbsent;
   const Operand input = finishes     ? sums->operand
@@ -113,8 +125,9 @@ void Lowering::normalise(Value value, bool as_halves) {
        AddingNormKernel{
            {target_.control, source(input), reads(residual), arguments_of(norm), writes(sum), writes(floats),
             sink(narrowed), writes(narrowed.row_scales), rows(value) * parts, width(value) / parts},
-           reads(addend),
-           norm ? norm->scale : 1});
+           reads(addend.buffer),
+           norm ? norm->scale : 1,
+           arguments_of(addend.norm)});
 }
 
 bool Lowering::matvec(const Linear& op, const Matrices& matrices) {

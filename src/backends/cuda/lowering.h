@@ -77,6 +77,12 @@ class Lowering : gpu::Planner {
   int plain(Value value);
   Operand halves(Value value);
   Operand any_form(Value value);
+  /// Floats, and the RMS norm that their reader is still to do, if any.
+  struct Unnormed {
+    int buffer;
+    const Norm* norm;
+  };
+  Unnormed unnormed(Value value);
   Operand new_halves(Value value);
   void finish(Value value, bool as_halves);
   void normalise(Value value, bool as_halves);
@@ -93,12 +99,6 @@ class Lowering : gpu::Planner {
     const Route* op;
     int buffer;
   };
-  /// Floats, and the RMS norm that their reader is still to do, if any.
-  struct Unnormed {
-    int buffer;
-    const Norm* norm;
-  };
-  Unnormed unnormed(Value value);
   void score_route();
   Routing routing_of(Value route, int count, int chosen);
   void choose(Value route);

@@ -181,6 +181,9 @@ __global__ void __launch_bounds__(1024) norm(Arguments in) {
     return Place{row, column, in.width - column};
   };
   if (in.norm.weight && place(0).count > 0) prefetch(in.norm.weight + place(0).column);
+  constexpr bool kAdds = std::is_same_v<Arguments, AddingNormKernel>;
+  if constexpr (kAdds)
+    if (in.addend_norm.weight && place(0).count > 0) prefetch(in.addend_norm.weight + place(0).column);
   await_inputs();
 
   float4 x[kHeld];
@@ -204,6 +207,18 @@ __global__ void __launch_bounds__(1024) norm(Arguments in) {
   };
   enum Pass { kMean, kSpread, kPeak, kWrite };
   if (rounds == 1) fetch(0);
+  [[maybe_unused]] float addend_factor = 1;
+  if constexpr (kAdds) {
+    if (in.addend_norm.weight) {
+      float squares = 0;
+#pragma unroll 1
+      for (int i = 0; place(i).count > 0; ++i) {
+        const float4 addend = first(at(in.addend + size_t(row) * stride + place(i).column), place(i).count);
+        squares = dot(addend, addend, squares);
+      }
+      addend_factor = rsqrtf(over_block<Sum>(squares) / in.width + in.addend_norm.epsilon);
+    }
+  }
   UNROLLED (pass, kWrite + 1) {
     if (pass == kMean     ? !in.norm.centred
         : pass == kSpread ? !in.norm.weight
@@ -225,9 +240,13 @@ __global__ void __launch_bounds__(1024) norm(Arguments in) {
         float4 y[kHeld];
         UNROLLED (i, kHeld) {
           y[i] = normed(x[i], own(i));
-          if constexpr (std::is_same_v<Arguments, AddingNormKernel>) {
-            const float* addend = in.addend + size_t(row) * stride + own(i).column;
-            if (in.addend && own(i).count > 0) y[i] = y[i] + first(at(addend), own(i).count);
+          if constexpr (kAdds) {
+            if (in.addend && own(i).count > 0) {
+              float4 addend = first(at(in.addend + size_t(row) * stride + own(i).column), own(i).count);
+              if (in.addend_norm.weight)
+                addend = addend * addend_factor * at(in.addend_norm.weight + own(i).column);
+              y[i] = y[i] + addend;
+            }
             y[i] = y[i] * in.scale;
           }
           total = peak_of(y[i], total);
