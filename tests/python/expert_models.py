@@ -60,6 +60,8 @@ def variant(case, towers=True, **changes):
     for name, weight in model.named_parameters():
         if text_type == "gpt_oss" and name.endswith("gate_up_proj"):
             weight *= 4  # so that some outputs pass its limit
+        if name.endswith("router.scale"):
+            weight *= len(weight) ** 0.5  # Gemma divides by this
     return model
 
 

@@ -91,15 +91,18 @@ TIERS = [
 def add_outliers(model):
     """As in trained models: a few channels of the residual stream are huge, and others leave each norm so."""
     model.get_input_embeddings().weight[:, [7, 200]] *= 20
+    gemma = "gemma4" in model.config.model_type
     for name, weight in model.named_parameters():
-        if name.endswith("q_norm.weight") and "gemma4" in model.config.model_type:  # as T5 does, below
+        if gemma and name.endswith("q_norm.weight"):  # as T5 does, below
             weight /= len(weight) ** 0.5
+        elif gemma and ".post_" in name:  # these norms follow each other, and would leave only two channels
+            continue
         elif weight.shape == (model.config.hidden_size,) and name.endswith("weight"):
             weight[[7, 200]] /= 4
             weight[[70, 301]] *= 8
         elif name.endswith(".q.weight"):  # T5 leaves attention's scale to its weights
             weight /= 8
-    # Rounding decides a near tie for a router's last place, in bfloat16 as here, so that place must weigh little.
+    # Rounding decides a near tie for a router's last place, as in bfloat16, so that must weigh little.
     for router in expert_models.routers(model):
         getattr(router, "proj", router).weight *= 4
 
