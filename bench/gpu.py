@@ -7,6 +7,8 @@ The checks need a build with tests, and the gates pytest and transformers; the t
 """
 
 import argparse
+import contextlib
+import ctypes
 import functools
 import json
 import os
@@ -16,10 +18,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import random_folder
 import random_model
@@ -71,6 +73,11 @@ HYBRIDS = [
     for name in ("qwen3.5-9b", "qwen3.5-27b")
     for shape in ({}, {"batch": 32, "depth": 128}, {"prompt": 4096})
 ]
+# A long prompt, our options that leave weights on the host, and llama.cpp's that leave the same.
+PLACED = [
+    (Row(prompt=2048), ["--gpu-layers=16"], ["-ngl", 16, "-ub", 2048]),
+    (Row("qwen3.5-35b-a3b", prompt=4096), ["--cpu-experts=40"], ["-ncmoe", 40, "-b", 4096, "-ub", 4096]),
+]
 # Our tiers, and what limits llama.cpp to the same features.
 TIERS = {
     "matrix": ["COOPMAT2"],
@@ -90,6 +97,24 @@ def output(*command: object, **environment: str) -> str:
 
 def gpu_mebibytes() -> int:
     return int(output("nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits").split()[0])
+
+
+@contextlib.contextmanager
+def gpu_with(free_bytes: float) -> Iterator[None]:
+    """Takes all the rest of an NVIDIA GPU's memory meanwhile."""
+    cuda, context, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    if (
+        cuda.cuInit(0)
+        or cuda.cuCtxCreate_v2(ctypes.byref(context), 0, 0)
+        or cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+        or cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(max(free.value - int(free_bytes), 1)))
+    ):
+        sys.exit("CUDA's driver did not take the GPU's memory")
+    try:
+        yield
+    finally:
+        cuda.cuCtxDestroy_v2(context)
 
 
 class Bench:
@@ -124,11 +149,11 @@ class Bench:
         result = json.loads(output(*command, *arguments, *options, **environment))
         return float(result["prefill_tokens_per_s" if row.prompt else "decode_tokens_per_s"])
 
-    def peer(self, row: Row, **environment: str) -> float:
+    def peer(self, row: Row, *options: object, **environment: str) -> float:
         if not self.llama_cpp:
             return float("nan")
         run = functools.partial(output, **environment)
-        common = ["-m", self.model(row), "-ngl", 99, "-fa", 1, "-ub", 2048]
+        common = ["-m", self.model(row), "-fa", 1, *(options or ["-ngl", 99, "-ub", 2048])]
         if row.batch > 1:
             shape = [
                 "-npp",
@@ -217,17 +242,44 @@ class Bench:
                     print(f"first token, shader cache {state}: {time.perf_counter() - began:.2f} s")
                     process.stdout.read()
 
+    def peaks(self, row: Row, *options: str) -> tuple[dict[str, Any], int, int]:
+        """A benchmark's result, and its most MiB of an otherwise idle NVIDIA GPU and of the host."""
+        command = [
+            str(PROGRAMS / "plancha"),
+            "bench",
+            str(self.model(row)),
+            "--device",
+            self.device,
+            "--json",
+        ]
+        samples = [gpu_mebibytes()]
+        with tempfile.TemporaryFile() as result:
+            process = subprocess.Popen(
+                [*command, f"--prompt={row.prompt}", "--new=0", *options], stdout=result
+            )
+            while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+                samples.append(gpu_mebibytes())
+            if ended[1] != 0:
+                sys.exit(f"{row} failed")
+            result.seek(0)
+            return json.load(result), max(samples) - samples[0], ended[2].ru_maxrss >> 10
+
     def memory(self) -> None:
-        """Peaks while a long prompt runs, on an NVIDIA GPU that nothing else uses."""
-        command = [str(PROGRAMS / "plancha"), "bench", str(self.model(Row())), "--device", self.device]
-        process = subprocess.Popen(
-            [*command, "--prompt=4096", "--new=0", "--repeats=12"], stdout=subprocess.DEVNULL
-        )
-        samples = []
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            samples.append(gpu_mebibytes())
-        size = self.model(Row()).stat().st_size >> 20
-        print(f"file {size} MiB, GPU {max(samples)} MiB, host {ended[2].ru_maxrss >> 10} MiB")
+        _, gpu, host = self.peaks(Row(prompt=4096), "--repeats=12")
+        print(f"file {self.model(Row()).stat().st_size >> 20} MiB, GPU {gpu} MiB, host {host} MiB")
+
+    def placed(self) -> None:
+        """Weights in host memory, with eight threads; then with default options, on a smaller card."""
+        for prefill, ours, theirs in PLACED:
+            for row in prefill, prefill._replace(prompt=0):
+                speed, peer = self.ours(row, *ours, "--threads=8"), self.peer(row, *theirs, "-t", 8)
+                print(f"{row}, {ours[0]}: {speed:.1f} tokens/s; llama.cpp {peer:.1f}")
+        row = PLACED[1][0]._replace(prompt=32767)
+        for gigabytes in 8, 12:
+            with gpu_with(gigabytes * 1e9):
+                result, gpu, host = self.peaks(row, "--repeats=1")
+            print(f"{row}, in {gigabytes} GB: {result['prefill_tokens_per_s']:.0f} tokens/s")
+            print(f"  GPU {gpu} MiB, host {host} MiB; {result['device']}")
 
     def short_steps(self) -> None:
         """What checking a few drafted tokens costs, beside a step of one."""
@@ -259,6 +311,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "steps": Bench.short_steps,
     "start": Bench.start,
     "memory": Bench.memory,
+    "placed": Bench.placed,
     "encoders": lambda bench: bench.script("encoders.py"),
     "server": lambda bench: bench.script("server.py", bench.model(Row()), "--plancha", PROGRAMS / "plancha"),
 }

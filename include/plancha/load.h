@@ -60,6 +60,8 @@ struct LoadOptions {
   /// The file that holds a GGUF model's vision tower: a path, a file of its repository, or "none". By default
   /// it is looked for beside the model.
   std::string mmproj;
+  /// Layers whose experts stay in host memory; by default as few as fit.
+  std::optional<int> cpu_experts;
 };
 
 struct ModelInfo {
@@ -74,13 +76,16 @@ struct ModelInfo {
   int64_t cache_bytes_per_token = 0;
   int64_t state_bytes = 0;  // of recurrent layers, at any length; a sequence that runs has two such states
   std::vector<std::pair<std::string, int64_t>> formats;  // each weight format and its bytes, largest first
-  /// Of a loaded model: where it runs, and why if that is the CPU or a split, in one line.
+  /// Where it runs, with what in host memory and why, in one line; or the sizes, if it does not fit.
   std::string device;
-  std::string path;     // of the folder or GGUF file that it was read from
-  bool images = false;  // whether a chat may hold images, or an embedder takes them
+  std::string path;        // of the folder or GGUF file that it was read from; empty if it is not downloaded
+  bool images = false;     // whether a chat may hold images, or an embedder takes them
+  bool fits = true;        // in this machine's free memory
+  int64_t host_bytes = 0;  // of weight_bytes
+  int context_that_fits = 0;  // of one sequence; inspect() estimates it
 };
 
-/// A model's shape and memory needs, from its files alone.
+/// A model's shape, its memory needs, and where it would run now. No weights are downloaded or loaded.
 ModelInfo inspect(const std::string& model, const LoadOptions& options = {});
 
 struct DeviceInfo {

@@ -112,6 +112,10 @@ plancha_status plancha_devices(plancha_result** result);
 /* JSON: under "load" and "generate", each option's name, type, limits and help. */
 plancha_status plancha_options(plancha_result** result);
 
+/* JSON: ModelInfo, which says whether plancha_load would find room. No weights are downloaded or loaded. */
+plancha_status plancha_inspect(const char* name, const char* options, plancha_callback callback, void* user,
+                               plancha_result** result);
+
 /* `name` is a Hub id, a folder, a .gguf file or repo:QUANT. Options: LoadOptions. */
 plancha_status plancha_load(plancha_model_kind kind, const char* name, const char* options,
                             plancha_callback callback, void* user, plancha_model** model);

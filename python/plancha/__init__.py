@@ -5,7 +5,7 @@ from .cache import cached_models, remove_model
 from .encoders import Classifier, CrossEncoder, Embedder, Reranker, SentenceTransformer
 from .kernels import Kernel, KernelCall, register_kernel
 from .llm import LLM, Completion
-from .loading import devices
+from .loading import devices, inspect
 from .options import GenerateOptions, LoadOptions
 from .tokenizer import Tokenizer
 
@@ -25,6 +25,7 @@ __all__ = [
     "Tokenizer",
     "cached_models",
     "devices",
+    "inspect",
     "register_kernel",
     "remove_model",
 ]

@@ -100,6 +100,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "result_matrix": (POINTER(c_float), _OBJECT, c_size_t, _OUT, _OUT),
     "devices": (c_int, _OUT),
     "options": (c_int, _OUT),
+    "inspect": (c_int, c_char_p, c_char_p, *_LISTENER, _OUT),
     "load": (c_int, c_int, c_char_p, c_char_p, *_LISTENER, _OUT),
     "load_arrays": (c_int, c_char_p, *_ARRAYS, c_char_p, *_LISTENER, _OUT),
     "model_info": (c_int, _OBJECT, _OUT),

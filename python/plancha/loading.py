@@ -54,6 +54,13 @@ def load_json(options: dict[str, Any]) -> bytes:
     return _arguments.to_json(native)
 
 
+def inspect(model: _arguments.Name, **options: Unpack[LoadOptions]) -> dict[str, Any]:
+    """What a loaded model's info() would say, with no weights downloaded or loaded: among the rest, whether
+    it "fits" this machine, on what "device", and with what "context_that_fits"."""
+    name = _arguments.path(model)
+    return dict(_native.Result("inspect", name, load_json(options), download_listener()).json())
+
+
 class Loaded:
     """Safe from several threads, whose calls are batched together. A pickle holds the model's name and
     options, not its weights."""

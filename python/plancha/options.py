@@ -13,6 +13,7 @@ class LoadOptions(TypedDict, total=False):
     quantize: str | None
     # Layers on the GPU; by default, or if negative, as many as fit
     gpu_layers: int | None
+    cpu_experts: int | None
     # Of the CPU back end; by default every usable core
     threads: int | None
     # A lower kernel tier, as 'plancha devices' lists them

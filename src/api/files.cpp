@@ -1,6 +1,7 @@
 #include "plancha/files.h"
 
 #include "api/arrays.h"
+#include "api/loading.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/cache.h"
@@ -60,7 +61,7 @@ std::vector<CachedModel> cached_models() {
   std::vector<CachedModel> models;
   for (const CacheEntry& entry : cache_entries()) {
     try {
-      ModelInfo info = inspect(entry.address(), {.local_files_only = true});
+      ModelInfo info = describe_model(entry.address(), {.local_files_only = true});
       info.name = entry.name;
       models.push_back({entry.name, entry.path.string(), entry.bytes, entry.modified, std::move(info)});
     } catch (const Error& error) {

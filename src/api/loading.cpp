@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/outline.h"
 #include "checkpoint/scheme.h"
 #include "models/files.h"
 #include "options/table.h"
@@ -49,14 +50,16 @@ models::Network build(const Checkpoint& checkpoint, models::BuildOptions build, 
   return network;
 }
 
-models::Network build_draft(const models::Network& target, const LoadOptions& options) {
+std::optional<models::Network> build_draft(const models::Network& target, const LoadOptions& options,
+                                           const std::filesystem::path& outline = {}) {
+  if (options.draft.empty()) return std::nullopt;
   // Tables are padded to different sizes, but by less than this.
   constexpr int kPadding = 512;
   if (!target.generates()) fail(ErrorKind::kInvalidArgument, "only a model that generates can have a draft");
   LoadOptions unchanged = options;
   unchanged.subfolder = unchanged.config_overrides = "";
   unchanged.mmproj = "none";
-  const Checkpoint checkpoint = open_model(options.draft, unchanged);
+  const Checkpoint checkpoint = open_model(options.draft, unchanged, outline);
   models::Network draft =
       build(checkpoint, {.task = target.task},
             {.quantize = options.quantize, .cache_type = options.cache_type, .mtp = false});
@@ -116,11 +119,22 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
   return model;
 }
 
-// Opens the devices that the options name. Where the layers went, and why, is its `reason`.
-OpenedDevice place(const Program& program, Precision precision, const LoadOptions& options,
-                   int64_t draft_bytes) {
+Demand demand_of(const Checkpoint& checkpoint, const models::Network& network,
+                 const std::optional<models::Network>& draft, const LoadOptions& options) {
+  const Precision precision = precision_of(checkpoint, network.program, options);
+  return {.precision = precision,
+          .context = network.context,
+          .insists = options.context > 0,
+          .cache_bytes = options.cache_bytes,
+          .reserved = draft ? weight_bytes(draft->program, precision, {0, draft->layers}) : 0,
+          .gpu_layers = options.gpu_layers.value_or(0) < 0 ? std::nullopt : options.gpu_layers,
+          .cpu_experts = options.cpu_experts,
+          .threads = options.threads};
+}
+
+// On the devices that the options name.
+Placement place_on_devices(const Program& program, const Demand& demand, const LoadOptions& options) {
   const DeviceOptions device_options = suited_to(program, {options.threads, options.tier});
-  const auto gpu_layers = options.gpu_layers.value_or(0) < 0 ? std::nullopt : options.gpu_layers;
   std::vector<std::unique_ptr<Device>> devices;
   std::string reason;
   for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
@@ -129,15 +143,21 @@ OpenedDevice place(const Program& program, Precision precision, const LoadOption
     devices.push_back(std::move(opened.device));
     reason = opened.reason;
   }
-  const auto is_cpu = [](const auto& device) { return device->description().kind == DeviceKind::kCpu; };
-  const bool only_gpus = std::ranges::none_of(devices, is_cpu);
-  auto shares = share_layers(program, precision, std::move(devices), gpu_layers, device_options, draft_bytes);
-  if (only_gpus && !gpu_layers && is_cpu(shares.front().device))
-    reason = "the model does not fit the GPU's free memory";
-  auto device = split_device(std::move(shares));
-  const DeviceDescription& description = device->description();
-  return {std::move(device),
-          formatted("{} ({}){}{}", description.id, description.name, reason.empty() ? "" : ": ", reason)};
+  Placement placement = place(program, demand, std::move(devices));
+  if (placement.device && !reason.empty()) placement.summary += ": " + reason;
+  return placement;
+}
+
+void add_placement(ModelInfo& model, const Placement& placement) {
+  model.device = placement.summary;
+  model.fits = placement.device != nullptr;
+  model.host_bytes = placement.host_bytes;
+  model.context_that_fits = placement.context;
+}
+
+std::unique_ptr<Device> device_of(Placement placement) {
+  if (!placement.device) fail(ErrorKind::kOutOfMemory, "{}", placement.summary);
+  return std::move(placement.device);
 }
 
 }  // namespace
@@ -161,7 +181,8 @@ void check_options(LoadOptions options) {
   named_op(options.logits_processor);
 }
 
-Checkpoint open_model(const std::string& model, const LoadOptions& options) {
+Checkpoint open_model(const std::string& model, const LoadOptions& options,
+                      const std::filesystem::path& outline) {
   check_options(options);
   Checkpoint checkpoint =
       models::read_model(model, {.offline = options.local_files_only,
@@ -169,7 +190,8 @@ Checkpoint open_model(const std::string& model, const LoadOptions& options) {
                                  .check = options.config_overrides.empty() ? models::check_stored : nullptr,
                                  .hub = {options.cache_dir, options.token},
                                  .subfolder = options.subfolder,
-                                 .mmproj = options.mmproj});
+                                 .mmproj = options.mmproj,
+                                 .outline = outline});
   override_config(checkpoint, options);
   return checkpoint;
 }
@@ -182,27 +204,26 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
   if (network.generates() && !checkpoint.generation)
     checkpoint.find_file(kGenerationFile);                              // throws if in doubt
   if (!how.given_embeddings) load_tower(network, checkpoint, options);  // a Model's calls have no images
-  std::optional<models::Network> draft;
-  if (!options.draft.empty()) draft = build_draft(network, options);
+  std::optional<models::Network> draft = build_draft(network, options);
   info = describe(checkpoint, network, options);
-  const Precision precision = precision_of(checkpoint, network.program, options);
-  const int64_t draft_bytes = !draft ? 0 : weight_bytes(draft->program, precision, {0, draft->layers});
-  OpenedDevice opened = place(network.program, precision, options, draft_bytes);
-  info.device = opened.reason;
-  count_weights(info, network, precision);
+  const Demand demand = demand_of(checkpoint, network, draft, options);
+  Placement placement = place_on_devices(network.program, demand, options);
+  add_placement(info, placement);
+  std::unique_ptr<Device> device = device_of(std::move(placement));
+  count_weights(info, network, demand.precision);
   log_debug("{} runs on {}", info.name, info.device);
 
   LoadOptions kept = options;
   kept.progress = nullptr;
   engine = std::make_unique<engine::Engine>(
-      std::move(network), std::move(draft), std::move(opened.device),
+      std::move(network), std::move(draft), std::move(device),
       engine::EngineOptions{
           .reopen_device =
-              [=](const Program& program) { return place(program, precision, kept, draft_bytes).device; },
-          .scheduler = {precision, options.cache_bytes, options.max_sequences, options.prompt_lookup,
+              [=](const Program& program) { return device_of(place_on_devices(program, demand, kept)); },
+          .scheduler = {demand.precision, options.cache_bytes, options.max_sequences, options.prompt_lookup,
                         options.whole_pages, options.threads},
           .max_queue = options.max_queue});
-  info.context = engine->context();
+  info.context = info.context_that_fits = engine->context();
   if (info.context < options.context)
     fail(ErrorKind::kOutOfMemory, "a context of {} tokens was asked for, but the cache has room for {}",
          options.context, info.context);
@@ -216,13 +237,27 @@ TextModel load_with_tokenizer(const Checkpoint& checkpoint, const models::BuildO
   return {std::move(model), tokenizer.get()};
 }
 
-ModelInfo inspect(const std::string& model, const LoadOptions& options) {
+ModelInfo describe_model(const std::string& model, const LoadOptions& options) {
   const Checkpoint checkpoint = open_model(model, options);
   models::Network network = build(checkpoint, {}, options);
   ImageSettings().load_tower(network, checkpoint, options);
   const Program& program = network.program;
   ModelInfo about = describe(checkpoint, network, options);
   count_weights(about, network, precision_of(checkpoint, program, options));
+  return about;
+}
+
+ModelInfo inspect(const std::string& model, const LoadOptions& options) {
+  const OutlineFolder outline, draft_outline;
+  const Checkpoint checkpoint = open_model(model, options, outline.path());
+  models::Network network = build(checkpoint, {}, options);
+  ImageSettings().load_tower(network, checkpoint, options);
+  const auto draft = build_draft(network, options, draft_outline.path());
+  const Demand demand = demand_of(checkpoint, network, draft, options);
+  ModelInfo about = describe(checkpoint, network, options);
+  if (about.path.starts_with(outline.path().string())) about.path.clear();
+  count_weights(about, network, demand.precision);
+  add_placement(about, place_on_devices(network.program, demand, options));
   return about;
 }
 

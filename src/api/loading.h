@@ -21,7 +21,11 @@ void override_config(Checkpoint& checkpoint, const LoadOptions& options);
 void check_options(LoadOptions options);
 
 /// Checks the options first, so that a mistake in them costs no download.
-Checkpoint open_model(const std::string& model, const LoadOptions& options);
+Checkpoint open_model(const std::string& model, const LoadOptions& options,
+                      const std::filesystem::path& outline = {});
+
+/// As inspect(), but from the files alone, which it downloads: it opens no device.
+ModelInfo describe_model(const std::string& model, const LoadOptions& options);
 
 struct TextModel {
   Model model;

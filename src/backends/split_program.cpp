@@ -63,6 +63,7 @@ SplitProgram split_program(const Program& program, std::span<const int> layers) 
       Stage& stage = stages.back();
       Plan& piece = part.plans.back();
       Op& op = piece.ops.emplace_back(plan.ops[index]);
+      piece.layers.push_back(plan.layers[index]);
       stage.has_outputs |= std::holds_alternative<Select>(op);
       stage.samples |= std::holds_alternative<Sample>(op);
       edit_operands(op, [&](Operand kind, int& operand) {

@@ -57,6 +57,8 @@ struct OpenOptions {
   HubAccess hub;
   std::string subfolder;  // that holds the model
   std::string mmproj;     // as in LoadOptions
+  /// If set, weights that the cache lacks are not downloaded, and this folder is made as outline.h says.
+  std::filesystem::path outline;
 };
 
 /// A folder's config.json, or what its grilly_config.json says in those terms if that is missing or a

@@ -10,7 +10,7 @@
 #include "checkpoint/gguf.h"
 #include "checkpoint/hub_name.h"
 #include "checkpoint/hub_settings.h"
-#include "checkpoint/repository.h"
+#include "checkpoint/outline.h"
 
 namespace plancha {
 namespace {
@@ -57,6 +57,14 @@ std::string choose_gguf(const Repository& repository, const std::string& quant) 
        join(labels, ", "));
 }
 
+void fetch_weights(Repository& repository, const std::string& name, const OpenOptions& options,
+                   const Repository::Preview& preview = {}) {
+  if (options.outline.empty() || !repository.files().contains(name) ||
+      fs::exists(repository.snapshot() / name))
+    return repository.fetch(name, preview);
+  write_hollow_file(repository, name, options.outline, preview);
+}
+
 fs::path fetch_gguf(Repository& repository, const std::string& quant, const OpenOptions& options) {
   const std::string file = choose_gguf(repository, quant);
   const std::vector<std::string> all = gguf_models(repository.files());
@@ -64,7 +72,7 @@ fs::path fetch_gguf(Repository& repository, const std::string& quant, const Open
   const std::string advice =
       usual == file ? "" : formatted(". Try {}:{}", repository.id(), gguf_label(all, usual));
   for (const std::string& part : gguf_parts(file))
-    repository.fetch(part, [&](const fs::path& partial, int64_t size) {
+    fetch_weights(repository, part, options, [&](const fs::path& partial, int64_t size) {
       return !options.check ||
              check_gguf(partial, size, repository.id() + "/" + part, part == file, advice, options);
     });
@@ -83,8 +91,8 @@ fs::path fetch_projector(Repository& repository, const fs::path& model, const Op
   if (file.empty()) return {};
   if (!repository.files().contains(file))
     fail(ErrorKind::kNotFound, "the mmproj {} is neither a file here nor one of {}", file, repository.id());
-  repository.fetch(file);
-  return repository.snapshot() / file;
+  fetch_weights(repository, file, options);
+  return (fs::exists(options.outline) ? options.outline : repository.snapshot()) / file;
 }
 
 fs::path projector_beside(const fs::path& model, const OpenOptions& options) {
@@ -133,9 +141,11 @@ fs::path fetch_folder(Repository& repository, const OpenOptions& options) {
   if (files.contains("modules.json")) fetch("modules.json");
   for (const std::string& file : side_files(files, folder)) fetch(file);
   if (options.weights) {
-    fetch(*weights);
-    if (weights->ends_with(".json"))
-      for (const std::string& shard : shard_files(*folder.read_config(*weights))) fetch(shard);
+    const bool has_shards = weights->ends_with(".json");
+    if (has_shards) fetch(*weights);
+    for (const std::string& file :
+         has_shards ? shard_files(*folder.read_config(*weights)) : FileNames{std::string(*weights)})
+      fetch_weights(repository, prefix + file, options);
   }
   return folder.folder;
 }
@@ -162,7 +172,7 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
                        const OpenOptions& options) {
   Repository repository(id, revision, options.progress, options.hub);
   fs::path projector;
-  const auto fetch_all = [&] {
+  const auto fetch_all = [&]() -> fs::path {
     const FileNames& files = repository.files();
     const bool only_gguf =
         options.subfolder.empty() && !has_safetensors(files) && !gguf_models(files).empty();
@@ -170,6 +180,10 @@ Location locate_on_hub(const std::string& id, const std::string& revision, const
       const bool is_gguf = !quant.empty() || only_gguf;
       fs::path path = is_gguf ? fetch_gguf(repository, quant, options) : fetch_folder(repository, options);
       if (is_gguf) projector = fetch_projector(repository, path, options);
+      if (fs::exists(options.outline)) {
+        complete_outline(repository, options.outline);
+        return options.outline / path.lexically_relative(repository.snapshot());
+      }
       repository.remember();
       return path;
     } catch (const fs::filesystem_error& error) {

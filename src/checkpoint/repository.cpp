@@ -151,6 +151,31 @@ void Repository::fetch(const std::string& name, const Preview& preview) {
   }
 }
 
+std::string Repository::url_of(const std::string& name) const {
+  std::string escaped;
+  for (const fs::path& part : fs::path(name)) escaped += "/" + url_escape(part.string());
+  return formatted("{}/{}/resolve/{}{}", endpoint_, id_, commit_, escaped);
+}
+
+std::string Repository::read(const std::string& name, int64_t from, int64_t to) {
+  const std::string what = id_ + "/" + name;
+  std::string bytes;
+  HttpRequest request{.url = url_of(name), .to = to};
+  request.on_wait = [&] { progress_(name, 0, 0); };
+  request.on_data = [&](std::string_view data) {
+    if (std::ssize(bytes += data) > to - from)
+      fail(ErrorKind::kIo, "the Hub sent more of {} than was asked", what);
+  };
+  for (int failures = 1; (request.from = from + std::ssize(bytes)) < to; ++failures) {
+    HttpReply reply = http_.get(request);
+    if (reply.cannot_resume)
+      fail(ErrorKind::kIo, "{} does not send parts of files, so {} must be pulled first", endpoint_, id_);
+    if (reply.failure.empty()) reply.failure = "the connection was cut";
+    if (std::ssize(bytes) < to - from) wait_to_retry(reply, what, failures, {});
+  }
+  return bytes;
+}
+
 Config Repository::get_page(std::string& url, Patience patience) {
   std::string body;
   HttpRequest request{.url = url, .time_limit = patience.time_limit};
@@ -229,9 +254,7 @@ void Repository::download(const std::string& name, const Blob& blob, const fs::p
     fail(ErrorKind::kIo, "{} needs {} MB, but the disk of {} has {} MB free", what,
          (blob.size - done) / 1000000, root_.parent_path().string(), room / 1000000);
 
-  std::string escaped;
-  for (const fs::path& part : fs::path(name)) escaped += "/" + url_escape(part.string());
-  HttpRequest request{formatted("{}/{}/resolve/{}{}", endpoint_, id_, commit_, escaped)};
+  HttpRequest request{url_of(name)};
   PieceDownloader pieces(hub_token(), blob.size);
   bool takes_ranges = true;
   request.on_wait = [&] { progress_(name, done + pieces.ahead(), blob.size); };

@@ -43,6 +43,9 @@ class Repository {
   using Preview = std::function<bool(const std::filesystem::path& partial, int64_t size)>;
   /// Downloads one of files(), unless the cache has it.
   void fetch(const std::string& name, const Preview& preview = {});
+  int64_t size_of(const std::string& name) { return find_blob(name).size; }
+  /// Bytes [from, to) of a file on the Hub. The cache does not keep them.
+  std::string read(const std::string& name, int64_t from, int64_t to);
 
  private:
   struct Blob {
@@ -55,6 +58,7 @@ class Repository {
   /// After a failure: waits as the Hub asks, or longer each time. Throws if another try is of no use.
   void wait_to_retry(const HttpReply& reply, std::string_view what, int failures, Patience patience) const;
   [[noreturn]] void refuse(const HttpReply& reply, std::string_view what) const;
+  std::string url_of(const std::string& name) const;
   Blob find_blob(const std::string& name);
   void download(const std::string& name, const Blob& blob, const std::filesystem::path& path,
                 const Preview& preview);

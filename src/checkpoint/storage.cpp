@@ -25,6 +25,7 @@ class FileRows : public RowSource {
   auto from(int64_t row) const {
     return std::make_shared<FileRows>(file_, offset_ + row * row_bytes_, row_bytes_);
   }
+  int64_t offset() const { return offset_; }
 
  private:
   std::shared_ptr<const InputFile> file_;
@@ -76,6 +77,10 @@ Tensors locate_tensors(const std::shared_ptr<const InputFile>& file, int64_t sta
 std::shared_ptr<const RowSource> file_rows_from(const RowSource* source, int64_t first) {
   const auto* rows = dynamic_cast<const FileRows*>(source);
   return rows ? rows->from(first) : nullptr;
+}
+
+int64_t offset_in_file(const Tensor& tensor) {
+  return dynamic_cast<const FileRows&>(*tensor.source).offset();
 }
 
 void write_tensors(AtomicFile& file, std::string_view file_name, std::span<const Tensor> tensors,

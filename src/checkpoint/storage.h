@@ -34,6 +34,9 @@ Tensors locate_tensors(const std::shared_ptr<const InputFile>& file, int64_t sta
 /// The rows of a tensor that lies in a file, from this one on. Null for any other source.
 std::shared_ptr<const RowSource> file_rows_from(const RowSource* source, int64_t first);
 
+/// Of a tensor as locate_tensors gave it.
+int64_t offset_in_file(const Tensor& tensor);
+
 /// Writes tensors in order, each padded to `alignment`. Views are worked out in parallel, a piece at a time.
 void write_tensors(AtomicFile& file, std::string_view file_name, std::span<const Tensor> tensors,
                    int64_t alignment, const FileProgress& progress);

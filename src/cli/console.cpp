@@ -37,11 +37,6 @@ void note(std::string_view line) {
 
 void note_device(const Model& model) { note("running on " + model.info().device); }
 
-std::string human_bytes(double bytes) {
-  if (bytes >= 1e9) return formatted("{:.2f} GB", bytes / 1e9);
-  return bytes >= 1e6 ? formatted("{:.1f} MB", bytes / 1e6) : formatted("{:.1f} kB", bytes / 1e3);
-}
-
 InterruptScope::InterruptScope() {
   std::signal(SIGINT, [](int) {
     interrupt_seen = true;

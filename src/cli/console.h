@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
-#include "base/strings.h"
+#include "base/sizes.h"
 #include "cli/progress.h"
 #include "plancha/model.h"
 
@@ -27,8 +27,6 @@ std::string printable(std::string_view text);
 /// One such line on standard error.
 void note(std::string_view line);
 void note_device(const Model& model);
-
-std::string human_bytes(double bytes);
 
 /// While one exists, the first Ctrl-C sets a flag instead of ending the program.
 class InterruptScope {

@@ -1,5 +1,6 @@
 #include "cli/hints.h"
 
+#include "api/loading.h"
 #include "base/nearest.h"
 #include "base/strings.h"
 #include "checkpoint/cache.h"
@@ -121,7 +122,7 @@ std::string_view better_command(std::string_view used, const std::string& model,
   if (!generates && used != "classify" && used != "rerank") return "";
   if (kind != ErrorKind::kUnsupported && kind != ErrorKind::kBadFile) return "";
   try {
-    const std::string_view suited = command_for(inspect(model, {.local_files_only = true}));
+    const std::string_view suited = command_for(describe_model(model, {.local_files_only = true}));
     if (!generates || (suited != "chat" && suited != "generate")) return suited == used ? "" : suited;
     return std::string_view(refusal.what()).contains("no chat template") ? "generate" : "";
   } catch (const Error&) {

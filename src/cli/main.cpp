@@ -155,7 +155,8 @@ class CommandLine {
     CLI::App& rm = add("rm", "Delete cached models, after saying what goes", run_rm);
     rm.add_option("MODEL", arguments_.texts, "As 'plancha list' names it")->required();
     rm.add_flag("-y,--yes", arguments_.yes, "Do not ask");
-    with_loading(with_model(add("inspect", "Show a model's shape and memory needs", run_inspect)));
+    with_loading(
+        with_model(add("inspect", "Show a model's shape, and whether it fits this machine", run_inspect)));
 
     CLI::App& save = with_model(add("export", "Write a self-contained folder or a GGUF file", run_export));
     save.add_option("OUT", arguments_.output, "A folder, or a file that ends in .gguf")->required();

@@ -49,7 +49,11 @@ void run_inspect(const Arguments& arguments) {
                                    {"formats", formats},
                                    {"cache_bytes_per_token", model.cache_bytes_per_token},
                                    {"state_bytes", model.state_bytes},
-                                   {"images", model.images}}));
+                                   {"images", model.images},
+                                   {"fits", model.fits},
+                                   {"device", model.device},
+                                   {"host_bytes", model.host_bytes},
+                                   {"context_that_fits", model.context_that_fits}}));
   }
   std::vector<std::string> formats;
   for (const auto& [format, bytes] : model.formats)
@@ -68,6 +72,10 @@ void run_inspect(const Arguments& arguments) {
   if (model.state_bytes > 0)
     print_line("state       {} a snapshot, and twice that for each running sequence",
                human_bytes(double(model.state_bytes)));
+  if (!model.fits) return print_line("here        {}", model.device);
+  print_line("here        fits, with {} {} tokens of context",
+             model.context_that_fits < model.context ? "about" : "all", model.context_that_fits);
+  print_line("placed on   {}", model.device);
 }
 
 void run_tokenize(const Arguments& arguments) {

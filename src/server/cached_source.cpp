@@ -74,8 +74,9 @@ class CachedSource : public Models::Source {
     lock.unlock();
     Verdict verdict{entry};
     try {
-      ModelInfo info = inspect(entry.address(), for_encoders(loading_));
-      if (purpose_of(info) == "generation" && loading_.context > 0) info = inspect(entry.address(), loading_);
+      ModelInfo info = describe_model(entry.address(), for_encoders(loading_));
+      if (purpose_of(info) == "generation" && loading_.context > 0)
+        info = describe_model(entry.address(), loading_);
       verdict.model = {entry.name, purpose_of(info), info, entry.is_gguf(), entry.bytes, entry.modified};
     } catch (const Error& error) {
       verdict.refusal = error.what();

@@ -4,6 +4,7 @@
 #include <array>
 #include <ctime>
 
+#include "api/loading.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/nearest.h"
@@ -26,7 +27,7 @@ class NamedSource : public Models::Source {
       if (std::ranges::count(models_, name, &ListedModel::name) > 0)
         fail(ErrorKind::kInvalidArgument, "two models are named {}", name);
       const auto served = std::make_shared<const ServedModel>(
-          load_served(name, model, purpose_of(inspect(model, options.load)), options.load));
+          load_served(name, model, purpose_of(describe_model(model, options.load)), options.load));
       const ModelInfo& info = served->model().info();
       const bool gguf = !std::filesystem::is_directory(locate_model(model, {.offline = true}).path);
       models_.push_back({{name, served->purpose(), info, gguf, info.weight_bytes, served->created}, served});

@@ -61,7 +61,7 @@ Response ollama_ps(const Call& call) {
     const int64_t bytes = model.info.weight_bytes + model.metrics.pages_allocated * model.metrics.page_bytes;
     models.emplace_back(model_entry(model))
         .update({{"size", bytes},
-                 {"size_vram", model.info.device.starts_with("cpu") ? 0 : bytes},
+                 {"size_vram", model.info.device.starts_with("cpu") ? 0 : bytes - model.info.host_bytes},
                  {"expires_at", timestamp(model.expires.value_or(kForever))},
                  {"context_length", model.info.context}});
   }

@@ -14,7 +14,9 @@ std::vector<DeviceShare> share(const Program& program, const std::vector<Rig*>& 
                                std::optional<int> gpu_layers) {
   std::vector<std::unique_ptr<Device>> devices;
   for (Rig* gpu : gpus) devices.push_back(pretended_gpu(*gpu));
-  return share_layers(program, Precision::kFloat32, std::move(devices), gpu_layers, {.threads = 1});
+  return share_layers(
+      program, {.precision = Precision::kFloat32, .context = 400, .gpu_layers = gpu_layers, .threads = 1},
+      std::move(devices));
 }
 
 TEST(Split, PutsAsManyLayersOnTheGpuAsFit) {

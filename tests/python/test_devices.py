@@ -1,4 +1,4 @@
-"""Devices as a user meets them: the report, small memory, a shared or lost GPU, and other cards' limits."""
+"""Devices as a user meets them: the report, a shared or lost GPU, and other cards' limits."""
 
 import json
 import os
@@ -10,11 +10,9 @@ from pathlib import Path
 
 import pytest
 
-import gates
 from conftest import BUILD, NAMED_DEVICES, ROOT
-from oracle import assert_greedy_tokens, load
+from oracle import assert_greedy_tokens
 from serving import eventually, serve
-from tiny_models import random_ids
 
 GPU = next((name for name in (NAMED_DEVICES or "vulkan").split(",") if name.startswith("vulkan")), None)
 NO_DRIVER = {"VK_ICD_FILENAMES": "/dev/null", "VK_DRIVER_FILES": "/dev/null"}
@@ -111,15 +109,6 @@ def test_an_old_nvidia_driver_is_named_and_passed_over(run, refusal, tiny, tmp_p
 
 def test_an_unknown_setting_is_refused(refusal):
     assert "no setting 'overlapp'" in refusal("devices", env={"PLANCHA_VULKAN": "overlapp=0"})
-
-
-def test_a_model_twice_the_size_of_the_budget_is_split(run, tiny, gpu, monkeypatch):
-    model = tiny("llama", num_hidden_layers=8, intermediate_size=4001)
-    budget = f"memory_bytes={(model.folder / 'model.safetensors').stat().st_size // 2}"
-    assert re.search(r"running on cpu.*vulkan.*does not fit", greedy(run, model, gpu, budget, tokens=6))
-    monkeypatch.setenv("PLANCHA_VULKAN", budget)
-    ours, ids = load(model.folder, model.model, device=gpu["id"]), random_ids(1, 2)
-    gates.assert_float32(ours(ids).logits, model.model(ids).logits)
 
 
 def test_processes_that_share_a_gpu_stay_right(run, tiny, gpu):

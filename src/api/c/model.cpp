@@ -36,6 +36,15 @@ plancha_status plancha_devices(plancha_result** result) {
 
 plancha_status plancha_options(plancha_result** result) { return hand_out(result, describe_options); }
 
+plancha_status plancha_inspect(const char* name, const char* options, plancha_callback callback, void* user,
+                               plancha_result** result) {
+  return hand_out(result, [&] {
+    LoadOptions load = read_load_options(options, nullptr);
+    load.progress = Listener{callback, user}.progress();
+    return to_result(inspect(required(name, "name"), load));
+  });
+}
+
 plancha_status plancha_load(plancha_model_kind kind, const char* name, const char* options,
                             plancha_callback callback, void* user, plancha_model** model) {
   return hand_out(model, [&]() -> plancha_model {

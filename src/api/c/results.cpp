@@ -12,7 +12,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Removal, folder, files, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelInfo, name, model_type, config, generation_config, labels, layers,
                                    hidden_size, heads, kv_heads, head_dim, vocab_size, context, parameters,
                                    weight_bytes, cache_bytes_per_token, state_bytes, formats, device, path,
-                                   images)
+                                   images, fits, host_bytes, context_that_fits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, healthy, failure, running, waiting, pages_in_use, pages_cached,
                                    pages_allocated, page_bytes, steps, prompt_tokens, cached_tokens,
                                    generated_tokens, drafted_tokens, accepted_tokens, preemptions, reloads,
@@ -88,11 +88,11 @@ plancha_result to_result(const std::vector<CachedModel>& models) {
 
 plancha_result to_result(const Removal& removal) { return {dump(removal)}; }
 
-plancha_result to_result(const ModelInfo& info, const Metrics& metrics,
+plancha_result to_result(const ModelInfo& info, const std::optional<Metrics>& metrics,
                          const std::optional<SentenceSettings>& sentence) {
   json object = info;
   object["task"] = task_name(info.task);
-  object["metrics"] = metrics;
+  if (metrics) object["metrics"] = *metrics;
   if (sentence) object["sentence"] = *sentence;
   return {dump(object)};
 }

@@ -11,8 +11,8 @@ plancha_result describe_options();
 plancha_result to_result(const std::vector<DeviceInfo>& devices);
 plancha_result to_result(const std::vector<CachedModel>& models);
 plancha_result to_result(const Removal& removal);
-plancha_result to_result(const ModelInfo& info, const Metrics& metrics,
-                         const std::optional<SentenceSettings>& sentence);
+plancha_result to_result(const ModelInfo& info, const std::optional<Metrics>& metrics = {},
+                         const std::optional<SentenceSettings>& sentence = {});
 plancha_result to_result(std::vector<Completion> completions);
 plancha_result to_result(std::vector<Forward> forwards);
 plancha_result to_result(Generated generated);

@@ -202,7 +202,7 @@ struct Uses {
 
 }  // namespace
 
-Weights::Weights(const Program& program, Precision precision, const Kernels& kernels)
+Weights::Weights(const Program& program, Precision precision, const Kernels& kernels, bool keeps_floats)
     : kernels_(kernels), matrices_(program.weights.size()), floats_(program.weights.size()) {
   Uses uses;
   for (const Plan& plan : program.plans)
@@ -223,9 +223,11 @@ Weights::Weights(const Program& program, Precision precision, const Kernels& ker
   for (const std::vector<Weight>& group : uses.groups) {
     int64_t strip_bytes = 0;
     for (const Weight weight : group) {
+      const bool as_floats = uses.routers.contains(weight) ||
+                             (keeps_floats && !info(program.weights[weight].format).quantised());
       const Matrix& matrix = matrices_[weight] =
-          lay_out(program.weights[weight], uses.matrices[weight],
-                  uses.routers.contains(weight) ? Precision::kFloat32 : precision, kernels.strip);
+          lay_out(program.weights[weight], uses.matrices[weight], as_floats ? Precision::kFloat32 : precision,
+                  kernels.strip);
       offsets[weight] = bytes + strip_bytes;
       strip_bytes += matrix.strip_bytes;
       const int rows = int(ceil_div(kRunBytes, matrix.strip_bytes)) * kernels.strip;

@@ -11,9 +11,11 @@ namespace plancha::cpu {
 /// A program's weights, each in the forms that its ops need.
 class Weights {
  public:
-  Weights(const Program& program, Precision precision, const Kernels& kernels);
+  /// If it `keeps_floats`, float matrices are not rounded to integers, so that a GPU can be given them.
+  Weights(const Program& program, Precision precision, const Kernels& kernels, bool keeps_floats = false);
 
   const Matrix& matrix(Weight weight) const { return matrices_[weight]; }
+  std::span<std::byte> memory() const { return {memory_.data(), size_t(memory_.size())}; }
   /// A norm's weight or a bias, with slack after it. Null for none.
   const float* floats(std::optional<Weight> weight) const {
     return weight ? floats_[*weight].data() : nullptr;

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "backends/cuda/codec.h"
+#include "backends/gpu/repack.h"
 #include "backends/gpu/step.h"
 
 // The kernels' arguments, and the functions that launch them.
@@ -343,6 +344,7 @@ void launch(Stream& stream, const ChunkedScanKernel& kernel);
 void launch(Stream& stream, const SampleKernel& kernel);
 void launch(Stream& stream, const MapKernel& kernel);
 void launch(Stream& stream, const StreamKernel& kernel);
+void launch(Stream& stream, const gpu::Repack& kernel);
 
 /// The compute capability, times ten, that the current card's kernels were built for. Throws if it has none.
 int kernel_architecture();

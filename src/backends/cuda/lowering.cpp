@@ -27,7 +27,8 @@ Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu:
     emit("copy pages", 0,
          CopyPagesKernel{target.control, reads<ulonglong2>(table(layout.page_copies)), shape.page_copies,
                          int(target.page.bytes / 16)});
-  walk([&](const auto& op) { lower(op); }, [&](Value value, int64_t offset) { read_back(value, offset); });
+  walk([&](const auto& op) { lower(op); }, [&] { pause(); },
+       [&](Value value, int64_t offset) { read_back(value, offset); });
 }
 
 gpu::Schedule Lowering::arranged() {
@@ -52,6 +53,12 @@ void Lowering::launched(std::string_view name, int size) {
     schedule_.dispatches.push_back(std::exchange(next_, {}));
   else if (run_->stamp)
     run_->stamp(size == 0 ? std::string(name) : formatted("{} {}", name, size));
+}
+
+void Lowering::pause() {
+  if (!run_) return schedule_.pause();
+  run_->pause();
+  run_->stream.chained = false;
 }
 
 Source Lowering::source(const Operand& operand) {

@@ -27,6 +27,7 @@ struct Run {
   const std::vector<gpu::Region>& buffers;  // as they were arranged
   std::byte *arena, *tables, *upload, *results;
   std::function<void(std::string)> stamp;  // called with each launch's label, if set
+  std::function<void()> pause;             // at the end of each leg but the last
 };
 
 /// Each shape is lowered first without a Run, to arrange its buffers, and then with one, to launch.
@@ -124,6 +125,7 @@ class Lowering : gpu::Planner {
     launched(name, size);
   }
   void launched(std::string_view name, int size);
+  void pause();
   bool narrows() const { return target_.precision == Precision::kAuto && target_.narrow; }
 
   const Target& target_;

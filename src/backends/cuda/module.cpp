@@ -12,7 +12,7 @@ constexpr int kOldestCapability = 75;
 constexpr size_t kRoomyBytes = size_t(20) << 30;  // a card that can spare longer steps their activations
 constexpr std::string_view kTier = "tensor";
 
-class CudaDevice : public Device {
+class CudaDevice : public gpu::GpuDevice {
  public:
   CudaDevice(const Card& card, DeviceDescription description)
       : card_(card), description_(std::move(description)) {}
@@ -43,9 +43,10 @@ class CudaDevice : public Device {
     };
   }
 
-  std::unique_ptr<Runner> load(const Program& program, Precision precision) override {
+  std::unique_ptr<Runner> load_beside(const Program& program, Precision precision,
+                                      std::shared_ptr<gpu::Host> host) override {
     use(card_);
-    return std::make_unique<CudaRunner>(card_, program, precision);
+    return std::make_unique<CudaRunner>(card_, program, precision, std::move(host));
   }
 
  private:

@@ -36,6 +36,31 @@ Buffer::Buffer(int64_t bytes, Place place) : bytes_(bytes), place_(place) {
   data_ = {static_cast<std::byte*>(data), on_host ? cudaFreeHost : cudaFree};
 }
 
+Buffer::Buffer(std::span<std::byte> memory) : bytes_(std::ssize(memory)), place_(Place::kHost) {
+  if (const cudaError_t status = cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterDefault)) {
+    cudaGetLastError();
+    fail(ErrorKind::kUnsupported, "CUDA refused pinning memory: {}", cudaGetErrorString(status));
+  }
+  data_ = {memory.data(), cudaHostUnregister};
+}
+
+std::shared_ptr<gpu::Buffer> CardMemory::pin(std::span<std::byte> memory) {
+  use(card_);
+  return std::make_shared<Buffer>(memory);
+}
+
+gpu::Job CardMemory::copier(std::vector<gpu::Copy> copies) {
+  return [this, copies = std::move(copies)] {
+    use(card_);
+    for (const gpu::Copy& it : copies)
+      check(
+          cudaMemcpyAsync(pointer<void>(it.to->address() + it.to_offset), it.from->mapped() + it.from_offset,
+                          it.bytes, cudaMemcpyHostToDevice, copies_.get()),
+          "streaming weights");
+    check(cudaStreamSynchronize(copies_.get()), "streaming weights");
+  };
+}
+
 std::shared_ptr<gpu::Buffer> CardMemory::allocate(int64_t bytes, gpu::Place place) {
   use(card_);
   return std::make_shared<Buffer>(bytes, place);

@@ -26,6 +26,8 @@ class Buffer : public gpu::Buffer {
  public:
   using Place = gpu::Place;
   Buffer(int64_t bytes, Place place);
+  /// Pins memory that the host already has.
+  explicit Buffer(std::span<std::byte> memory);
 
   std::byte* data() const { return data_.get(); }
   gpu::Address address() const override { return reinterpret_cast<gpu::Address>(data()); }
@@ -47,9 +49,12 @@ class CardMemory : public gpu::Memory {
   void upload(const std::vector<gpu::Parcel>& parcels,
               std::span<const std::shared_ptr<gpu::Buffer>> blocks) override;
   void write(gpu::Buffer& buffer, std::span<const std::byte> bytes) override;
+  std::shared_ptr<gpu::Buffer> pin(std::span<std::byte> memory) override;
+  gpu::Job copier(std::vector<gpu::Copy> copies) override;
 
  private:
   Card card_;
+  OwnedStream copies_ = make_stream();
 };
 
 template <class T>

@@ -19,12 +19,13 @@ Cache cache_of(const CacheLayer& layer, Precision precision, int64_t offset = 0)
 
 }  // namespace
 
-CudaRunner::CudaRunner(const Card& card, const Program& program, Precision precision)
+CudaRunner::CudaRunner(const Card& card, const Program& program, Precision precision,
+                       std::shared_ptr<gpu::Host> host)
     : GpuRunner(std::make_shared<CardMemory>(card), program, precision,
                 {program.cache_layers,
                  [&](const CacheLayer& layer) { return cache_of(layer, precision).head_bytes; },
                  program.state_layers},
-                sizeof(Control)),
+                sizeof(Control), std::move(host)),
       target_{card, precision, program_, weights_, pointer<Control>(control_->address()), {}, page_} {
   for (const CustomKernel* kernel : kernels_of(program)) function_of(card, *kernel);
   for (size_t i = 0; i < page_.offsets.size(); ++i)
@@ -32,6 +33,7 @@ CudaRunner::CudaRunner(const Card& card, const Program& program, Precision preci
   for (Event& event : done_) event = make_event();
   memory_->write(*control_, std::vector<std::byte>(sizeof(Control)));
   clear_faults();
+  prepare_streaming();
   upload_weights();
 }
 
@@ -41,7 +43,7 @@ CudaRunner::~CudaRunner() {
 }
 
 void CudaRunner::run(const Slot& slot, const gpu::StepShape& shape,
-                     const std::function<void(std::string)>& stamp) {
+                     const std::function<void(std::string)>& stamp, const std::function<void()>& end_leg) {
   Run place{{stream_.get(), target_.card},
             blas_,
             slot.compiled->schedule.buffers,
@@ -49,7 +51,8 @@ void CudaRunner::run(const Slot& slot, const gpu::StepShape& shape,
             pointer<std::byte>(slot.workspace.tables->address()),
             slot.workspace.upload->mapped(),
             slot.workspace.results->mapped(),
-            stamp};
+            stamp,
+            end_leg};
   if (stamp) place.stream.card.overlaps = false;
   if (stamp) stamp("");
   const Lowering launches(target_, shape, slot.compiled->layout, &place);
@@ -61,19 +64,30 @@ std::shared_ptr<CudaRunner::Recorded> CudaRunner::record(const Slot& slot, const
     const Event& event = made->stamps.emplace_back(std::move(label), make_event(true)).second;
     check(cudaEventRecordWithFlags(event.get(), stream_.get(), cudaEventRecordExternal), "recording a time");
   };
-  cudaGraph_t captured = nullptr;
-  check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeRelaxed), "recording a step");
+  const auto begin_capture = [&] {
+    check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeRelaxed), "recording a step");
+  };
+  const auto end_capture = [&] {
+    cudaGraph_t captured = nullptr;
+    check(cudaStreamEndCapture(stream_.get(), &captured), "recording a step");
+    const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+    cudaGraphExec_t ready = nullptr;
+    check(cudaGraphInstantiate(&ready, graph.get()), "making a graph");
+    made->legs.emplace_back(ready);
+  };
+  begin_capture();
   try {
-    run(slot, shape, profiles() ? stamp : nullptr);
+    run(slot, shape, profiles() ? stamp : nullptr, [&] {
+      end_capture();
+      begin_capture();
+      if (profiles()) stamp("");
+    });
   } catch (...) {
+    cudaGraph_t captured = nullptr;
     if (cudaStreamEndCapture(stream_.get(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
     throw;
   }
-  check(cudaStreamEndCapture(stream_.get(), &captured), "recording a step");
-  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
-  cudaGraphExec_t ready = nullptr;
-  check(cudaGraphInstantiate(&ready, graph.get()), "making a graph");
-  made->graph.reset(ready);
+  end_capture();
   return made;
 }
 
@@ -87,11 +101,20 @@ void CudaRunner::start(int index, Slot& slot, const gpu::StepShape& shape) {
   if (!slot.recording &&
       (profiles() || (shape.tokens <= kMostGraphTokens && slot.compiled->uses > kUsesBeforeGraph)))
     slot.recording = record(slot, shape);
-  if (slot.recording)
-    check(cudaGraphLaunch(static_cast<Recorded&>(*slot.recording).graph.get(), stream_.get()),
-          "launching a step");
-  else
-    run(slot, shape, nullptr);
+  int leg = 0;
+  const auto end_leg = [&] {
+    check(cudaStreamSynchronize(stream_.get()), "a step");
+    pause(slot, leg++);
+  };
+  if (slot.recording) {
+    const std::vector<Graph>& legs = static_cast<Recorded&>(*slot.recording).legs;
+    for (const Graph& graph : legs) {
+      check(cudaGraphLaunch(graph.get(), stream_.get()), "launching a step");
+      if (&graph != &legs.back()) end_leg();
+    }
+  } else {
+    run(slot, shape, nullptr, end_leg);
+  }
   check(cudaEventRecord(done_[index].get(), stream_.get()), "launching a step");
 }
 
@@ -105,9 +128,18 @@ void CudaRunner::avoid(uint32_t /*fault*/) {
   clear_faults();
 }
 
+gpu::Job CudaRunner::repacker(std::vector<gpu::Repack> repacks) {
+  return [this, repacks = std::move(repacks)] {
+    Stream stream{stream_.get(), target_.card};
+    for (const gpu::Repack& it : repacks) cuda::launch(stream, it);
+    check(cudaStreamSynchronize(stream.handle), "repacking weights");
+  };
+}
+
 std::vector<OpTime> CudaRunner::Recorded::times() const {
   std::vector<OpTime> found;
   for (size_t i = 1; i < stamps.size(); ++i) {
+    if (stamps[i].first.empty()) continue;  // the host's turn
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, stamps[i - 1].second.get(), stamps[i].second.get()),
           "reading a time");

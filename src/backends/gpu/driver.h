@@ -18,6 +18,14 @@ class Buffer {
   virtual std::byte* mapped() const = 0;
 };
 
+struct Copy {
+  const Buffer *from, *to;
+  int64_t from_offset, to_offset, bytes;
+};
+
+/// Work for the device that is set up once. Each call does it, and waits for that.
+using Job = std::function<void()>;
+
 /// A device's memory. It is all that a back end with kernels of its own, as CUDA is, needs to give.
 class Memory {
  public:
@@ -30,6 +38,10 @@ class Memory {
                       std::span<const std::shared_ptr<Buffer>> blocks) = 0;
   /// Sets a buffer's first few bytes, while no step is running.
   virtual void write(Buffer& buffer, std::span<const std::byte> bytes) = 0;
+  /// Lets a copier read memory of the host's own, which starts on a page. Throws if the driver will not.
+  virtual std::shared_ptr<Buffer> pin(std::span<std::byte> memory) = 0;
+  /// From pinned memory to Place::kArrivals. It may run on any thread, and beside a step.
+  virtual Job copier(std::vector<Copy> copies) = 0;
 };
 
 /// Dispatches that are recorded once and submitted again and again, one submission at a time.
@@ -42,12 +54,14 @@ class Commands {
   virtual void barrier() = 0;
   /// A barrier at which a watchdog starts timing afresh.
   virtual void cut() = 0;
+  /// Ends a leg, as finish() ends the last, and starts the next.
+  virtual void pause() = 0;
   /// Notes the time when all before it has ended.
   virtual void stamp() = 0;
   /// Ends the recording. The host then sees what the dispatches write to its memory.
   virtual void finish() = 0;
 
-  virtual void submit() = 0;
+  virtual void submit(int leg) = 0;
   /// Polling for the first `spin_seconds` saves the system's time to wake us.
   virtual void wait(double spin_seconds) = 0;
   /// Of the last submission, in seconds from the first.

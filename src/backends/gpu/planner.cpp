@@ -5,12 +5,20 @@
 namespace plancha::gpu {
 
 Planner::Planner(const Program& program, const StepShape& shape, const StepLayout& layout)
-    : program_(program), shape_(shape), layout_(layout), plan_(program.plans[shape.plan]) {
+    : program_(program),
+      shape_(shape),
+      layout_(layout),
+      plan_(layout.relay ? layout.relay->plan : program.plans[shape.plan]) {
   for (const ValueShape& value : plan_.values) add_value(shape.rows(value), value.width);
   for (const Op& op : plan_.ops)
     for (const Value value : reads(op)) values_[value].readers.push_back(&op);
   for (const Value value : shape.wanted) values_[value].wanted = true;
   for (size_t i = 0; i < plan_.inputs.size(); ++i) values_[plan_.inputs[i]].buffer = table(layout.inputs[i]);
+  if (!layout.relay) return;
+  for (const Relay::Pause& pause : layout.relay->pauses)
+    for (const auto* crossings : {&pause.work.sent, &pause.work.received})
+      for (const HostWork::Crossing& it : *crossings)
+        values_[it.twin].buffer = schedule_.add_buffer({Space::kResults, 0, it.offset});
 }
 
 Value Planner::add_value(int rows, int width) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backends/gpu/relay.h"
 #include "backends/gpu/schedule.h"
-#include "backends/gpu/step.h"
 
 namespace plancha::gpu {
 
@@ -20,11 +20,15 @@ class Planner {
 
   Planner(const Program& program, const StepShape& shape, const StepLayout& layout);
 
-  /// Calls `lower` with each op that has rows in this step, then `read_back` with each wanted value that has,
-  /// and its offset in the results.
-  void walk(const auto& lower, const auto& read_back) {
-    for (const Op& op : plan_.ops)
+  /// Calls `lower` with each op that has rows in this step, and `pause` wherever the host has work; then
+  /// `read_back` with each wanted value that has rows, and its offset in the results.
+  void walk(const auto& lower, const auto& pause, const auto& read_back) {
+    std::span<const Relay::Pause> pauses;
+    if (layout_.relay) pauses = layout_.relay->pauses;
+    for (const Op& op : plan_.ops) {
+      if (!pauses.empty() && &op == &plan_.ops[pauses.front().before]) pause(), pauses = pauses.subspan(1);
       if (const auto out = writes(op); !out || rows(*out) != 0) std::visit(lower, op);
+    }
     for (size_t i = 0; i < shape_.wanted.size(); ++i)
       if (rows(shape_.wanted[i]) != 0) read_back(shape_.wanted[i], layout_.wanted[i]);
   }

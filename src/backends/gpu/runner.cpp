@@ -1,6 +1,12 @@
 #include "backends/gpu/runner.h"
 
+#include <chrono>
 #include <cstring>
+#include <utility>
+
+#include "backends/gpu/relay.h"
+#include "base/error.h"
+#include "base/log.h"
 
 namespace plancha::gpu {
 namespace {
@@ -10,18 +16,41 @@ constexpr int64_t kReportBytes = 8;  // a fault, and the serial number of its st
 }  // namespace
 
 GpuRunner::GpuRunner(std::shared_ptr<Memory> memory, const Program& program, Precision precision,
-                     PageLayout page, int64_t control_bytes)
+                     PageLayout page, int64_t control_bytes, std::shared_ptr<Host> host)
     : QueuedRunner(program),
       memory_(std::move(memory)),
-      weights_(program, precision, memory_->largest_allocation(),
-               [&](int64_t bytes, Place place) {
-                 return blocks_.emplace_back(memory_->allocate(bytes, place))->address();
-               }),
+      host_(std::move(host)),
+      weights_(
+          program, precision, memory_->largest_allocation(),
+          [&](int64_t bytes, Place place) {
+            return blocks_.emplace_back(memory_->allocate(bytes, place))->address();
+          },
+          host_ ? host_->loads() : std::span<const int>()),
       page_(std::move(page)),
       control_(memory_->allocate(control_bytes, Place::kDevice)),
       report_(memory_->allocate(kReportBytes, Place::kHost)) {}
 
 void GpuRunner::upload_weights() { memory_->upload(weights_.take_parcels(), blocks_); }
+
+void GpuRunner::prepare_streaming() {
+  if (weights_.streamed().empty()) return;
+  try {
+    streamer_ = std::make_unique<Streamer>(*memory_, weights_, *host_,
+                                           [&](std::vector<Repack> all) { return repacker(std::move(all)); });
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kDevice) throw;
+    log_info("prompts will be slow, as the host's weights cannot be streamed to the GPU: {}", error.what());
+  }
+}
+
+StepLayout GpuRunner::layout_for(const StepShape& shape) const {
+  StepLayout layout(program_, shape);
+  if (!host_) return layout;
+  layout.relay = std::make_shared<Relay>(program_.plans[shape.plan], shape, *host_, streamer_ != nullptr,
+                                         layout.result_bytes);
+  layout.result_bytes = layout.relay->result_bytes;
+  return layout;
+}
 
 void GpuRunner::clear_faults() {
   std::memset(report_->mapped(), 0, kReportBytes);
@@ -50,8 +79,8 @@ void GpuRunner::reserve(std::shared_ptr<Buffer>& buffer, int64_t bytes, Place pl
 void GpuRunner::launch(const Step& step, const StepShape& shape) {
   std::shared_ptr<Compiled>& kept = compiled_[shape];
   if (!kept || !still_suits(kept->schedule)) {
-    const StepLayout layout(program_, shape);
-    kept = std::make_shared<Compiled>(Compiled{layout, lower(shape, layout)});
+    const StepLayout layout = layout_for(shape);
+    kept = std::make_shared<Compiled>(Compiled{shape, layout, lower(shape, layout)});
   }
   Slot& slot = slots_[step.slot];
   Compiled& compiled = *(slot.compiled = kept);
@@ -66,14 +95,46 @@ void GpuRunner::launch(const Step& step, const StepShape& shape) {
                workspace.upload->mapped());
   ++compiled.uses;
   slot.recording = compiled.recordings[step.slot];
-  start(step.slot, slot, shape);
-  compiled.recordings[step.slot] = slot.recording;
+  slot.waits = host_ != nullptr;
+  if (!slot.waits) begin(step.slot);
+}
+
+void GpuRunner::begin(int index) {
+  Slot& slot = slots_[index];
+  Compiled& compiled = *slot.compiled;
+  if (const auto load = streamer_ ? compiled.layout.relay->load_from(0) : std::nullopt)
+    streamer_->request(*load);
+  start(index, slot, compiled.shape);
+  // A step that was queued meanwhile may have moved on to larger buffers.
+  if (slot.workspace.arena == arena_ && slot.workspace.tables == tables_)
+    compiled.recordings[index] = slot.recording;
+}
+
+void GpuRunner::pause(const Slot& slot, int leg) {
+  if (report()[0] != 0) return;  // the step is void, and what it sent may be anything
+  const auto timed = [&](std::string_view name, const auto& act) {
+    const auto start = std::chrono::steady_clock::now();
+    act();
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (profiles()) add_time({formatted("host: {}", name), 1, time.count()});
+  };
+  const Relay& relay = *slot.compiled->layout.relay;
+  const Relay::Pause& it = relay.pauses[leg];
+  if (it.load < 0)
+    return timed(name_of(it.work.ops.back()),
+                 [&] { host_->run(relay.plan, it.work, slot.workspace.results->mapped()); });
+  timed("waiting for weights", [&] { streamer_->await(it.load); });
+  timed("repacking weights", [&] { streamer_->repack(); });
+  if (const auto next = relay.load_from(leg + 1)) streamer_->request(*next);
 }
 
 uint32_t GpuRunner::await(const Step& step) {
+  if (std::exchange(slots_[step.slot].waits, false)) {
+    if (report()[0] != 0) return 0;  // it is behind a step that met a fault, and will be launched again
+    begin(step.slot);
+  }
   finish(step.slot, slots_[step.slot]);
-  const volatile auto* report = reinterpret_cast<const volatile uint32_t*>(report_->mapped());
-  return report[1] == step.serial ? report[0] : 0;
+  return report()[1] == step.serial ? report()[0] : 0;
 }
 
 StepResult GpuRunner::collect(const Step& step) {

@@ -21,7 +21,8 @@ void Schedule::arrange() {
       if (it.access == Dispatch::Access::kRead) return written[it.buffer] == stage;
       return lifetimes[it.buffer].last == stage && !(dispatch.shares_output && written[it.buffer] == stage);
     };
-    if (std::any_of(dispatch.arguments.begin(), dispatch.arguments.end(), clashes)) ++stage;
+    const bool follows_pause = std::ranges::binary_search(pauses, size_t(&dispatch - dispatches.data()));
+    if (follows_pause || std::ranges::any_of(dispatch.arguments, clashes)) ++stage;
     dispatch.stage = stage;
     for (const Dispatch::Argument& it : dispatch.arguments) {
       if (it.access == Dispatch::Access::kNone) continue;

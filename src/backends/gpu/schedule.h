@@ -87,12 +87,14 @@ struct Dispatch {
 struct Schedule {
   std::vector<Region> buffers;
   std::vector<Dispatch> dispatches;
+  std::vector<size_t> pauses;  // for the host, before these dispatches
   int stages = 0;
   int64_t arena_bytes = 0;
   bool overlaps = false;           // dispatches wait on counters instead of barriers
   double work = 0, most_work = 0;  // of all the dispatches, and that one submission may hold
 
   int add_buffer(const Region& buffer);
+  void pause() { pauses.push_back(dispatches.size()); }
   /// Finds the stages, then places the arena's buffers so that two share bytes only across stages.
   void arrange();
 };

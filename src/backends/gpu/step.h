@@ -70,6 +70,8 @@ enum Fault : uint32_t {
   kFaultRange = 2,  // an activation written as f16 did not fit
 };
 
+struct Relay;
+
 /// Byte offsets in a step's tables and in its results.
 struct StepLayout {
   StepLayout(const Program& program, const StepShape& shape);
@@ -86,6 +88,7 @@ struct StepLayout {
   int64_t choices;
   std::vector<int64_t> wanted;
   int64_t result_bytes;
+  std::shared_ptr<const Relay> relay;  // if the program has matrices in host memory
 };
 
 int64_t table_bytes(const StepLayout& layout, const Batch& batch);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/gpu/berths.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "checkpoint/views.h"
@@ -107,15 +108,23 @@ int64_t stride_of(const Matrix& expert) { return round_up(expert.bytes(), kAlign
 
 }  // namespace
 
+int load_of(const Op& op, std::span<const int> loads) {
+  if (loads.empty()) return kOnDevice;
+  if (const auto* experts = std::get_if<Experts>(&op)) return loads[experts->up.matrix];
+  const auto* linear = std::get_if<Linear>(&op);
+  return linear ? loads[linear->segments[0].matrix] : kOnDevice;
+}
+
 Weights::Weights(const Program& program, Precision precision, int64_t largest_block,
-                 const std::function<Address(int64_t, Place)>& allocate)
-    : largest_block_(largest_block - kOverrun) {
+                 const std::function<Address(int64_t, Place)>& allocate, std::span<const int> loads)
+    : largest_block_(largest_block - kOverrun), loads_(loads.begin(), loads.end()) {
   for (const Tensor& tensor : program.weights) {
     const bool narrowed = precision == Precision::kAuto && tensor.format == Format::kF32;
     shapes_.push_back({narrowed ? Format::kF16 : tensor.format, tensor.rows(), tensor.columns()});
   }
   for (const Plan& plan : program.plans)
-    for (const Op& op : plan.ops) claim(program, op);
+    for (const Op& op : plan.ops)
+      if (load_of(op, loads) != kNeverStreamed) claim(program, op);
 
   for (size_t first = 0, end = 0; first < claims_.size(); first = end) {
     int64_t bytes = 0;
@@ -129,6 +138,25 @@ Weights::Weights(const Program& program, Precision precision, int64_t largest_bl
     }
   }
   claims_.clear();
+  place_streamed(allocate);
+}
+
+bool Weights::claim_streamed(Matrix& matrix, const Join& join, int experts) {
+  if (loads_.empty() || loads_[join.matrices[0]] == kOnDevice) return false;
+  streamed_.push_back({loads_[join.matrices[0]], matrix, join.matrices, experts, stride_of(matrix)});
+  unplaced_.push_back(&matrix);
+  return true;
+}
+
+void Weights::place_streamed(const std::function<Address(int64_t, Place)>& allocate) {
+  Berths berths(largest_block_);
+  std::vector<Berths::Berth> taken;
+  std::vector<Address> blocks;
+  for (const Streamed& it : streamed_) taken.push_back(berths.take(it.load, it.experts * it.stride));
+  for (const int64_t bytes : berths.blocks()) blocks.push_back(allocate(bytes + kOverrun, Place::kDevice));
+  for (size_t i = 0; i < taken.size(); ++i)
+    unplaced_[i]->address = streamed_[i].matrix.address = blocks[taken[i].block] + taken[i].offset;
+  unplaced_.clear();
 }
 
 std::vector<Weights::Biases> Weights::joins(const Linear& op) const {
@@ -230,6 +258,7 @@ void Weights::claim_matrix(const Program& program, const Join& join) {
     parts.push_back({layout, join.gated, 2 * ceil_div(count, pair_columns), int(first), count});
   }
   for (Matrix& part : parts) {
+    if (claim_streamed(part, join, 1)) continue;
     claims_.push_back({part.bytes(), [this, &part, segments](Address address) {
                          part.address = address;
                          add_parcels(part, segments, first_row_of(part), parcels_);
@@ -249,6 +278,7 @@ void Weights::claim_stack(const Program& program, const Join& join, int experts)
     fail(ErrorKind::kUnsupported,
          "the experts of {} need {} MB in one piece, and this GPU gives at most {} MB: quantize the model",
          stacks[0].name, bytes >> 20, largest_block_ >> 20);
+  if (claim_streamed(first, join, experts)) return;
   claims_.push_back({bytes, [this, &first, stacks, experts](Address address) {
                        first.address = address;
                        Matrix matrix = first;

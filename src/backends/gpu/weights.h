@@ -10,8 +10,17 @@ namespace plancha::gpu {
 
 using Address = uint64_t;
 
-/// The device's own memory, or the host's that the device can reach.
-enum class Place { kDevice, kHost };
+enum class Place {
+  kDevice,
+  kHost,      // which the device can reach
+  kArrivals,  // the device's, which a Memory::copier writes
+};
+
+/// A matrix that stays in host memory may come to the GPU for long steps, in a numbered *load* with its
+/// neighbours. These stand in place of that number.
+constexpr int kOnDevice = -2, kNeverStreamed = -1;
+/// That of an op's matrices, given each weight's, or none if all are on the device.
+int load_of(const Op& op, std::span<const int> loads);
 
 /// What one dispatch multiplies by: segments of one format joined, or a range of their rows if they are more
 /// than one allocation holds. If `gated`, groups alternate between the two segments.
@@ -55,10 +64,20 @@ class Weights {
  public:
   static constexpr int64_t kParcelBytes = 4 << 20;
 
+  /// A matrix or a stack that no parcel writes. Its place serves every load in turn.
+  struct Streamed {
+    int load;
+    Matrix matrix;
+    std::vector<Weight> segments;
+    int experts;
+    int64_t stride;
+  };
+
   /// Calls `allocate` for a few blocks of at most `largest_block` bytes.
   Weights(const Program& program, Precision precision, int64_t largest_block,
-          const std::function<Address(int64_t, Place)>& allocate);
+          const std::function<Address(int64_t, Place)>& allocate, std::span<const int> loads = {});
 
+  const std::vector<Streamed>& streamed() const { return streamed_; }
   /// They read the program's tensors when they are written, and keep them alive until then.
   std::vector<Parcel> take_parcels() { return std::move(parcels_); }
 
@@ -102,6 +121,9 @@ class Weights {
   void claim_matrix(const Program& program, const Join& join);
   void claim_stack(const Program& program, const Join& join, int experts);
   void claim_floats(std::vector<float> values, Address& address);
+  /// Returns false if the matrix is the device's own.
+  bool claim_streamed(Matrix& matrix, const Join& join, int experts);
+  void place_streamed(const std::function<Address(int64_t, Place)>& allocate);
 
   int64_t largest_block_;
   std::vector<Shape> shapes_;
@@ -110,6 +132,9 @@ class Weights {
   std::map<Weight, Address> vectors_;
   std::vector<Claim> claims_;
   std::vector<Parcel> parcels_;
+  std::vector<int> loads_;
+  std::vector<Streamed> streamed_;
+  std::vector<Matrix*> unplaced_;  // one for each of those
 };
 
 }  // namespace plancha::gpu

@@ -53,6 +53,8 @@ void check(VkResult result, const char* action) {
   if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_TOO_MANY_OBJECTS)
     fail(ErrorKind::kOutOfMemory, "out of GPU memory while {}", action);
   if (result == VK_ERROR_OUT_OF_HOST_MEMORY) fail(ErrorKind::kOutOfMemory, "out of memory while {}", action);
+  if (result == VK_ERROR_INVALID_EXTERNAL_HANDLE)
+    fail(ErrorKind::kUnsupported, "the driver refused {}", action);
   if (result == VK_ERROR_DEVICE_LOST) fail(ErrorKind::kDevice, "the GPU was lost while {}", action);
   fail(ErrorKind::kDevice, "Vulkan error {} while {}", int(result), action);
 }

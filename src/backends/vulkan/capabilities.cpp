@@ -31,6 +31,8 @@ struct Report {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCoreProperties2AMD amd{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+  VkPhysicalDeviceExternalMemoryHostPropertiesEXT imports{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT};
   VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
   VkPhysicalDeviceVulkan11Features features11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
   VkPhysicalDeviceVulkan12Features features12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
@@ -53,6 +55,7 @@ Report::Report(VkPhysicalDevice physical) {
   if (has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) chain(base, dot);
   if (has(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) chain(base, nvidia);
   if (has(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) chain(base, amd);
+  if (has(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME)) chain(base, imports);
   vk().GetPhysicalDeviceProperties2(physical, &base);
   vk().GetPhysicalDeviceFeatures2(physical, &features);
 }
@@ -104,6 +107,21 @@ std::set<std::array<int, 3>> matrix_shapes([[maybe_unused]] VkPhysicalDevice phy
   return shapes;
 }
 
+// A card's memory is its largest local heap: the others are the host's, or a small window that the host can
+// see. An integrated GPU's are all the same chips. AMD's drivers call only a part of those local: what the
+// firmware has set aside, or under RADV two thirds.
+std::vector<uint32_t> heaps_of(const VkPhysicalDeviceMemoryProperties& memory, DeviceKind kind) {
+  const bool shares = kind == DeviceKind::kIntegratedGpu;
+  std::set<uint32_t> heaps;
+  for (const VkMemoryType& type : std::span(memory.memoryTypes, memory.memoryTypeCount))
+    if (!(type.propertyFlags &
+          (VK_MEMORY_PROPERTY_PROTECTED_BIT | VK_MEMORY_PROPERTY_LAZILY_ALLOCATED_BIT)) &&
+        (shares || type.propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT))
+      heaps.insert(type.heapIndex);
+  if (shares || heaps.empty()) return {heaps.begin(), heaps.end()};
+  return {std::ranges::max(heaps, {}, [&](uint32_t heap) { return memory.memoryHeaps[heap].size; })};
+}
+
 void read_limits(const Report& report, const Settings& settings, Capabilities& device) {
   const VkPhysicalDeviceLimits& limits = report.base.properties.limits;
   const auto lowered = [&](std::string_view name, uint64_t reported) {
@@ -136,12 +154,13 @@ void read_limits(const Report& report, const Settings& settings, Capabilities& d
                                         device.quirks.small_buffers ? 1U << 30 : 2000U << 20);
   if (report.buffers.maxBufferSize) largest = std::min(largest, report.buffers.maxBufferSize);
   device.largest_allocation = int64_t(lowered("allocation_bytes", largest));
-  VkPhysicalDeviceMemoryProperties2 memory{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
-  vk().GetPhysicalDeviceMemoryProperties2(device.physical, &memory);
-  for (const VkMemoryHeap& heap :
-       std::span(memory.memoryProperties.memoryHeaps, memory.memoryProperties.memoryHeapCount))
-    if (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
-      device.memory = std::max(device.memory, int64_t(lowered("memory_bytes", heap.size)));
+  device.import_alignment = int64_t(report.imports.minImportedHostPointerAlignment);
+
+  const VkPhysicalDeviceMemoryProperties memory = memory_of(device.physical);
+  device.heaps = heaps_of(memory, device.kind);
+  uint64_t bytes = 0;
+  for (const uint32_t heap : device.heaps) bytes += memory.memoryHeaps[heap].size;
+  device.memory = int64_t(lowered("memory_bytes", bytes));
 }
 
 void choose_tiers(const Report& report, const Settings& settings, Capabilities& device) {
@@ -170,6 +189,7 @@ void choose_tiers(const Report& report, const Settings& settings, Capabilities& 
     device.tiers.push_back(Tier::kFragments);
 
   if (device.has_budget) device.extensions.push_back(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+  if (device.import_alignment != 0) device.extensions.push_back(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
   if (device.has_dot) device.extensions.push_back(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
   if (device.has_matrices) device.extensions.push_back("VK_KHR_cooperative_matrix");
   if (device.pins_subgroup) device.extensions.push_back(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
@@ -215,6 +235,12 @@ std::vector<Capabilities> find_devices(const Settings& settings) {
   return devices;
 }
 
+VkPhysicalDeviceMemoryProperties memory_of(VkPhysicalDevice physical, void* chained) {
+  VkPhysicalDeviceMemoryProperties2 memory{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, chained};
+  vk().GetPhysicalDeviceMemoryProperties2(physical, &memory);
+  return memory.memoryProperties;
+}
+
 std::string details_of(const Capabilities& device) {
   std::string text =
       formatted("{}; cores={} subgroup={} threads={} shared_bytes={} workgroups={} allocation_bytes={}",
@@ -227,6 +253,7 @@ std::string details_of(const Capabilities& device) {
                                     {"dot", device.has_dot},
                                     {"mixed_dot", device.has_mixed_dot},
                                     {"budget", device.has_budget},
+                                    {"host_import", device.import_alignment != 0},
                                     {"slow_matrices", quirks.slow_matrices},
                                     {"small_buffers", quirks.small_buffers},
                                     {"known_fragments", quirks.known_fragments},

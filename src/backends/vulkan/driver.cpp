@@ -31,14 +31,21 @@ class VulkanCommands : public gpu::Commands {
   }
   void barrier() override { lists_.barrier(); }
   void cut() override { lists_.begin(); }
+  void pause() override {
+    lists_.barrier(true);
+    leg_starts_.push_back(lists_.lists().size());
+    lists_.begin();
+  }
   void stamp() override {
     vk().CmdWriteTimestamp(list(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries_.get(), stamps_++);
   }
   void finish() override {
     lists_.barrier(true);
-    lists_.finish();
+    leg_starts_.push_back(lists_.finish().size());
   }
-  void submit() override { gpu_.submit(lists_.lists(), fence_.handle()); }
+  void submit(int leg) override {
+    gpu_.submit(lists_.lists().first(leg_starts_[leg + 1]).subspan(leg_starts_[leg]), fence_.handle());
+  }
   void wait(double spin_seconds) override { fence_.wait(spin_seconds); }
 
   std::vector<double> stamps() const override {
@@ -59,6 +66,7 @@ class VulkanCommands : public gpu::Commands {
   Gpu& gpu_;
   Pipelines& pipelines_;
   CommandLists lists_;
+  std::vector<size_t> leg_starts_{0};  // among the lists
   Fence fence_;
   Owned<VkQueryPool> queries_;
   uint32_t stamps_ = 0;
@@ -68,6 +76,21 @@ class VulkanCommands : public gpu::Commands {
 
 std::unique_ptr<gpu::Commands> VulkanDriver::record(int stamps) {
   return std::make_unique<VulkanCommands>(gpu_, pipelines_, stamps);
+}
+
+gpu::Job VulkanDriver::copier(std::vector<gpu::Copy> copies) {
+  const auto commands = std::make_shared<CommandLists>(gpu_, Engine::kCopy);
+  VkCommandBuffer list = commands->begin();
+  for (const gpu::Copy& it : copies) {
+    const VkBufferCopy region{VkDeviceSize(it.from_offset), VkDeviceSize(it.to_offset),
+                              VkDeviceSize(it.bytes)};
+    vk().CmdCopyBuffer(list, handle_of(*it.from), handle_of(*it.to), 1, &region);
+  }
+  commands->finish();
+  return [this, commands, fence = std::make_shared<Fence>(gpu_)] {
+    gpu_.submit(commands->lists(), fence->handle(), Engine::kCopy);
+    fence->wait();
+  };
 }
 
 void VulkanDriver::write(gpu::Buffer& buffer, std::span<const std::byte> bytes) {

@@ -17,6 +17,10 @@ class VulkanDriver : public gpu::Driver {
   void upload(const std::vector<gpu::Parcel>& parcels,
               std::span<const std::shared_ptr<gpu::Buffer>> blocks) override;
   void write(gpu::Buffer& buffer, std::span<const std::byte> bytes) override;
+  std::shared_ptr<gpu::Buffer> pin(std::span<std::byte> memory) override {
+    return std::make_shared<Buffer>(gpu_, memory);
+  }
+  gpu::Job copier(std::vector<gpu::Copy> copies) override;
   void prepare(const gpu::Schedule& schedule, bool urgent) override { pipelines_.prepare(schedule, urgent); }
   std::unique_ptr<gpu::Commands> record(int stamps) override;
   void drain() override { gpu_.drain(); }

@@ -37,7 +37,10 @@ class Owned {
   Handle handle_ = VK_NULL_HANDLE;
 };
 
-/// A logical device and its one queue. Safe from several threads; it must outlive what is made from it.
+/// Where commands run. Both are one queue on a GPU that has none for copies alone.
+enum class Engine { kCompute, kCopy };
+
+/// A logical device and its queues. Safe from several threads; it must outlive what is made from it.
 class Gpu {
  public:
   explicit Gpu(Capabilities capabilities);
@@ -47,21 +50,25 @@ class Gpu {
 
   const Capabilities& capabilities() const { return capabilities_; }
   VkDevice device() const { return device_; }
-  uint32_t queue_family() const { return queue_family_; }
+  uint32_t queue_family(Engine engine) const { return families_[int(engine)]; }
   int64_t free_memory() const;
   /// Each list is a submission of its own, as watchdogs time those. `fence` follows the last.
-  void submit(std::span<const VkCommandBuffer> lists, VkFence fence);
+  void submit(std::span<const VkCommandBuffer> lists, VkFence fence, Engine engine = Engine::kCompute);
   /// Ignores errors: it is for tearing down.
   void drain();
 
  private:
   friend class Buffer;
+  using ByHeap = std::array<int64_t, VK_MAX_MEMORY_HEAPS>;
+  /// Free bytes; 0 for a heap that is not the device's memory.
+  ByHeap room() const;
+
   Capabilities capabilities_;
-  uint32_t queue_family_ = 0;
+  std::array<uint32_t, 2> families_;  // by Engine
   VkDevice device_ = VK_NULL_HANDLE;
-  VkQueue queue_ = VK_NULL_HANDLE;
+  std::array<VkQueue, 2> queues_{};
   std::mutex queue_mutex_;
-  std::atomic<int64_t> allocated_ = 0;
+  std::array<std::atomic<int64_t>, VK_MAX_MEMORY_HEAPS> allocated_{};
 };
 
 /// A buffer with an allocation of its own, in the device's memory or mapped from the host's.
@@ -69,6 +76,8 @@ class Buffer : public gpu::Buffer {
  public:
   using Place = gpu::Place;
   Buffer(Gpu& gpu, int64_t bytes, Place place);
+  /// Over memory that the host already has, for copies to read. It has no address.
+  Buffer(Gpu& gpu, std::span<std::byte> memory);
   ~Buffer() override;
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -83,6 +92,7 @@ class Buffer : public gpu::Buffer {
   Owned<VkDeviceMemory> memory_;
   Owned<VkBuffer> buffer_;
   int64_t bytes_;
+  uint32_t heap_ = 0;
   uint64_t address_ = 0;
   std::byte* mapped_ = nullptr;
 };
@@ -102,9 +112,9 @@ class Fence {
 /// Command lists that are recorded once and freed together. For one thread at a time.
 class CommandLists {
  public:
-  explicit CommandLists(const Gpu& gpu);
+  explicit CommandLists(const Gpu& gpu, Engine engine = Engine::kCompute);
 
-  /// Starts a list, after any before it, and behind a barrier.
+  /// Starts a list, after any before it, and behind a barrier if it is for kernels.
   VkCommandBuffer begin();
   std::span<const VkCommandBuffer> finish();
   /// Records the one list afresh, once it has run.
@@ -117,6 +127,7 @@ class CommandLists {
   VkCommandBuffer open_last();
 
   VkDevice device_;
+  Engine engine_;
   Owned<VkCommandPool> pool_;
   std::vector<VkCommandBuffer> lists_;
 };

@@ -16,7 +16,7 @@ using glsl::Context;
 
 const Gpu& gpu_of(const Context& context) { return static_cast<const VulkanDriver&>(*context.driver).gpu(); }
 
-class VulkanDevice : public Device {
+class VulkanDevice : public gpu::GpuDevice {
  public:
   VulkanDevice(std::shared_ptr<Context> context, int index, Tier tier)
       : context_(std::move(context)),
@@ -25,8 +25,9 @@ class VulkanDevice : public Device {
 
   const DeviceDescription& description() const override { return description_; }
   int64_t free_memory() const override { return gpu_of(*context_).free_memory(); }
-  std::unique_ptr<Runner> load(const Program& program, Precision precision) override {
-    return std::make_unique<glsl::GlslRunner>(context_, tier_, program, precision);
+  std::unique_ptr<Runner> load_beside(const Program& program, Precision precision,
+                                      std::shared_ptr<gpu::Host> host) override {
+    return std::make_unique<glsl::GlslRunner>(context_, tier_, program, precision, std::move(host));
   }
   std::function<double()> bandwidth_probe() override {
     return glsl::bandwidth_probe(context_, free_memory());

@@ -135,6 +135,30 @@ TEST_F(Choosing, WeightsAvoidASmallBarHeapAndStayWithinTheBudget) {
   EXPECT_EQ(type, 3U);
 }
 
+// As AMD's own driver reports an APU: what the firmware set aside, the host's share, and a window.
+TEST_F(Choosing, AnIntegratedGpuFillsItsLocalHeapAndThenTheOthers) {
+  constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+                                  kMapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+                                            VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  Card card = profile("amd_windows");
+  card.kind = uint32_t(DeviceKind::kIntegratedGpu);
+  card.heaps = {{768 << 20, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT},
+                {15ULL << 30, 0},
+                {256 << 20, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}};
+  card.types = {{kLocal, 0}, {kMapped, 1}, {kLocal | kMapped, 2}};
+  const PretendedCards cards({card});
+  static std::vector<uint32_t> types;
+  vk().AllocateMemory = [](VkDevice, const VkMemoryAllocateInfo* info, auto...) {
+    return types.push_back(info->memoryTypeIndex), VK_SUCCESS;
+  };
+  vulkan::Gpu gpu(only_device());
+  EXPECT_EQ(gpu.free_memory(), int64_t(16) << 30);
+  const vulkan::Buffer first(gpu, 512 << 20, gpu::Place::kDevice),
+      second(gpu, 512 << 20, gpu::Place::kDevice);
+  EXPECT_THAT(types, testing::ElementsAre(0, 1));
+  EXPECT_EQ(gpu.free_memory(), int64_t(15) << 30);
+}
+
 TEST_F(Choosing, SettingsOnlyLowerLimitsAndRefuseWhatIsUnknown) {
   const PretendedCards cards({profile("amd_windows")});
   const Variable settings("PLANCHA_VULKAN", "threads=300,shared_bytes=99999,float16=0,dot=0");

@@ -1,5 +1,5 @@
 foreach(kernel begin copy embed select prepare matvec matmul_tiled rope_store attention scan sample map stream
-               route sort_pairs mix)
+               route sort_pairs mix repack)
   plancha_kernel(${kernel} ${kernel})
 endforeach()
 plancha_kernel(matvec_int8 matvec -DINT8_DOT)

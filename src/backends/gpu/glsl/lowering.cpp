@@ -21,7 +21,8 @@ Lowering::Lowering(const Target& target, const gpu::StepShape& shape, const gpu:
       sampled_(schedule_.add_buffer({gpu::Space::kNone})) {
   for (size_t i = 0; i < target.program.cache_layers.size(); ++i)
     cache_layers_.push_back(schedule_.add_buffer({gpu::Space::kNone}));
-  walk([&](const auto& op) { lower(op); }, [&](Value value, int64_t offset) { read_back(value, offset); });
+  walk([&](const auto& op) { lower(op); }, [&] { schedule_.pause(); },
+       [&](Value value, int64_t offset) { read_back(value, offset); });
   schedule_.arrange();
   schedule_.most_work = most_work;
   for (const Dispatch& dispatch : schedule_.dispatches) schedule_.work += dispatch.work;

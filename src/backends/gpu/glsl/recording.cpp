@@ -44,7 +44,8 @@ void mark_overlap(gpu::Schedule& schedule) {
 StepCommands::StepCommands(gpu::Driver& driver, const Limits& limits, gpu::Schedule schedule,
                            const gpu::StepShape& shape, const gpu::StepLayout& layout,
                            const gpu::Workspace& workspace, const RecordingOptions& options)
-    : commands(driver.record(options.timestamps ? schedule.stages + 2 : 0)) {
+    : commands(driver.record(options.timestamps ? 2 * schedule.stages + 2 : 0)),
+      legs(int(schedule.pauses.size()) + 1) {
   const auto stamp = [&](std::string label) {
     if (options.timestamps) commands->stamp(), labels.push_back(std::move(label));
   };
@@ -78,8 +79,11 @@ StepCommands::StepCommands(gpu::Driver& driver, const Limits& limits, gpu::Sched
   std::string label = begin.label;
   for (Dispatch& it : schedule.dispatches) {
     if (it.stage != stage) {
-      if (after_barrier[it.stage]) commands->barrier();
+      const bool pauses =
+          std::ranges::binary_search(schedule.pauses, size_t(&it - schedule.dispatches.data()));
+      if (after_barrier[it.stage] && !pauses) commands->barrier();
       stamp(std::exchange(label, it.label));
+      if (pauses) commands->pause(), stamp(""), work = 0;
       stage = it.stage;
     } else if (label.find(it.label) == std::string::npos) {
       label += " + " + it.label;
@@ -103,7 +107,8 @@ StepCommands::StepCommands(gpu::Driver& driver, const Limits& limits, gpu::Sched
 std::vector<OpTime> StepCommands::stage_times() const {
   std::vector<OpTime> found;
   const std::vector<double> seconds = commands->stamps();
-  for (size_t i = 1; i < seconds.size(); ++i) found.push_back({labels[i], 1, seconds[i] - seconds[i - 1]});
+  for (size_t i = 1; i < seconds.size(); ++i)
+    if (!labels[i].empty()) found.push_back({labels[i], 1, seconds[i] - seconds[i - 1]});
   return found;
 }
 

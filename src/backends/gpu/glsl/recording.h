@@ -27,8 +27,8 @@ struct StepCommands {
   std::vector<OpTime> stage_times() const;
 
   std::unique_ptr<gpu::Commands> commands;
-  int submissions = 1;
-  std::vector<std::string> labels;  // of what comes before each stamp
+  int legs, submissions = 1;
+  std::vector<std::string> labels;  // of what comes before each stamp; empty if that is not the GPU's work
 };
 
 }  // namespace plancha::glsl

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/glsl/custom.h"
 #include "backends/gpu/glsl/tuning.h"
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "plan/custom.h"
@@ -21,8 +22,9 @@ constexpr int kMostOverlappedTokens = 4;
 }  // namespace
 
 GlslRunner::GlslRunner(std::shared_ptr<Context> context, Tier tier, const Program& program,
-                       Precision precision)
-    : GpuRunner(context->driver, program, precision, page_layout(program, precision), kControlBytes),
+                       Precision precision, std::shared_ptr<gpu::Host> host)
+    : GpuRunner(context->driver, program, precision, page_layout(program, precision), kControlBytes,
+                std::move(host)),
       context_(std::move(context)),
       driver_(*context_->driver),
       limits_(context_->limits),
@@ -33,6 +35,7 @@ GlslRunner::GlslRunner(std::shared_ptr<Context> context, Tier tier, const Progra
   target_.sampled = sampled_->address();
   use_tuning(read_tuning(limits_));
   clear_faults();
+  prepare_streaming();
   // The first steps' kernels compile while the weights go up, and then those of other sizes.
   const bool compiles_ahead = context_->compiles_ahead &&
                               target_.settings.get("compile_ahead", limits_.kind != DeviceKind::kSoftwareGpu);
@@ -73,6 +76,10 @@ int GlslRunner::tune() {
 // Drivers reset a GPU after about two seconds.
 double GlslRunner::submission_seconds() const { return target_.settings.get("submission_us", 1e5) * 1e-6; }
 
+double GlslRunner::spin_seconds() const {
+  return limits_.kind == DeviceKind::kDiscreteGpu ? kSpinSeconds : 0;
+}
+
 gpu::Schedule GlslRunner::schedule_for(const gpu::StepShape& shape, const gpu::StepLayout& layout) const {
   static bool knob_profiled = false;  // TEMPORARY
   if (knob_profiled != profiles() && std::exchange(knob_profiled, profiles())) ++knob_variant;
@@ -84,7 +91,7 @@ gpu::Schedule GlslRunner::schedule_for(const gpu::StepShape& shape, const gpu::S
 
 void GlslRunner::prepare(const Batch& batch) {
   const gpu::StepShape shape = shape_for(batch);
-  driver_.prepare(schedule_for(shape, gpu::StepLayout(program_, shape)), false);
+  driver_.prepare(schedule_for(shape, layout_for(shape)), false);
 }
 
 void GlslRunner::retarget(const std::function<void(Target&)>& change) {
@@ -113,7 +120,13 @@ void GlslRunner::start(int index, Slot& slot, const gpu::StepShape& shape) {
         driver_, limits_, slot.compiled->schedule, shape, slot.compiled->layout, slot.workspace,
         RecordingOptions{target_.settings.get("max_spins", 1U << 18), profiles(), page_.bytes});
   submitted_[index] = Clock::now();
-  static_cast<Recorded&>(*slot.recording).commands->submit();
+  const auto& recorded = static_cast<Recorded&>(*slot.recording);
+  recorded.commands->submit(0);
+  for (int leg = 1; leg < recorded.legs; ++leg) {
+    recorded.commands->wait(spin_seconds());
+    pause(slot, leg - 1);
+    recorded.commands->submit(leg);
+  }
 }
 
 void GlslRunner::finish(int index, const Slot& slot) {
@@ -122,7 +135,7 @@ void GlslRunner::finish(int index, const Slot& slot) {
     return std::chrono::duration<double>(Clock::now() - time).count();
   };
   const Clock::time_point start = Clock::now();
-  recorded.commands->wait(limits_.kind == DeviceKind::kDiscreteGpu ? kSpinSeconds : 0);
+  recorded.commands->wait(spin_seconds());
   // The step took no longer than since it was submitted, and no less than we waited for it.
   const double work = slot.compiled->schedule.work, shortest = seconds_since(start);
   speed_ = std::max(speed_, work / seconds_since(submitted_[index]));
@@ -139,6 +152,27 @@ void GlslRunner::avoid(uint32_t fault) {
     target_.narrow_outputs = false;
   }
   clear_faults();
+}
+
+gpu::Job GlslRunner::repacker(std::vector<gpu::Repack> repacks) {
+  constexpr int kThreads = 128;
+  const std::shared_ptr<gpu::Commands> commands = driver_.record(0);
+  for (const gpu::Repack& it : repacks) {
+    gpu::Dispatch dispatch{
+        "repack",
+        {"repack", {{"THREADS", kThreads}, {"TERMS", gpu::kRepackTerms}}},
+        {ceil_div(int(it.words * it.strip_groups), kThreads),
+         std::min({int(it.experts * it.strips), 8 * limits_.cores, limits_.workgroups[1]}), 1}};
+    dispatch.set("table", it.table).set("source", it.source).set("target", it.target).set("words", it.words);
+    dispatch.set("strip_groups", it.strip_groups).set("experts", it.experts).set("strips", it.strips);
+    dispatch.set("chunks", it.chunks).set("last_strip", it.last_strip).set("skipped", it.skipped);
+    dispatch.set("groups", it.groups).set("source_expert", it.source_expert);
+    dispatch.set("source_strip", it.source_strip).set("source_chunk", it.source_chunk);
+    dispatch.set("target_expert", it.target_expert).set("target_group", it.target_group);
+    commands->dispatch(dispatch, {});
+  }
+  commands->finish();
+  return [commands, spin = spin_seconds()] { commands->submit(0), commands->wait(spin); };
 }
 
 std::function<double()> bandwidth_probe(const std::shared_ptr<Context>& context, int64_t free_memory) {
@@ -158,7 +192,7 @@ std::function<double()> bandwidth_probe(const std::shared_ptr<Context>& context,
     for (int pass = 0; pass < kPasses; ++pass) commands->dispatch(stream, {}), commands->barrier();
     commands->finish();
     const auto start = std::chrono::steady_clock::now();
-    commands->submit();
+    commands->submit(0);
     commands->wait(0);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     return double(buffer->bytes()) * kPasses / time.count();

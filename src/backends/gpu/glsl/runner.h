@@ -23,7 +23,8 @@ std::function<double()> bandwidth_probe(const std::shared_ptr<Context>& context,
 /// Runs a program as the GLSL kernels, on any driver.
 class GlslRunner : public gpu::GpuRunner {
  public:
-  GlslRunner(std::shared_ptr<Context> context, Tier tier, const Program& program, Precision precision);
+  GlslRunner(std::shared_ptr<Context> context, Tier tier, const Program& program, Precision precision,
+             std::shared_ptr<gpu::Host> host);
   ~GlslRunner() override { driver_.drain(); }
   GlslRunner(const GlslRunner&) = delete;
   GlslRunner& operator=(const GlslRunner&) = delete;
@@ -44,6 +45,7 @@ class GlslRunner : public gpu::GpuRunner {
 
   void use_tuning(Tuning tuning);
   double submission_seconds() const;
+  double spin_seconds() const;
   double most_work() const { return speed_ * submission_seconds(); }
   gpu::Schedule schedule_for(const gpu::StepShape& shape, const gpu::StepLayout& layout) const;
 
@@ -52,6 +54,7 @@ class GlslRunner : public gpu::GpuRunner {
   void start(int index, Slot& slot, const gpu::StepShape& shape) override;
   void finish(int index, const Slot& slot) override;
   void avoid(uint32_t fault) override;
+  gpu::Job repacker(std::vector<gpu::Repack> repacks) override;
 
   std::shared_ptr<Context> context_;
   gpu::Driver& driver_;
