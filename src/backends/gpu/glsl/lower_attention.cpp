@@ -188,6 +188,7 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
       .set("relative_bias", target_.weights.vector(op.relative_bias))
       .set("sinks", target_.weights.vector(op.sinks));
   if (!wide) {
+    it.constants({{"HEAD_WORKGROUPS", slices}});
     divide_keys(it, op, tiles, slices);
     return it;
   }
@@ -196,14 +197,20 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
                     : !fragments && dim > 128 && device_.threads >= 256
                         ? std::min(most_lanes(device_, dim / slices), 8)
                         : 4;
-  it.constants({{"THREADS", gpu::kWideTileTokens / held * lanes},
-                {"TILE_TOKENS", gpu::kWideTileTokens},
+  // A thread then has all the registers that it may, which leaves a core room for 256.
+  const bool joint = fragments && slices > 1 && device_.threads >= 256 && knob("JOINT", 1);
+  const int tokens = !joint ? gpu::kWideTileTokens : slices == 2 ? knob("AT", 64) : knob("AT4", 32);
+  const int head_workgroups = joint ? gpu::kWideTileTokens / tokens : slices;
+  it.constants({{"THREADS", tokens / held * lanes * (joint ? slices : 1)},
+                {"TILE_TOKENS", tokens},
+                {"JOINT", joint},
+                {"HEAD_WORKGROUPS", head_workgroups},
                 {"LANES", lanes},
                 {"QUERIES", held},
                 {"STEP_KEYS", matrices ? kPageTokens : keys_in_step(fragments, dim)}});
   const auto [m, n, k] = device_.matrix_shape;
   if (matrices) it.constants({{"M", m}, {"N", n}, {"K", k}});
-  it.workgroups = {op.heads * slices, tiles, 1};
+  it.workgroups = {op.heads * head_workgroups, tiles, 1};
   return it;
 }
 

@@ -2,7 +2,8 @@
 // Flash attention over the paged cache. A workgroup takes TILE_TOKENS tokens of TILE_HEADS heads that share
 // their keys. A team of LANES threads holds QUERIES of them, each thread a share of the dimensions.
 // Tiles of one token divide the keys, among KEY_TEAMS and over workgroups along z. Wide heads divide
-// their values into SLICES, a workgroup each.
+// their values into SLICES, a workgroup each. JOINT slices share a workgroup instead, divide the queries' and
+// keys' dimensions too, and add up their scores; such a workgroup may take only a part of a tile.
 #include "common.glsl"
 #include "rows.glsl"
 
@@ -50,9 +51,12 @@ layout(constant_id = 44) const uint SOFT_CAP = 0;
 layout(constant_id = 45) const bool SINKS = false;
 layout(constant_id = 46) const bool GATE = false;
 layout(constant_id = 47) const uint SLICES = 1;
+layout(constant_id = 48) const bool JOINT = false;
+layout(constant_id = 49) const uint HEAD_WORKGROUPS = 1;  // along x: for slices, or for parts of a tile
 
 const uint CAUSAL = 0, CROSS = 2;
-const uint QUERY_TEAMS = THREADS / LANES / KEY_TEAMS, PIECES = DIM / 8 / LANES, VALUE_PIECES = PIECES / SLICES;
+const uint QUERY_TEAMS = THREADS / LANES / (JOINT ? SLICES : KEY_TEAMS);
+const uint VALUE_PIECES = DIM / 8 / LANES / SLICES, PIECES = VALUE_PIECES * (JOINT ? 1 : SLICES);
 const float LOG2_E = 1.4426950409;
 // Scores are in bits. The reference that is taken off them may lag this far behind the largest, which
 // spares most rescalings of the sums.
@@ -69,9 +73,9 @@ float reference[QUERIES], total[QUERIES];
 uint query_of(uint q) { return THREAD / LANES % QUERY_TEAMS * QUERIES + q; }
 uint token_of(uint q) { return min(query_of(q) / TILE_HEADS, tile.tokens - 1); }
 uint head_of(uint q) { return first_head + query_of(q) % TILE_HEADS; }
-uint key_team() { return THREAD / LANES / QUERY_TEAMS; }
+uint key_team() { return JOINT ? 0 : THREAD / LANES / QUERY_TEAMS; }
 uint dimension_of(uint piece) { return (piece * LANES + THREAD % LANES) * 8; }
-uint slice() { return gl_WorkGroupID.x % SLICES; }
+uint slice() { return JOINT ? THREAD / LANES / QUERY_TEAMS : gl_WorkGroupID.x % SLICES; }
 uint value_piece(uint p) { return slice() * VALUE_PIECES + p; }
 
 uvec2 page_of(uint key) {
@@ -160,7 +164,16 @@ void find_keys() {
 
 void main() {
   tile = tiles.at[gl_WorkGroupID.y];
-  first_head = gl_WorkGroupID.x / SLICES * TILE_HEADS;
+  if (JOINT) {
+    const uint before = gl_WorkGroupID.x % HEAD_WORKGROUPS * TILE_TOKENS;
+    if (before >= tile.tokens) {
+      await_inputs();
+      publish_outputs();
+      return;
+    }
+    tile.first_row += before, tile.first_index += before, tile.tokens = min(tile.tokens - before, TILE_TOKENS);
+  }
+  first_head = gl_WorkGroupID.x / HEAD_WORKGROUPS * TILE_HEADS;
   kv_head = first_head / (HEADS / KV_HEADS);
   find_keys();
 #ifdef MATRIX

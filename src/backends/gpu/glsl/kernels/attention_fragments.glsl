@@ -2,11 +2,11 @@
 // the cache straight into operand registers, a step ahead of their use.
 #include "fragments.glsl"
 
-const uint BLOCKS = STEP_KEYS / 16, KEY_LOADS = DIM / 16, VALUE_LOADS = KEY_LOADS / SLICES;
-const bool KEYS_AHEAD = DIM <= (QUERIES == 1 ? 256 : 128);  // as far as registers allow
+const uint BLOCKS = STEP_KEYS / 16, BLOCK_LOADS = DIM / 16, KEY_LOADS = 2 * PIECES, VALUE_LOADS = 2 * VALUE_PIECES;
+const bool KEYS_AHEAD = KEY_LOADS <= (QUERIES == 1 ? 16 : 8);  // as far as registers allow
 
 uvec4 queries[2][PIECES], keys[BLOCKS][KEY_LOADS], values[BLOCKS][VALUE_LOADS];
-Fragment running[VALUE_PIECES * 4];
+Fragment products[BLOCKS * 2], running[VALUE_PIECES * 4];
 vec4 scales[2][BLOCKS];
 uvec2 this_page, next_page;
 
@@ -35,11 +35,11 @@ uvec4 load_operands(uvec2 step, uint i) {
 
 void load_step(uvec2 page, const bool is_value, uint first) {
   const uvec2 head = head_address(page, kv_head);
-  const uint start = cache_place(is_value, first % PAGE_TOKENS, 0) + (is_value ? slice() * VALUE_LOADS * 256 : 0);
+  const uint start = cache_place(is_value, first % PAGE_TOKENS, 0) + (is_value || JOINT ? slice() * VALUE_LOADS * 256 : 0);
   const uvec2 step = advance(head, (start + THREAD % 32 * 8) * NUMBER_BYTES);
   UNROLLED(b, BLOCKS) {
-    UNROLLED(i, KEY_LOADS) if (!is_value) keys[b][i] = load_operands(step, b * KEY_LOADS + i);
-    UNROLLED(i, VALUE_LOADS) if (is_value) values[b][i] = load_operands(step, b * KEY_LOADS + i);
+    UNROLLED(i, KEY_LOADS) if (!is_value) keys[b][i] = load_operands(step, b * BLOCK_LOADS + i);
+    UNROLLED(i, VALUE_LOADS) if (is_value) values[b][i] = load_operands(step, b * BLOCK_LOADS + i);
   }
   UNROLLED(b, EIGHT_BIT ? BLOCKS : 0)
     scales[uint(is_value)][b] = uintBitsToFloat(CachedWords4(head).at[scale_place(is_value, first % PAGE_TOKENS + b * 16) / 4 + THREAD % 4]);
@@ -74,6 +74,21 @@ void clear_values_past_end(uint first) {
   }
 }
 
+shared vec4 slice_scores[JOINT ? 2 * BLOCKS * 2 * THREADS : 1];  // [side][fragment][thread]
+
+// Steps take turns on two sides, so one barrier is enough.
+void add_slices(uint side) {
+  const uint start = side * BLOCKS * 2 * THREADS, apart = THREADS / SLICES;
+  UNROLLED(n, BLOCKS * 2)
+    slice_scores[start + n * THREADS + THREAD] = vec4(products[n][0], products[n][1], products[n][2], products[n][3]);
+  barrier();
+  UNROLLED(n, BLOCKS * 2) {
+    vec4 sum = slice_scores[start + n * THREADS + THREAD % apart];
+    UNROLLED(s, SLICES - 1) sum += slice_scores[start + n * THREADS + (s + 1) * apart + THREAD % apart];
+    UNROLLED(i, 4) products[n][i] = sum[i];
+  }
+}
+
 void walk_keys() {
   UNROLLED(q, QUERIES) if (THREAD % 4 != 0) total[q] = 0;  // each lane keeps a share until the end
   const uint first_token = THREAD / 32 % (QUERY_TEAMS / 8) * 8 * QUERIES / TILE_HEADS;
@@ -81,12 +96,11 @@ void walk_keys() {
 #ifdef EMULATED
   const uint stop = end_key;
 #else
-  const uint stop = first_token >= tile.tokens ? 0 : min(end_key, end_seen(last_own));
+  const uint stop = JOINT ? end_key : first_token >= tile.tokens ? 0 : min(end_key, end_seen(last_own));
 #endif
 
   for (uint first = first_key + key_team() * STEP_KEYS; first < stop; first += KEY_TEAMS * STEP_KEYS) {
     if (!KEYS_AHEAD) load_step(this_page, false, first);
-    Fragment products[BLOCKS * 2];
     UNROLLED(n, BLOCKS * 2) products[n] = Fragment(0.0);
     UNROLLED(p, PIECES) {
       const uvec4 upper = queries[0][p], lower = queries[1][p];
@@ -99,6 +113,7 @@ void walk_keys() {
     this_page = next_page;
     if (KEYS_AHEAD && next < stop) load_step(this_page, false, next);
     if (next < stop) next_page = page_of(next + KEY_TEAMS * STEP_KEYS);
+    if (JOINT) add_slices(first / STEP_KEYS % 2);
 
     float scores[2][BLOCKS * 4], peaks[QUERIES];
     UNROLLED(q, 2) UNROLLED(i, BLOCKS * 4)

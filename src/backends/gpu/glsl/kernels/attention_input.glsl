@@ -36,8 +36,8 @@ void load_queries() {
     const bool takes_own = STORES && gl_WorkGroupID.z == 0 && key_team() == 0;
     float own_score = 0;
     UNROLLED(p, PIECES) {
-      Piece query = STORES ? rotated_piece(query_of(q) % TILE_HEADS, p)
-                           : Piece(load_query_vector(q, dimension_of(p)), load_query_vector(q, dimension_of(p) + 4));
+      const uint d = dimension_of(JOINT ? value_piece(p) : p);
+      Piece query = STORES ? rotated_piece(query_of(q) % TILE_HEADS, p) : Piece(load_query_vector(q, d), load_query_vector(q, d + 4));
       query = Piece(query.low * scale, query.high * scale);
       if (takes_own) {
         const Piece key = rotated_piece(TILE_HEADS, p);
