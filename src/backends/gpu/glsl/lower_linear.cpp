@@ -185,6 +185,8 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
                        : problem.method == Method::kMatrix ? "matmul_matrix"
                        : device_.emulates_fragments        ? "matmul_emulated"
                                                            : "matmul_fragments";
+  const bool whole_chunks =
+      info(problem.matrix.layout.format).quantised() || problem.matrix.layout.width % 128 == 0;
   const int table_bytes = int(problem.matrix.table_bytes());
   const bool stages_table =
       table_bytes != 0 && pass_tokens(device_, problem.method, launch, table_bytes) != 0;
@@ -195,7 +197,7 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
                 {"ROW_SCALES", input.row_scales && problem.method != Method::kInt8},
                 {"PASS_TOKENS", pass_tokens(device_, problem.method, launch, stages_table ? table_bytes : 0)},
                 {"STAGED_TABLE", stages_table},
-                {"WHOLE", problem.matrix.layout.width % 128 == 0 && problem.matrix.groups % team_groups == 0},
+                {"WHOLE", whole_chunks && problem.matrix.groups % team_groups == 0},
                 {"SPLIT", launch.splits > 1}});
   if (problem.method == Method::kMatrix)
     it.constants({{"M", m}, {"N", n}, {"K", k}, {"SIDES", launch.depth}});

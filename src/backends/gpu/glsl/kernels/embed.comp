@@ -29,7 +29,7 @@ void main() {
   row -= first_row;
   for (uint i = THREAD; token < tokens && row < row_count && i < ROW_ITEMS; i += THREADS) {
     const uint tile = row / 8 * TILES + i / 4, lane = row % 8 * 4 + i % 4;
-    const Item item = settle(load_item(cursor_at(tile, lane), 0), tile, lane);
+    const Item item = settle(load_item(tile, lane), tile % TILES, lane);
     UNROLLED(j, ITEM_WEIGHTS / 4) {
       const uint vector = i * (ITEM_WEIGHTS / 4) + j, index = token * vectors + vector;
       if (vector < vectors) result.at[index] = item_floats(item, j) * scale + (TABLE == 0 ? vec4(0) : result.at[index]);

@@ -51,16 +51,12 @@ uint tile_of(uint local_group, uint chunk, uint i) {
   return group * TILES + min(min(chunk, end_chunk() - 1) * CHUNK_ITEMS + i, TILES - 1);
 }
 
-// Item i of a chunk, in group g of the `count` that a team has from `first` on. In a matrix with no ragged
-// edge they all lie at fixed distances from one address.
+// Item i of a chunk, in group g of the `count` that a team has from `first` on. If it has them all, and every
+// chunk has all its tiles, they lie at fixed distances from one address.
 Item load_chunk_item(uint first, const uint g, const uint count, uint chunk, const uint i) {
-  if (!WHOLE) return load_item(cursor_at(tile_of(first + g, chunk, i), THREAD % 32), 0);
+  if (!WHOLE) return load_item(tile_of(first + g, chunk, i), THREAD % 32);
   const uint group = min(ROW_TILE * (TILE_ROWS / 8) + first, groups - count);
-  return load_item(cursor_at(group * TILES + min(chunk, end_chunk() - 1) * CHUNK_ITEMS, THREAD % 32), g * TILES + i);
-}
-
-Item settle_chunk_item(Item item, uint local_group, uint chunk) {
-  return settle(item, tile_of(local_group, chunk, 0), THREAD % 32);
+  return load_item(cursor_at(group * TILES + min(chunk, end_chunk() - 1) * CHUNK_ITEMS, THREAD % 32), i, g);
 }
 
 uint tile_tokens;  // that are in use

@@ -68,7 +68,7 @@ void main() {
       const uint side = STAGE_SLABS == 4 ? (chunk - first) % 2 : slab / STAGE_SLABS % 2;
       if (slab % STAGE_SLABS == 0) fetch(min(chunk * 4 + slab + STAGE_SLABS, end * 4 - STAGE_SLABS));
       UNROLLED(g, slab < CHUNK_ITEMS ? GROUPS : 0) {
-        current[g] = settle_chunk_item(pending[slab % AHEAD][g], first_group() + g, chunk);
+        current[g] = settle(pending[slab % AHEAD][g], chunk, THREAD % 32);
         pending[slab % AHEAD][g] = load_chunk_item(first_group(), g, GROUPS, chunk + (slab + AHEAD) / CHUNK_ITEMS, (slab + AHEAD) % CHUNK_ITEMS);
       }
       uvec4 w[GROUPS];

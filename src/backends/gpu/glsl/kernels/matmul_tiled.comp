@@ -40,7 +40,7 @@ void main() {
       side = slab % SIDES;
       if (SIDES == 1) barrier();
       UNROLLED(g, TEAM_GROUPS) {
-        const Item item = settle_chunk_item(pending[slab % CHUNK_ITEMS][g], first_group + g, chunk);
+        const Item item = settle(pending[slab % CHUNK_ITEMS][g], chunk, THREAD % 32);
         stage_weights((first_group + g) * 8 + THREAD % 32 / 4, item, QUANTISED ? slab : 0);
         if (!QUANTISED || slab == CHUNK_SLABS - 1)
           pending[slab % CHUNK_ITEMS][g] = load_chunk_item(first_group, g, TEAM_GROUPS, chunk + 1, slab % CHUNK_ITEMS);

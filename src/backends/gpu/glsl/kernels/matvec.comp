@@ -160,7 +160,7 @@ float load_output(Floats from, uint index) { return FRESH ? FreshFloats(from).at
 // Tile `first + ahead` of the team's run, where `at` is the cursor of `first`.
 Item load_tile(Cursor at, uint first, const uint ahead) {
   if ((RUN | IN_FLIGHT) % 2 == 0) at.odd = 0;
-  return ROW_ITEMS % 4 == 0 ? load_item(at, ahead) : load_item(cursor_at(first + ahead, THREAD % 32), 0);
+  return ROW_ITEMS % 4 == 0 ? load_item(at, ahead, 0) : load_item(first + ahead, THREAD % 32);
 }
 
 Item pending[IN_FLIGHT];
@@ -171,7 +171,7 @@ uint column, place;
 void stream(uint first, const uint count, const uint reloads) {
   const Cursor at = cursor_at(first + IN_FLIGHT, THREAD % 32);
   UNROLLED(i, count) {
-    accumulate(settle(pending[i], first + i, THREAD % 32), column, sums);
+    accumulate(settle(pending[i], column, THREAD % 32), column, sums);
     if (i < reloads) pending[i] = load_tile(at, first + IN_FLIGHT, i);
     ++column;
     if ((i + 1) % ROW_ALIGNMENT == 0 && TILES % RUN != 0) {

@@ -58,10 +58,13 @@ struct Cursor {
 };
 
 // Lane 4 * row + i of a tile has item i of that row. Lanes past the end of a row get some other item.
+uint place_in_tile(uint column, uint lane) {
+  return ROW_ITEMS % 4 == 0 || column != TILES - 1 ? lane : lane / 4 * (ROW_ITEMS % 4) + min(lane % 4, ROW_ITEMS % 4 - 1);
+}
+
 uint item_index(uint tile, uint lane) {
   if (ROW_ITEMS % 4 == 0) return tile * 32 + lane;
-  const uint column = tile % TILES, across = column == TILES - 1 ? ROW_ITEMS % 4 : 4;
-  return tile / TILES * 8 * ROW_ITEMS + column * 32 + lane / 4 * across + min(lane % 4, across - 1);
+  return tile / TILES * 8 * ROW_ITEMS + tile % TILES * 32 + place_in_tile(tile % TILES, lane);
 }
 
 Cursor cursor_at(uint tile, uint lane) {
@@ -72,24 +75,26 @@ Cursor cursor_at(uint tile, uint lane) {
                 tile % 2);
 }
 
-// The item `ahead` tiles on, which are all whole. Scales come as the word that holds them: working on a load's
-// result here would wait for it.
-Item load_item(Cursor at, const uint ahead) {
+// The item `ahead` whole tiles on, in the group `down` below. Scales come as the word that holds them: working on
+// a load's result here would wait for it.
+Item load_item(Cursor at, const uint ahead, const uint down) {
+  const uint skipped = ahead * 32 + down * 8 * ROW_ITEMS, tiles = skipped / 32;
   Item item = Item(uvec4(0), uvec4(0), 0, 0);
-  if (LOW_BYTES == 4) item.low.x = FixedWords(at.low).at[ahead * 32];
-  if (LOW_BYTES == 8) item.low.xy = FixedWords2(at.low).at[ahead * 32];
-  if (LOW_BYTES == 16) item.low = FixedWords4(at.low).at[ahead * 32];
-  if (HIGH_BYTES == 2 || HIGH_BYTES == 4) item.high.x = FixedWords(at.high).at[ahead * 8 * HIGH_BYTES];
-  if (HIGH_BYTES == 8) item.high.xy = FixedWords2(at.high).at[ahead * 32];
-  if (HIGH_BYTES == 16) item.high = FixedWords4(at.high).at[ahead * 32];
-  if (SCALE_BYTES != 0) item.scales = FixedWords(at.scales).at[ahead * (8 / SCALE_ITEMS) * SCALE_BYTES];
-  if (TWO_LEVEL) item.super = FixedWords(at.supers).at[(ahead / 2 + ahead % 2 * at.odd) * 2 * SUPER_BYTES];
+  if (LOW_BYTES == 4) item.low.x = FixedWords(at.low).at[skipped];
+  if (LOW_BYTES == 8) item.low.xy = FixedWords2(at.low).at[skipped];
+  if (LOW_BYTES == 16) item.low = FixedWords4(at.low).at[skipped];
+  if (HIGH_BYTES == 2 || HIGH_BYTES == 4) item.high.x = FixedWords(at.high).at[skipped * HIGH_BYTES / 4];
+  if (HIGH_BYTES == 8) item.high.xy = FixedWords2(at.high).at[skipped];
+  if (HIGH_BYTES == 16) item.high = FixedWords4(at.high).at[skipped];
+  if (SCALE_BYTES != 0) item.scales = FixedWords(at.scales).at[skipped / SCALE_ITEMS * SCALE_BYTES / 4];
+  if (TWO_LEVEL) item.super = FixedWords(at.supers).at[(tiles / 2 + tiles % 2 * at.odd) * 2 * SUPER_BYTES];
   return item;
 }
+Item load_item(uint tile, uint lane) { return load_item(cursor_at(tile, lane), 0, 0); }
 
-// Moves an item's scales to the low bits of their words, before it is decoded.
-Item settle(Item item, uint tile, uint lane) {
-  if (SCALE_BYTES < 4) item.scales >>= item_index(tile, lane) / SCALE_ITEMS * SCALE_BYTES % 4 * 8;
+// Moves an item's scales to the low bits of their words, before it is decoded. `column` is its tile's, in the group.
+Item settle(Item item, uint column, uint lane) {
+  if (SCALE_BYTES < 4) item.scales >>= place_in_tile(column, lane) / SCALE_ITEMS * SCALE_BYTES % 4 * 8;
   if (SUPER_BYTES == 2) item.super >>= lane / 4 % 2 * 16;
   if (HIGH_BYTES == 2) item.high.x >>= lane % 2 * 16;
   return GRID ? settle_record(item) : item;
