@@ -9,6 +9,7 @@ import transformers
 
 import expert_models
 import gates
+import plancha
 from expert_models import CASES, PREDICTING, resized, routers, variant
 from optimum.grilly.utils import load_weights
 from oracle import cast, edited
@@ -162,10 +163,10 @@ def assert_quantised_gates(source, oracle, device, **options):
     gates.assert_like_bfloat16(ours(ids).logits, expected, narrow(input_ids=ids).logits, quantised=True)
 
 
-@pytest.mark.parametrize("case", ["qwen2-moe", "qwen3-next", "gpt-oss", "gemma4-moe"])
+@two_cases_or_slowly_each
 @pytest.mark.slow_on_vulkan
 def test_quantising_on_export_and_on_loading(run, device, tmp_path, case):
-    model = resized(case, 96, 64)
+    model = resized(case, 96, 64, towers=False)
     folder, path = save(model, tmp_path / "folder"), tmp_path / "model.gguf"
     run("export", folder, path, "--quantize", "q4_0")
     oracle = copy.deepcopy(model)
@@ -224,6 +225,12 @@ def test_export_refuses_what_the_file_would_lose(tmp_path, refusal, case, config
 )
 def test_what_cannot_be_honoured_is_refused_by_name(saved, tmp_path, refusal, case, config, cause):
     assert cause in refusal("inspect", edited(saved(case)[0], tmp_path, config))
+
+
+def test_a_kernel_as_the_activation_is_refused(saved):
+    plancha.register_kernel("in_experts", cpu=lambda call: call.x)
+    with pytest.raises(NotImplementedError, match="cannot take a kernel"):
+        plancha.LLM(saved("mixtral")[0], device="cpu", activation="in_experts")
 
 
 def test_an_expert_that_is_missing_or_misshapen_is_named(saved, tmp_path, refusal):

@@ -44,7 +44,16 @@ def formats(model):
     return dict(model.info()["formats"])
 
 
-@pytest.mark.parametrize("scheme", ["fp8-block", "awq", "gptq-symmetric", "modelopt-nvfp4"])
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        "awq",
+        *(
+            pytest.param(it, marks=pytest.mark.slow)
+            for it in ("fp8-block", "gptq-symmetric", "modelopt-nvfp4")
+        ),
+    ],
+)
 @pytest.mark.slow_on_vulkan
 def test_a_tensor_for_each_expert(device, tmp_path, scheme):
     folder, oracle = folder_of_experts_apart(tmp_path, scheme)
