@@ -38,7 +38,7 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(pictures REQUIRED IMPORTED_TARGET libjpeg libpng libwebpdemux libwebp)
-pkg_check_modules(sounds REQUIRED IMPORTED_TARGET sndfile soxr)
+pkg_check_modules(sounds REQUIRED IMPORTED_TARGET sndfile soxr zlib)
 if(libraries)
   # conda-forge has it as a header alone.
   add_library(PkgConfig::httplib INTERFACE IMPORTED)

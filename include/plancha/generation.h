@@ -48,6 +48,9 @@ struct GenerateOptions {
   std::optional<std::string> regex;                 // or matches it from end to end
   std::optional<std::vector<std::string>> choices;  // or is one of these
 
+  /// The name of one of the loaded adapters, or empty for none. By default the first.
+  std::optional<std::string> lora;
+
   bool constrained() const { return !json_schema.empty() || regex || choices; }
 };
 

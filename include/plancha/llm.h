@@ -9,6 +9,7 @@ struct ScoreOptions {
   int alternatives = 0;    // of the likeliest tokens at each place
   std::string cache_salt;  // as in GenerateOptions
   ProgressCallback progress;
+  std::optional<std::string> lora;  // as in GenerateOptions
 };
 
 /// Whether it has the tokens that LLM::fill_in needs.

@@ -20,10 +20,11 @@ enum class Task {
   kTokenClassification,
   kQuestionAnswering,
   kMaskedLM,
+  kSpeechRecognition,
 };
 
 /// "auto", "causal-lm", "seq2seq-lm", "feature-extraction", "sequence-classification",
-/// "token-classification", "question-answering" or "masked-lm".
+/// "token-classification", "question-answering", "masked-lm" or "speech-recognition".
 std::string_view task_name(Task task);
 Task parse_task(std::string_view name);
 
@@ -62,6 +63,9 @@ struct LoadOptions {
   std::string mmproj;
   /// Layers whose experts stay in host memory; by default as few as fit.
   std::optional<int> cpu_experts;
+  /// LoRA adapters, each as [NAME=]ADAPTER: a PEFT folder or Hub id, or a GGUF file. A call uses the first,
+  /// unless GenerateOptions::lora says otherwise.
+  std::vector<std::string> lora;
 };
 
 struct ModelInfo {
@@ -83,6 +87,8 @@ struct ModelInfo {
   bool fits = true;        // in this machine's free memory
   int64_t host_bytes = 0;  // of weight_bytes
   int context_that_fits = 0;  // of one sequence; inspect() estimates it
+  /// Their names. The model's own comes first, if it is itself one.
+  std::vector<std::string> adapters;
 };
 
 /// A model's shape, its memory needs, and where it would run now. No weights are downloaded or loaded.

@@ -21,7 +21,8 @@ struct Input {
   /// encoder-decoder). If an earlier call had them, they are in the cache and are not computed again.
   int past = 0;
   /// transformers' inputs_embeds: rows in place of the leading tokens' embeddings. Those tokens may be
-  /// kNoToken, or all be left out. Only inputs with the very same rows share their past.
+  /// kNoToken, or all be left out. Only inputs with the very same rows share their past. For Whisper,
+  /// `embeddings` are a window's features, a row a frame.
   Matrix embeddings, decoder_embeddings;
 };
 

@@ -103,7 +103,8 @@ typedef enum plancha_model_kind {
   PLANCHA_EMBEDDER = 1,   /* for plancha_embed and plancha_embed_tokens */
   PLANCHA_RERANKER = 2,   /* for plancha_rerank */
   PLANCHA_CLASSIFIER = 3, /* for plancha_classify */
-  PLANCHA_BARE = 4        /* for the functions on token ids alone; its options take a "task" as well */
+  PLANCHA_BARE = 4,       /* for the functions on token ids alone; its options take a "task" as well */
+  PLANCHA_TRANSCRIBER = 5 /* for plancha_transcribe */
 } plancha_model_kind;
 
 /* JSON: a list of DeviceInfo. */
@@ -180,6 +181,26 @@ plancha_status plancha_rerank_with(const plancha_model* model, const char* const
 /* A model that tags tokens gives no matrix. Its JSON is a Tagged. */
 plancha_status plancha_classify(const plancha_model* model, const char* const* texts, const size_t* sizes,
                                 size_t count, plancha_callback callback, void* user, plancha_result** result);
+
+/* Speech; see speech.h */
+
+/* A recording: the first of these three that is not NULL. */
+typedef struct plancha_audio {
+  const char* path;
+  const void* bytes;    /* of a file */
+  const float* samples; /* of one channel */
+  size_t count;         /* of the bytes or the samples */
+  int sampling_rate;    /* of the samples */
+} plancha_audio;
+
+/* Options: TranscribeOptions. Each segment's text is an event. JSON: a list of Transcript. Texts 3 i, 3 i + 1
+ * and 3 i + 2 are recording i's txt, srt and vtt files. */
+plancha_status plancha_transcribe(const plancha_model* model, const plancha_audio* audios, size_t count,
+                                  const char* options, plancha_callback callback, void* user,
+                                  plancha_result** result);
+/* Matrix 0. */
+plancha_status plancha_audio_features(const plancha_model* model, const plancha_audio* audio,
+                                      plancha_result** result);
 
 /* Token ids in, arrays out, for a model of any kind */
 

@@ -8,3 +8,4 @@
 #include "plancha/kernel.h"
 #include "plancha/llm.h"
 #include "plancha/measure.h"
+#include "plancha/speech.h"

@@ -7,6 +7,7 @@ from .kernels import Kernel, KernelCall, register_kernel
 from .llm import LLM, Completion
 from .loading import devices, inspect
 from .options import GenerateOptions, LoadOptions
+from .speech import Transcriber, Transcript
 from .tokenizer import Tokenizer
 
 __version__ = _version()
@@ -23,6 +24,8 @@ __all__ = [
     "Reranker",
     "SentenceTransformer",
     "Tokenizer",
+    "Transcriber",
+    "Transcript",
     "cached_models",
     "devices",
     "inspect",

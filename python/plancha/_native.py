@@ -26,7 +26,7 @@ if not (PREFIX / "lib").is_dir():
     PREFIX = Path(os.environ.get("PLANCHA_BUILD") or PREFIX.parents[1] / "build")
 _library = ctypes.CDLL(str(PREFIX / "lib" / "libplancha.so"))
 
-LLM, EMBEDDER, RERANKER, CLASSIFIER, BARE = range(5)
+LLM, EMBEDDER, RERANKER, CLASSIFIER, BARE, TRANSCRIBER = range(6)
 PROGRESS, TEXT, LOGITS, STOPPING, STEP, WEIGHT = 0, 1, 2, 4, 8, 16
 
 _EXCEPTIONS: dict[int, type[Exception]] = {
@@ -52,6 +52,16 @@ class Array(ctypes.Structure):
 
 class Image(ctypes.Structure):
     _fields_ = (("bytes", c_void_p), ("size", c_size_t), ("width", c_int), ("height", c_int))
+
+
+class Audio(ctypes.Structure):
+    _fields_ = (
+        ("path", c_char_p),
+        ("bytes", c_char_p),
+        ("samples", POINTER(c_float)),
+        ("count", c_size_t),
+        ("sampling_rate", c_int),
+    )
 
 
 class Event(ctypes.Structure):
@@ -116,6 +126,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "similarity": (c_int, c_char_p, c_void_p, c_size_t, c_void_p, c_size_t, c_size_t, c_int, _OUT),
     "rerank_with": (c_int, _OBJECT, *_LIST, c_char_p, *_LISTENER, _OUT),
     "classify": (c_int, _OBJECT, *_LIST, *_LISTENER, _OUT),
+    "transcribe": (c_int, _OBJECT, POINTER(Audio), c_size_t, c_char_p, *_LISTENER, _OUT),
+    "audio_features": (c_int, _OBJECT, POINTER(Audio), _OUT),
     "forward_with": (c_int, _OBJECT, c_char_p, *_ARRAYS, c_int, *_LISTENER, _OUT),
     "input_embeddings": (c_int, _OBJECT, c_void_p, c_size_t, c_int, _OUT),
     "generate_from": (c_int, _OBJECT, c_char_p, *_ARRAYS, c_char_p, _OBJECT, c_int, *_LISTENER, _OUT),

@@ -11,8 +11,11 @@ class LoadOptions(TypedDict, total=False):
     dtype: str | None
     # Quantise float weights while loading: q8_0, q4_0 or q4_k_m
     quantize: str | None
-    # Layers on the GPU; by default, or if negative, as many as fit
+    # A LoRA adapter, as [NAME=]ADAPTER: a PEFT folder or id, or a GGUF file
+    lora: str | Sequence[str] | None
+    # Layers whose weights are on the GPU; by default, or if negative, all that fit
     gpu_layers: int | None
+    # Layers whose experts stay in host memory; by default as few as fit
     cpu_experts: int | None
     # Of the CPU back end; by default every usable core
     threads: int | None
@@ -28,8 +31,9 @@ class LoadOptions(TypedDict, total=False):
     max_sequences: int | None
     # Requests that may wait; by default any number, or 256 in the server
     max_queue: int | None
-    # A small model with the same vocabulary, to speculate with
+    # The file of a GGUF model's vision tower, or none; by default the one beside it
     mmproj: str | None
+    # A small model with the same vocabulary, to speculate with
     draft: str | None
     # Speculate from repeats in the text; on by default
     prompt_lookup: bool | None
@@ -111,5 +115,7 @@ class GenerateOptions(TypedDict, total=False):
     regex: str | None
     # Or the texts of which it is one
     choices: str | Sequence[str] | None
+    # The name of a loaded adapter, or empty for none; by default the first
+    lora: str | None
     # Calls with different salts share no prefixes
     cache_salt: str | None

@@ -175,6 +175,8 @@ class Bench {
   // Returns the texts with their new tokens.
   std::vector<Tokens> generate(std::vector<Tokens> texts, int count, int cached, bool guesses = false) {
     std::vector<Job> jobs = engine::prompt_jobs(engine_, texts, {.max_new_tokens = count}, {});
+    for (size_t i = 0; !network_.adapters.empty() && i < jobs.size(); ++i)
+      jobs[i].adapter = int(i % network_.adapters.size());
     for (Job& job : jobs) job.speculate = job.insists = guesses;
     const engine::Ticket ticket = engine_.submit(std::move(jobs));
     for (int64_t left = int64_t(count) * options_.batch; left > 0; tick_()) {

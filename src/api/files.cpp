@@ -26,6 +26,8 @@ Checkpoint open_for_export(const std::string& model, const ExportOptions& option
                                    .whole = true,
                                    .progress = file_progress(options.progress),
                                    .check = gguf && options.config.empty() ? models::check_stored : nullptr});
+  if (!checkpoint.adapter.empty())
+    fail(ErrorKind::kUnsupported, "{} is an adapter: to export it, merge it into its base with peft", model);
   if (!options.config.empty()) checkpoint.config = Config::parse(options.config, "the config");
   if (!options.weights.empty()) checkpoint.tensors = borrow_arrays(options.weights);
   return checkpoint;

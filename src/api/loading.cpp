@@ -4,6 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "api/adapters.h"
 #include "api/arrays.h"
 #include "backends/footprint.h"
 #include "backends/held.h"
@@ -63,6 +64,8 @@ std::optional<models::Network> build_draft(const models::Network& target, const 
   models::Network draft =
       build(checkpoint, {.task = target.task},
             {.quantize = options.quantize, .cache_type = options.cache_type, .mtp = false});
+  unchanged.lora.clear();
+  load_adapters(draft, checkpoint, unchanged);
   if (std::abs(draft.vocab_size - target.vocab_size) > kPadding)
     fail(ErrorKind::kInvalidArgument,
          "the draft {} has a vocabulary of {} tokens, but the model has one of {}", options.draft,
@@ -110,7 +113,8 @@ ModelInfo describe(const Checkpoint& checkpoint, const models::Network& network,
                   .head_dim = keys.head_dim,
                   .vocab_size = network.vocab_size,
                   .context = network.context,
-                  .images = network.tower != nullptr || network.has_image_encoder};
+                  .images = network.tower != nullptr || network.has_image_encoder,
+                  .adapters = network.adapters};
   model.path = checkpoint.folder.empty() ? checkpoint.config.file() : checkpoint.folder.string();
   model.cache_bytes_per_token =
       cache_bytes(program, precision_of(checkpoint, program, options), network.context, {0, network.layers}) /
@@ -204,6 +208,7 @@ LoadedModel::LoadedModel(const Checkpoint& checkpoint, const models::BuildOption
   if (network.generates() && !checkpoint.generation)
     checkpoint.find_file(kGenerationFile);                              // throws if in doubt
   if (!how.given_embeddings) load_tower(network, checkpoint, options);  // a Model's calls have no images
+  load_adapters(network, checkpoint, options);
   std::optional<models::Network> draft = build_draft(network, options);
   info = describe(checkpoint, network, options);
   const Demand demand = demand_of(checkpoint, network, draft, options);
@@ -241,6 +246,7 @@ ModelInfo describe_model(const std::string& model, const LoadOptions& options) {
   const Checkpoint checkpoint = open_model(model, options);
   models::Network network = build(checkpoint, {}, options);
   ImageSettings().load_tower(network, checkpoint, options);
+  load_adapters(network, checkpoint, options);
   const Program& program = network.program;
   ModelInfo about = describe(checkpoint, network, options);
   count_weights(about, network, precision_of(checkpoint, program, options));
@@ -252,6 +258,7 @@ ModelInfo inspect(const std::string& model, const LoadOptions& options) {
   const Checkpoint checkpoint = open_model(model, options, outline.path());
   models::Network network = build(checkpoint, {}, options);
   ImageSettings().load_tower(network, checkpoint, options);
+  load_adapters(network, checkpoint, options);
   const auto draft = build_draft(network, options, draft_outline.path());
   const Demand demand = demand_of(checkpoint, network, draft, options);
   ModelInfo about = describe(checkpoint, network, options);

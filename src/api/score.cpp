@@ -4,6 +4,7 @@
 #include "api/loading.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "engine/adapters.h"
 #include "engine/jobs.h"
 #include "plancha/llm.h"
 
@@ -60,8 +61,10 @@ std::vector<std::vector<TokenScores>> LLM::score(std::span<const Tokens> texts,
   if (options.alternatives < 0) fail(ErrorKind::kInvalidArgument, "alternatives must be at least 0");
   engine::Engine& engine = *model().loaded()->engine;
   std::vector<engine::Job> wholes;
-  for (const Tokens& text : texts)
+  for (const Tokens& text : texts) {
     wholes.emplace_back(engine::reading_job(engine, {text})).cache_salt = options.cache_salt;
+    wholes.back().adapter = engine::find_adapter(engine.network(), options.lora);
+  }
   engine.check_queue();
 
   std::vector<std::vector<TokenScores>> results(texts.size());

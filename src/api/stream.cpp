@@ -4,6 +4,7 @@
 #include <deque>
 #include <utility>
 
+#include "engine/adapters.h"
 #include "engine/lockstep.h"
 
 namespace plancha {
@@ -118,7 +119,8 @@ std::vector<engine::Job> generation_jobs(const LoadedModel& model, std::vector<T
   for (const int32_t token : more_ends)
     if (token < rules.vocab_size && !rules.ends_with(token)) rules.end_tokens.push_back(token);
   auto jobs = engine::prompt_jobs(*model.engine, std::move(prompts), std::move(rules), settings);
-  for (engine::Job& job : jobs) job.cache_salt = options.cache_salt;
+  const int adapter = engine::find_adapter(model.engine->network(), options.lora);
+  for (engine::Job& job : jobs) job.cache_salt = options.cache_salt, job.adapter = adapter;
   return jobs;
 }
 

@@ -4,13 +4,11 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <sched.h>
-#include <spawn.h>
 #include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -246,38 +244,6 @@ FileLock::~FileLock() { close(descriptor_); }
 bool FileLock::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
 // Its three streams are nameless files, which cannot fill up as pipes do.
-ProgramResult run_program(std::vector<std::string> command, std::string_view input) {
-  std::array<std::shared_ptr<std::FILE>, 3> streams;
-  for (auto& stream : streams) {
-    std::FILE* file = std::tmpfile();
-    if (!file) fail_on("a temporary file", "create");
-    stream.reset(file, std::fclose);
-  }
-  if (pwrite(fileno(streams[0].get()), input.data(), input.size(), 0) != std::ssize(input))
-    fail_on("a temporary file", "write");
-  std::vector<char*> arguments(command.size() + 1);
-  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (int index = 0; index < 3; ++index)
-    posix_spawn_file_actions_adddup2(&actions, fileno(streams[index].get()), index);
-  pid_t child = 0;
-  const int code = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (code != 0) fail_on(command[0], "run", code);
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  const auto text = [&](int index) {
-    const int descriptor = fileno(streams[index].get());
-    std::string bytes(std::max<off_t>(lseek(descriptor, 0, SEEK_END), 0), '\0');
-    if (pread(descriptor, bytes.data(), bytes.size(), 0) < 0) fail_on("a temporary file", "read");
-    return bytes;
-  };
-  return {status == 0, text(1), text(2)};
-}
-
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 
 }  // namespace plancha

@@ -28,6 +28,53 @@ Checkpoint open_folder(Checkpoint checkpoint, bool need_weights) {
   return checkpoint;
 }
 
+Checkpoint open_located(const std::string& model, const Location& location, const OpenOptions& options) {
+  const auto& [path, confirm_absent, projector] = location;
+  std::error_code unreadable;
+  if (fs::is_directory(path, unreadable))
+    return open_folder({.name = model, .folder = path, .confirm_absent = confirm_absent}, options.weights);
+  if (path.extension() == ".safetensors")
+    fail(ErrorKind::kInvalidArgument, "{} holds only weights: name the folder that has its {}", model,
+         kConfigFile);
+  GgufFile file = read_gguf(path);
+  return {.name = model,
+          .config = file.metadata,
+          .tensors = std::move(file.tensors),
+          .vocabulary = read_gguf_vocabulary(file.metadata),
+          .projector = projector};
+}
+
+Checkpoint open_base(const Checkpoint& adapter, OpenOptions options) {
+  constexpr std::string_view kKey = "base_model_name_or_path";
+  const Config settings = *adapter.read_config(kAdapterConfigFile);
+  auto base = settings.get<std::string>(kKey, "");
+  if (base.empty()) settings.refuse(kKey, "is missing: name the base model, with this as its lora");
+  std::error_code unreadable;
+  if (!fs::exists(base, unreadable)) {
+    if (const auto revision = settings.find<std::string>("revision")) base += "@" + *revision;
+  } else if (!fs::exists(adapter.name, unreadable)) {
+    settings.refuse(kKey, "is a path on this machine, which an adapter from the Hub may not name");
+  }
+  options.subfolder.clear();
+  try {
+    return open_located(base, locate_model(base, options), options);
+  } catch (const Error& error) {
+    fail(error.kind(), "the base of the adapter {}: {}", adapter.name, error.what());
+  }
+}
+
+// Training may have changed the tokenizer or the chat template, which are then saved with the adapter.
+Checkpoint open_adapted(const Checkpoint& adapter, const OpenOptions& options) {
+  const bool whole = adapter.has_file(kWeightsFile) || adapter.has_file(kIndexFile);
+  Checkpoint base = whole ? open_folder(adapter, options.weights) : open_base(adapter, options);
+  if (adapter.has_file("tokenizer.json") && !base.folder.empty())
+    base.folder = adapter.folder, base.confirm_absent = adapter.confirm_absent, base.vocabulary = nullptr;
+  if (adapter.has_file(kGenerationFile)) base.generation = adapter.read_config(kGenerationFile);
+  base.name = adapter.name;
+  base.adapter = adapter.folder;
+  return base;
+}
+
 }  // namespace
 
 std::optional<Config> read_model_config(const Checkpoint& folder) {
@@ -94,19 +141,10 @@ Tensors Checkpoint::read_tensors(std::string_view subfolder) const {
 }
 
 Checkpoint open_checkpoint(const std::string& model, const OpenOptions& options) {
-  const auto [path, confirm_absent, projector] = locate_model(model, options);
-  std::error_code unreadable;
-  if (fs::is_directory(path, unreadable))
-    return open_folder({.name = model, .folder = path, .confirm_absent = confirm_absent}, options.weights);
-  if (path.extension() == ".safetensors")
-    fail(ErrorKind::kInvalidArgument, "{} holds only weights: name the folder that has its {}", model,
-         kConfigFile);
-  GgufFile file = read_gguf(path);
-  return {.name = model,
-          .config = file.metadata,
-          .tensors = std::move(file.tensors),
-          .vocabulary = read_gguf_vocabulary(file.metadata),
-          .projector = projector};
+  const Location location = locate_model(model, options);
+  const Checkpoint folder{.name = model, .folder = location.path, .confirm_absent = location.confirm_absent};
+  return folder.has_file(kAdapterConfigFile) ? open_adapted(folder, options)
+                                             : open_located(model, location, options);
 }
 
 }  // namespace plancha

@@ -26,6 +26,9 @@ struct Checkpoint {
   /// Set if the folder is a part of a model in the Hub's cache. It throws for a file that the model may have.
   std::function<void(std::string_view relative)> confirm_absent;
   std::filesystem::path projector;  // the mmproj file that holds a GGUF model's tower, if there is one
+  /// If the name is a PEFT adapter's: its folder. The config and the tensors are then its base model's.
+  std::filesystem::path adapter;
+  Tensors gguf_tensors;  // of a GGUF file, as it names them, once `tensors` has Hugging Face's names
 
   /// Whether a side file is at hand. Where its absence would change a result, ask find_file.
   bool has_file(std::string_view relative) const;

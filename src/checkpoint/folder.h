@@ -12,6 +12,8 @@ using FileNames = std::set<std::string, std::less<>>;
 constexpr std::string_view kConfigFile = "config.json", kGrillyConfigFile = "grilly_config.json";
 constexpr std::string_view kWeightsFile = "model.safetensors", kIndexFile = "model.safetensors.index.json";
 constexpr std::string_view kGenerationFile = "generation_config.json";
+constexpr std::string_view kAdapterConfigFile = "adapter_config.json",
+                           kAdapterWeightsFile = "adapter_model.safetensors";
 /// Where ModelOpt says how it quantised a model, if config.json does not.
 constexpr std::string_view kModelOptFile = "hf_quant_config.json";
 constexpr std::string_view kPickleFile = "pytorch_model.bin",
@@ -29,7 +31,7 @@ FileNames list_files(const std::filesystem::path& folder, int depth);
 std::vector<std::filesystem::path> children_of(const std::filesystem::path& folder);
 
 inline bool has_safetensors(const FileNames& files) {
-  return files.contains(kWeightsFile) || files.contains(kIndexFile);
+  return files.contains(kWeightsFile) || files.contains(kIndexFile) || files.contains(kAdapterWeightsFile);
 }
 /// Of `files`, those of the tokenizer and the chat templates.
 std::vector<std::string> tokenizer_files(const FileNames& files);

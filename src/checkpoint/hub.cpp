@@ -124,6 +124,17 @@ fs::path fetch_folder(Repository& repository, const OpenOptions& options) {
   const std::string prefix = folder_prefix(options);
   const FileNames files = files_under(repository.files(), prefix);
   const auto fetch = [&](std::string_view name) { repository.fetch(prefix + std::string(name)); };
+  if (files.contains(kAdapterConfigFile)) {
+    fetch(kAdapterConfigFile);
+    if (options.weights) fetch(kAdapterWeightsFile);
+    if (!files.contains(kWeightsFile) && !files.contains(kIndexFile)) {
+      const Checkpoint folder{.name = repository.id(),
+                              .folder = model_folder(repository.snapshot(), options)};
+      if (files.contains("modules.json")) fetch("modules.json");
+      for (const std::string& file : side_files(files, folder)) fetch(file);
+      return folder.folder;
+    }
+  }
   const std::array candidates = {kWeightsFile, kIndexFile, kPickleFile, kPickleIndexFile};
   const auto readable = std::span(candidates).first(options.pickles ? 4 : 2);
   const auto weights =

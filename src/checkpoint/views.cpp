@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/error.h"
 #include "checkpoint/storage.h"
@@ -10,19 +11,50 @@
 namespace plancha {
 namespace {
 
-class Slice : public RowSource {
+using IndexMap = std::function<int64_t(int64_t)>;
+
+// Of a view whose row or column i is the tensor's index(i), or not the tensor's if that is negative.
+std::vector<Provenance> trace_through(const Tensor& tensor, std::vector<int64_t> Provenance::* axis,
+                                      int64_t count, const IndexMap& index) {
+  std::vector<Provenance> all = trace(tensor);
+  for (Provenance& each : all) {
+    std::vector<int64_t> picked(count);
+    for (int64_t i = 0; i < count; ++i) picked[i] = index(i) < 0 ? -1 : (each.*axis)[index(i)];
+    each.*axis = std::move(picked);
+  }
+  return all;
+}
+
+class View : public RowSource {
  public:
-  Slice(Tensor whole, int64_t offset) : whole_(std::move(whole)), offset_(offset) {}
+  /// `self` is the tensor that has this source.
+  virtual std::vector<Provenance> provenance(const Tensor& self) const = 0;
+};
+
+class Slice : public View {
+ public:
+  Slice(Tensor whole, int64_t offset) : whole_(std::move(whole)), offset_(offset) {
+    const auto* outer = dynamic_cast<const Slice*>(whole_.source.get());
+    in_file_ = file_rows_from((outer ? outer->in_file_ : whole_.source).get(), offset);
+  }
+  // A file's own rows can be read a few columns at a time, as transposing them does.
+  void read_columns(int64_t rows, int64_t start, std::span<std::byte> to) const override {
+    in_file_ ? in_file_->read_columns(rows, start, to) : RowSource::read_columns(rows, start, to);
+  }
   const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
     return whole_.source->read(offset_ + first, count, scratch);
+  }
+  std::vector<Provenance> provenance(const Tensor& self) const override {
+    return trace_through(whole_, &Provenance::rows, self.rows(), [&](int64_t row) { return offset_ + row; });
   }
 
  private:
   Tensor whole_;
   int64_t offset_;
+  std::shared_ptr<const RowSource> in_file_;
 };
 
-class Reordered : public RowSource {
+class Reordered : public View {
  public:
   Reordered(Tensor original, std::function<int64_t(int64_t)> source_row)
       : original_(std::move(original)), source_row_(std::move(source_row)) {}
@@ -40,6 +72,9 @@ class Reordered : public RowSource {
       std::copy_n(from + (source_row_(first + i) - low) * bytes, bytes, &scratch[i * bytes]);
     return scratch.data();
   }
+  std::vector<Provenance> provenance(const Tensor& self) const override {
+    return trace_through(original_, &Provenance::rows, self.rows(), source_row_);
+  }
 
  private:
   Tensor original_;
@@ -47,7 +82,7 @@ class Reordered : public RowSource {
 };
 
 // The same stretches of each row, side by side.
-class Columns : public RowSource {
+class Columns : public View {
  public:
   struct Stretch {
     int64_t first, count;
@@ -70,13 +105,48 @@ class Columns : public RowSource {
                        from + stored_bytes(format(), start + length));
     return scratch.data();
   }
+  std::vector<Provenance> provenance(const Tensor& self) const override {
+    std::vector<int64_t> columns;
+    for (const auto [first, count] : stretches_)
+      for (int64_t i = 0; i < count; ++i) columns.push_back(first + i);
+    return trace_through(whole_, &Provenance::columns, self.columns(), [&](int64_t i) { return columns[i]; });
+  }
 
  private:
   Tensor whole_;
   std::vector<Stretch> stretches_;
 };
 
-class Dealt : public RowSource {
+class Joined : public View {
+ public:
+  Joined(Tensor upper, Tensor lower) : upper_(std::move(upper)), lower_(std::move(lower)) {}
+  const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
+    std::vector<std::byte> rows;
+    scratch.clear();
+    const auto append = [&](const Tensor& part, int64_t start, int64_t taken) {
+      const std::byte* from = taken > 0 ? part.source->read(start, taken, rows) : nullptr;
+      scratch.insert(scratch.end(), from, from + taken * part.row_bytes());
+    };
+    const int64_t above = std::clamp<int64_t>(upper_.rows() - first, 0, count);
+    append(upper_, first, above);
+    append(lower_, first + above - upper_.rows(), count - above);
+    return scratch.data();
+  }
+  std::vector<Provenance> provenance(const Tensor& self) const override {
+    const int64_t seam = upper_.rows();
+    std::vector<Provenance> all = trace_through(upper_, &Provenance::rows, self.rows(),
+                                                [&](int64_t row) { return row < seam ? row : -1; });
+    std::ranges::move(
+        trace_through(lower_, &Provenance::rows, self.rows(), [&](int64_t row) { return row - seam; }),
+        std::back_inserter(all));
+    return all;
+  }
+
+ private:
+  Tensor upper_, lower_;
+};
+
+class Dealt : public View {
  public:
   Dealt(const Tensor& original, Runs runs, int64_t length)
       : original_(original), runs_(runs), length_(length) {
@@ -105,6 +175,11 @@ class Dealt : public RowSource {
     }
     return scratch.data();
   }
+  std::vector<Provenance> provenance(const Tensor& self) const override {
+    if (columns_) return columns_->provenance(self);
+    return trace_through(original_, &Provenance::rows, self.rows(),
+                         [&](int64_t row) { return source_of(row); });
+  }
 
  private:
   int64_t source_of(int64_t index) const {
@@ -119,7 +194,7 @@ class Dealt : public RowSource {
   std::optional<Columns> columns_;
 };
 
-class Transposed : public RowSource {
+class Transposed : public View {
  public:
   explicit Transposed(Tensor original) : original_(std::move(original)) {}
   const Tensor& original() const { return original_; }
@@ -140,6 +215,11 @@ class Transposed : public RowSource {
     return scratch.data();
   }
   Format format() const { return info(original_.format).quantised() ? Format::kF32 : original_.format; }
+  std::vector<Provenance> provenance(const Tensor& /*self*/) const override {
+    std::vector<Provenance> all = trace(original_);
+    for (Provenance& each : all) std::swap(each.rows, each.columns), each.transposed ^= true;
+    return all;
+  }
 
  private:
   // [rows][stride] to [columns][rows], a few rows at a time so that they stay in the cache.
@@ -155,7 +235,7 @@ class Transposed : public RowSource {
   Tensor original_;
 };
 
-class Converted : public RowSource {
+class Converted : public View {
  public:
   Converted(Tensor original, Format format) : original_(std::move(original)), format_(format) {}
   const std::byte* read(int64_t first, int64_t count, std::vector<std::byte>& scratch) const override {
@@ -174,6 +254,7 @@ class Converted : public RowSource {
     }
     return scratch.data();
   }
+  std::vector<Provenance> provenance(const Tensor& /*self*/) const override { return trace(original_); }
 
  private:
   [[noreturn]] void refuse(std::span<const float> row) const {
@@ -197,12 +278,7 @@ Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count) {
     const std::vector<float> values = tensor.to_floats();
     return make_tensor(tensor.name, {count}, std::span(values).subspan(first, count));
   }
-  // A file's own rows can be read a few columns at a time, as transposing them does.
-  const auto in_file = file_rows_from(tensor.source.get(), first);
-  return {tensor.name,
-          tensor.format,
-          {count, tensor.columns()},
-          in_file ? in_file : std::make_shared<const Slice>(tensor, first)};
+  return {tensor.name, tensor.format, {count, tensor.columns()}, std::make_shared<Slice>(tensor, first)};
 }
 
 Tensor reorder_rows(const Tensor& tensor, std::function<int64_t(int64_t)> source_row) {
@@ -217,12 +293,10 @@ Tensor slice_columns(const Tensor& tensor, int64_t first, int64_t count) {
 
 Tensor join_rows(const Tensor& upper, const Tensor& lower) {
   const Format format = upper.format == lower.format ? upper.format : Format::kF32;
-  std::vector<std::byte> data, scratch;
-  for (const Tensor& part : {convert(upper, format), convert(lower, format)}) {
-    const std::byte* from = part.source->read(0, part.rows(), scratch);
-    data.insert(data.end(), from, from + part.bytes());
-  }
-  return make_tensor(upper.name, format, {upper.rows() + lower.rows(), upper.columns()}, std::move(data));
+  return {upper.name,
+          format,
+          {upper.rows() + lower.rows(), upper.columns()},
+          std::make_shared<Joined>(convert(upper, format), convert(lower, format))};
 }
 
 Tensor deal_runs(const Tensor& tensor, Runs runs) {
@@ -258,6 +332,14 @@ Tensor convert(const Tensor& tensor, Format format) {
     fail(ErrorKind::kInvalidArgument, "tensor {} has rows of {}, which {} cannot store", tensor.name,
          tensor.columns(), info(format).name);
   return {tensor.name, format, tensor.shape, std::make_shared<Converted>(tensor, format)};
+}
+
+std::vector<Provenance> trace(const Tensor& matrix) {
+  if (const auto* view = dynamic_cast<const View*>(matrix.source.get())) return view->provenance(matrix);
+  Provenance own{matrix, std::vector<int64_t>(matrix.rows()), std::vector<int64_t>(matrix.columns())};
+  std::iota(own.rows.begin(), own.rows.end(), 0);
+  std::iota(own.columns.begin(), own.columns.end(), 0);
+  return {std::move(own)};
 }
 
 }  // namespace plancha

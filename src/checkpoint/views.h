@@ -16,7 +16,7 @@ Tensor reorder_rows(const Tensor& tensor, std::function<int64_t(int64_t)> source
 /// Columns [first, first + count) of a matrix. They come as F32 if that cuts the format's blocks.
 Tensor slice_columns(const Tensor& tensor, int64_t first, int64_t count);
 
-/// One matrix above another, as F32 if their formats differ. This reads them, so it is for small ones.
+/// One matrix above another, as F32 if their formats differ.
 Tensor join_rows(const Tensor& upper, const Tensor& lower);
 
 /// A tensor's rows from `first` on, as `groups` groups of `members` equal runs each, such as heads.
@@ -36,5 +36,14 @@ Tensor transpose(const Tensor& tensor);
 /// In another format, whose file block must divide the rows' length. Reading a weight that it cannot hold is
 /// an error.
 Tensor convert(const Tensor& tensor, Format format);
+
+/// Where a matrix's elements are in one that it is a view of, and that is itself none.
+struct Provenance {
+  Tensor root;
+  std::vector<int64_t> rows, columns;  // for each of the view's; -1 for a row that is from another root
+  bool transposed = false;             // those are then the root's columns and rows
+};
+/// One for each root.
+std::vector<Provenance> trace(const Tensor& matrix);
 
 }  // namespace plancha

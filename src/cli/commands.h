@@ -21,6 +21,9 @@ struct Arguments {
   EncodeOptions encode;
   int top = 0;
 
+  TranscribeOptions transcribe;
+  std::string format = "txt";
+
   std::string export_dtype;
   bool no_tokenizer = false, overwrite = false;
   bool check = false, yes = false;
@@ -40,6 +43,8 @@ void run_generate(const Arguments& arguments);
 void run_embed(const Arguments& arguments);
 void run_classify(const Arguments& arguments);
 void run_rerank(const Arguments& arguments);
+
+void run_transcribe(const Arguments& arguments);
 
 void run_bench(const Arguments& arguments);
 void run_tune(const Arguments& arguments);

@@ -119,7 +119,7 @@ std::string explain_unknown(CLI::App& app, std::span<char*> words) {
 std::string_view better_command(std::string_view used, const std::string& model, const Error& refusal) {
   const bool generates = used == "chat" || used == "generate";
   const ErrorKind kind = refusal.kind();
-  if (!generates && used != "classify" && used != "rerank") return "";
+  if (!generates && used != "classify" && used != "rerank" && used != "transcribe") return "";
   if (kind != ErrorKind::kUnsupported && kind != ErrorKind::kBadFile) return "";
   try {
     const std::string_view suited = command_for(describe_model(model, {.local_files_only = true}));

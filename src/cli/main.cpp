@@ -3,6 +3,7 @@
 #include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/hints.h"
+#include "options/speech.h"
 #include "server/server.h"
 
 namespace plancha::cli {
@@ -36,6 +37,8 @@ void parse_verbatim(CLI::App& app, std::span<char*> words) {
 // A model that one command refuses may suit another.
 void run_or_advise(std::string_view name, const std::function<void(const Arguments&)>& run,
                    const Arguments& arguments) {
+  if (arguments.load.lora.size() > 1 && name != "serve" && name != "bench" && name != "inspect")
+    fail(ErrorKind::kInvalidArgument, "'plancha {}' takes one --lora", name);
   try {
     run(arguments);
   } catch (const Error& error) {
@@ -54,6 +57,7 @@ class CommandLine {
     app.get_formatter()->column_width(34);
     add_generation();
     add_encoders();
+    add_speech();
     add_files();
     add_measures();
     add_server();
@@ -143,6 +147,18 @@ class CommandLine {
     add_text(rerank, "--prompt", arguments_.encode.prompt,
              "An instruction, or a text to put before the query");
     rerank.add_option("--top", arguments_.top, "Print only the best N, best first")->check(at_least(1));
+  }
+
+  void add_speech() {
+    CLI::App& command = with_model(add("transcribe", "Write down the speech in recordings", run_transcribe));
+    command.add_option("FILE", arguments_.texts, "Audio or video files, or - for standard input")->required();
+    command.add_option("--format", arguments_.format, "txt, srt or vtt")
+        ->check(CLI::IsMember({"txt", "srt", "vtt"}).description(""))
+        ->excludes("--json");
+    command.add_option("-o,--output-dir", arguments_.output,
+                       "A folder for a file each, in place of standard output");
+    for (const Option& option : table_of(arguments_.transcribe)) add_flag(command, option);
+    with_loading(command);
   }
 
   void add_files() {

@@ -23,6 +23,8 @@ std::string_view command_for(const ModelInfo& model) {
       return model.labels.size() <= 1 ? "rerank" : "classify";
     case Task::kTokenClassification:
       return "classify";
+    case Task::kSpeechRecognition:
+      return "transcribe";
     default:
       return "embed";
   }

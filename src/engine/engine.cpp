@@ -31,11 +31,16 @@ std::vector<Event> Ticket::take(Clock::time_point deadline) const {
   return request_->take(deadline, false);
 }
 
-std::vector<Event> Ticket::wait(const std::function<void()>& tick) const {
+std::vector<Event> Ticket::collect(const std::function<void()>& tick) const {
   engine_->check_process();
   spin(engine_->spin_, [&] { return request_->finished(); });
   std::vector<Event> events;
   while ((events = request_->take(Clock::now() + kTick, true)).empty()) tick();
+  return events;
+}
+
+std::vector<Event> Ticket::wait(const std::function<void()>& tick) const {
+  std::vector<Event> events = collect(tick);
   std::vector<Event> by_job(events.size());
   for (Event& event : events) by_job[event.job] = std::move(event);
   return by_job;

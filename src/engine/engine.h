@@ -19,7 +19,9 @@ class Ticket {
 
   /// The events so far, once there are any. Empty at the deadline, or if cancelled.
   std::vector<Event> take(Clock::time_point deadline) const;
-  /// For jobs of one event each: those events, by job. `tick` is called about ten times a second.
+  /// All the events, once every job has ended. `tick` is called about ten times a second.
+  std::vector<Event> collect(const std::function<void()>& tick) const;
+  /// The same for jobs of one event each, by job.
   std::vector<Event> wait(const std::function<void()>& tick) const;
   void stop(int job) const;
   void cancel() const;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/frames.h"
 #include "engine/given_rows.h"
 
 namespace plancha::engine {
@@ -42,6 +43,16 @@ Tokens positions_of(const Engine& engine, const Input& input) {
                                                                                            : positions;
 }
 
+Job reading_job_of_sound(const Engine& engine, const Input& input) {
+  if (input.past != 0 || input.decoder_embeddings.rows != 0 || !input.positions.empty())
+    fail(ErrorKind::kUnsupported, "a speech model takes no past, position ids or decoder's embeddings");
+  Job job = hearing_job(*engine.network().hearing, input.embeddings);
+  if (!input.decoder_tokens.empty()) check_text(engine, input.decoder_tokens, "decoder's input");
+  job.tokens = input.decoder_tokens;
+  job.prompt_length = int(job.tokens.size());
+  return job;
+}
+
 }  // namespace
 
 void check_ids(std::span<const int32_t> ids, int limit, std::string_view what) {
@@ -53,6 +64,7 @@ void check_ids(std::span<const int32_t> ids, int limit, std::string_view what) {
 
 Job reading_job(const Engine& engine, const Input& input) {
   const models::Network& network = engine.network();
+  if (network.hearing) return reading_job_of_sound(engine, input);
   check_text(engine, input.tokens, "input");
   Job job{.positions = positions_of(engine, input)};
   // DistilBERT has no table for the types that its tokenizer gives, and transformers ignores them.
@@ -85,7 +97,7 @@ Output classified_token(const models::Network& network, const Job& job) {
 std::vector<Job> prompt_jobs(const Engine& engine, std::vector<Tokens> prompts, Rules rules,
                              const Config& defaults) {
   const models::Network& network = engine.network();
-  if (!network.generates())
+  if (!network.generates() || network.hearing)
     fail(ErrorKind::kInvalidArgument, "a model with a {} head does not generate", task_name(network.task));
   if (prompts.empty()) fail(ErrorKind::kInvalidArgument, "the batch is empty");
   const auto shared_rules = std::make_shared<const Rules>(std::move(rules));
@@ -119,6 +131,7 @@ Job continued(const Job& prompt, std::span<const int32_t> generated) {
           .tokens = prompt.tokens,
           .prompt_length = prompt.prompt_length,
           .cache_salt = prompt.cache_salt,
+          .adapter = prompt.adapter,
           .lineage = prompt.lineage,
           .marks = prompt.marks,
           .rules = prompt.rules,

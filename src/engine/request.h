@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "engine/dictation.h"
 #include "engine/rules.h"
 #include "media/prepared_image.h"
 #include "text/grammar.h"
@@ -29,6 +30,8 @@ struct GivenRows {
 /// Above 0, and higher than any before it.
 uint64_t next_serial();
 
+constexpr int kNoAdapter = -1;
+
 /// One sequence's work. The engine trusts it: whoever makes one checks its ids and lengths.
 /// A job names no earlier one. It gives all its tokens, and the cache finds those already computed.
 struct Job {
@@ -37,8 +40,10 @@ struct Job {
   Tokens positions, token_types;  // a token each, or empty for 0, 1, 2, ... and for zeros
   int prompt_length = 0;          // of `tokens`; the rest were generated
   Readout readout;
-  std::string cache_salt;            // jobs with different salts share no pages
-  uint64_t lineage = next_serial();  // a job has that of the one that it carries on
+  std::string cache_salt;                // jobs with different salts share no pages
+  int adapter = 0;                       // of the network's, if it has any
+  uint64_t lineage = next_serial();      // a job has that of the one that it carries on
+  std::shared_ptr<const Matrix> frames;  // of the sound that `source` stands for
   std::vector<int> marks;  // token counts after which later requests are likely to part from this one
 
   // To generate instead of reading out:
@@ -46,6 +51,7 @@ struct Job {
   int stream = 0;        // which of the seed's random streams
   int length_limit = 0;  // above tokens.size()
   std::optional<text::GrammarMatcher> grammar;
+  std::shared_ptr<const Dictation> dictation;
   bool speculate = true;
   bool insists = false;    // the prediction layer guesses whether or not it pays, so as to be timed
   bool tentative = false;  // it generates guesses, so the next of its lineage may keep none of them
@@ -56,6 +62,7 @@ struct Job {
   std::function<void(std::span<float>)> write_source;
 
   int generated() const { return int(tokens.size()) - prompt_length; }
+  std::span<const int32_t> reply() const { return std::span(tokens).subspan(prompt_length); }
 };
 
 /// A token that a job has generated, or its readout.

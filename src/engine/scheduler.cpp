@@ -81,6 +81,7 @@ void Scheduler::grow_cache(int pages) {
 
 void Scheduler::add(const std::shared_ptr<Request>& request, std::vector<Job> jobs) {
   for (int index = 0; index < int(jobs.size()); ++index) {
+    if (!network_.adapters.empty()) jobs[index].cache_salt += formatted("/{}", jobs[index].adapter);
     auto sequence = std::make_shared<Sequence>(std::move(jobs[index]), request, index);
     sequence->unread = sequence->job.readout.first;
     try {
@@ -198,7 +199,8 @@ void Scheduler::commit(const Step& step, const StepResult& result) {
       if (!sequence.job.rules) {
         commit_readout(step, slice, result);
       } else if (slice.outputs > 0) {
-        commit_tokens(slice, std::span(result.choices).subspan(slice.first_output, slice.outputs));
+        const auto choices = std::span(result.choices).subspan(slice.first_output, slice.outputs);
+        sequence.job.dictation ? commit_dictation(slice, choices) : commit_tokens(slice, choices);
       }
       if (slice.feeds_predictor && !sequence.done)
         predictor_->observe(slice, step.value(result, network_.prediction->source));
@@ -245,6 +247,22 @@ void Scheduler::commit_tokens(const Slice& slice, std::span<const Choice> choice
   if (slice.predicted) predictor_->score(sequence, int(accepted), int(roster_.running().size()));
   if (finish) return end(sequence);
   if (sequence.lookup) sequence.lookup->observe(job.tokens);
+}
+
+void Scheduler::commit_dictation(const Slice& slice, std::span<const Choice> choices) {
+  Sequence& sequence = *slice.sequence;
+  if (std::exchange(sequence.misled, false)) {
+    --sequence.awaited;
+    return;
+  }
+  const Dictation& dictation = *sequence.job.dictation;
+  const Choice choice = dictation.choose(sequence.job.reply(), choices);
+  Tokens said(sequence.job.reply().begin(), sequence.job.reply().end());
+  said.push_back(choice.chosen.token);
+  sequence.misled =
+      sequence.awaited > 1 && (choice.chosen.token != choices[0].chosen.token || !dictation.foresaw(said));
+  if (sequence.misled) sequence.computed = std::min(sequence.computed, sequence.length());
+  commit_tokens(slice, {&choice, 1});
 }
 
 // Offers others what a sequence has computed for good, and lets go of what its windows have left.

@@ -57,6 +57,7 @@ class Scheduler {
   void commit(const Step& step, const StepResult& result);
   void commit_readout(const Step& step, const Slice& slice, const StepResult& result);
   void commit_tokens(const Slice& slice, std::span<const Choice> choices);
+  void commit_dictation(const Slice& slice, std::span<const Choice> choices);
   void publish(Sequence& sequence, bool last);
   void detach(Sequence& sequence);
   void vacate(Sequence& sequence);

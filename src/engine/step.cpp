@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/adapters.h"
+#include "engine/frames.h"
 #include "engine/given_rows.h"
 
 namespace plancha::engine {
@@ -50,9 +52,9 @@ void add_samplings(Batch& batch, Slice& slice, Range range) {
   slice.sequence->output = int(batch.outputs.size());
   ++slice.sequence->awaited;
   batch.samplings.resize(batch.outputs.size());  // readouts before this one are sampled greedily, for nothing
-  int token = range.end - int(slice.samplings.size());
+  int token = range.end - 1 - int(slice.guesses.size());
   for (Sampling& sampling : slice.samplings) {
-    batch.outputs.push_back({range.row_of(token++)});
+    batch.outputs.push_back({range.row_of(slice.guesses.empty() ? token : token++)});
     batch.samplings.push_back(std::move(sampling));
   }
 }
@@ -107,6 +109,8 @@ void Slice::choose_sampling() {
   samplings.push_back(
       job.rules->sampling(job.tokens, job.prompt_length, end - job.prompt_length, job.stream));
   if (job.grammar) samplings.back().allowed = job.grammar->allowed();
+  if (job.dictation)
+    samplings = job.dictation->samplings(job.reply(), end > sequence->length(), samplings[0]);
 }
 
 bool Slice::add_guess(int32_t token) try {
@@ -171,6 +175,7 @@ Batch Step::lay_out(models::Network& network) {
     sequence.checking = guesses > 0;
     if (!encodes) sequence.computed = range.end;
   }
+  if (encodes && network.hearing) lay_out_frames(batch, *this, *network.hearing);
   if (!batch.samplings.empty()) batch.samplings.resize(batch.outputs.size());
   const Plan& plan = network.program.plans[batch.plan];
   if (batch.outputs.empty())
@@ -182,6 +187,7 @@ Batch Step::lay_out(models::Network& network) {
   for (size_t i = 0; i < slices.size(); ++i)
     if (const auto& images = slices[i].sequence->images)
       images->lay_out(batch, batch.spans[i], slices[i].first_row);
+  lay_out_adapters(batch, *this, network);
   return batch;
 }
 

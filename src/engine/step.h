@@ -49,6 +49,7 @@ struct Sequence {
   int in_flight = 0;          // steps
   int awaited = 0;            // of those, the ones that sample
   int output = 0;             // its output in the last of them
+  bool misled = false;        // that one was queued on a wrong expectation, and its result is of no use
   bool done = false;
 
   int unread = 0;  // the first token of the readout that no step has covered

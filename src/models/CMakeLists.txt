@@ -1,1 +1,1 @@
-plancha_module(models plancha_plan plancha_media)
+plancha_module(models plancha_plan plancha_media plancha_text)

@@ -16,7 +16,7 @@ struct TaskName {
   std::string_view class_suffix;  // in config.json's "architectures"
 };
 
-constexpr std::array<TaskName, 9> kTasks = {{
+constexpr std::array<TaskName, 10> kTasks = {{
     {Task::kCausalLM, "causal-lm", "ForCausalLM"},
     {Task::kCausalLM, "causal-lm", "LMHeadModel"},
     {Task::kSeq2SeqLM, "seq2seq-lm", "ForConditionalGeneration"},
@@ -26,6 +26,7 @@ constexpr std::array<TaskName, 9> kTasks = {{
     {Task::kMaskedLM, "masked-lm", "ForMaskedLM"},
     {Task::kFeatureExtraction, "feature-extraction", "Model"},
     {Task::kAuto, "auto", ""},
+    {Task::kSpeechRecognition, "speech-recognition", ""},
 }};
 
 int bounded(const Config& config, std::string_view key, std::optional<int> fallback, int most) {
@@ -121,6 +122,7 @@ std::vector<bool> layers_of_kind(const Config& config, int layers, std::string_v
 Task saved_task(const Checkpoint& checkpoint) {
   const Config config = model_config(checkpoint.config);
   const Task usual = family_of(config).usual_task;
+  if (usual == Task::kSpeechRecognition) return usual;
   if (const SentenceHead head = sentence_head(checkpoint); head != SentenceHead::kNone)
     return head == SentenceHead::kScores ? Task::kSequenceClassification : Task::kFeatureExtraction;
   const auto classes = config.get<std::vector<std::string>>("architectures", {});
@@ -147,6 +149,8 @@ Network build_network(const Checkpoint& checkpoint, BuildOptions options) {
   if (options.sentence) options.task = Task::kFeatureExtraction;
   Blueprint blueprint{config, options, Builder(checkpoint.name, std::move(text.tensors), options.recipe)};
   blueprint.network.task = options.task == Task::kAuto ? saved_task(checkpoint) : options.task;
+  if ((blueprint.network.task == Task::kSpeechRecognition) != (family.usual_task == Task::kSpeechRecognition))
+    blueprint.refuse_task();
   check_weights_readable(checkpoint.config);
   blueprint.refuse_if(config.get<bool>("add_cross_attention", false), "add_cross_attention");
   blueprint.refuse_if(!config.get<Config>("pruned_heads", {}).keys().empty(), "pruned_heads");

@@ -186,6 +186,7 @@ Checkpoint from_gguf(Checkpoint stored) {
   const bool usual = metadata.get<std::string>("general.architecture") == family.gguf.architecture;
   GgufImport file{metadata, usual ? family.gguf : family.encoder_gguf,
                   with_gguf_scales(std::exchange(stored.tensors, {})), std::move(stored)};
+  file.checkpoint.gguf_tensors = file.tensors;
   file.checkpoint.generation =
       Config(read_generation(metadata, file.checkpoint.vocabulary.get(), file.form), metadata.file());
   read_settings(file, family);

@@ -40,6 +40,22 @@ struct Prediction {
 
 struct Tower;
 
+/// An encoder that takes a window of sound in place of tokens. Each row of its plan's one input has the
+/// kRowFrames frames around every second one, with zeros past the window's ends.
+struct Hearing {
+  static constexpr int kFramesPerRow = 2, kRowFrames = 5;
+  int bands = 0, rows = 0;
+  /// A head of the decoder's cross-attention that follows the speech.
+  struct Head {
+    Value queries;  // of its layer
+    int first_column;
+  };
+  std::vector<Head> heads;
+  Value keys = 0;  // in the encoder's plan: those heads', side by side
+
+  int frames() const { return rows * kFramesPerRow; }
+};
+
 /// A model as the engine sees it. It has an encoder, a decoder or both.
 struct Network {
   Program program;
@@ -47,6 +63,7 @@ struct Network {
   std::optional<Stack> encoder, decoder;
   std::optional<Prediction> prediction;
   std::shared_ptr<const Tower> tower;  // if it reads images
+  std::optional<Hearing> hearing;
   int layers = 0, hidden_size = 0, heads = 0, vocab_size = 0;
   int context = 0;
   std::vector<Rope> ropes;                // one for each table of Batch::rotations
@@ -58,11 +75,15 @@ struct Network {
   float last_hidden_scale = 1;  // undoes a factor that was folded into the decoder's final norm
   float hidden_scale = 1;       // likewise, for the states before the last
   std::vector<std::string> labels;
+  std::vector<std::string> adapters;  // their names
+  /// With adapters, each plan has a twin this much further on. That has two more inputs: a route to each
+  /// token's adapter, and one to each output's.
+  int adapted_plans = 0;
   bool embeds_first_state = false;  // transformers' embedding module itself scales or norms the table's rows
   bool has_image_encoder = false;   // which BuildOptions::image_encoder builds
 
   const Stack& last_stack() const { return decoder ? *decoder : *encoder; }
-  bool generates() const { return task == Task::kCausalLM || task == Task::kSeq2SeqLM; }
+  bool generates() const { return task == Task::kCausalLM || task == Task::kSeq2SeqLM || hearing; }
 };
 
 struct BuildOptions {

@@ -16,6 +16,7 @@ OptionTable table_of(LoadOptions& it) {
     {"dtype", &it.dtype, "float32 narrows nothing; stored does so if most weights are float32", {}, {}, {}, {},
      {"auto", "float32", "stored"}},
     {"quantize", &it.quantize, "Quantise float weights while loading: q8_0, q4_0 or q4_k_m"},
+    {"lora", &it.lora, "A LoRA adapter, as [NAME=]ADAPTER: a PEFT folder or id, or a GGUF file", {0, 1024}},
     {"gpu_layers", &it.gpu_layers, "Layers whose weights are on the GPU; by default, or if negative, all that fit"},
     {"cpu_experts", &it.cpu_experts, "Layers whose experts stay in host memory; by default as few as fit", {0}},
     {"threads", &it.threads, "Of the CPU back end; by default every usable core", {0}},
@@ -81,6 +82,8 @@ OptionTable table_of(GenerateOptions& it) {
     {"json_schema", &it.json_schema, "A JSON schema that a finished reply fits", {}, kJson, {}, {"guided_json"}},
     {"regex", &it.regex, "Or a regular expression that all of it matches", {}, {}, {}, {"guided_regex"}},
     {"choices", &it.choices, "Or the texts of which it is one", {1, 65536}, {}, "--choice", {"guided_choice"}},
+    {"lora", &it.lora, "The name of a loaded adapter, or empty for none; by default the first", {},
+     kNoFlag | kNoField},
     {"cache_salt", &it.cache_salt, "Calls with different salts share no prefixes", {0, 1024}, kNoFlag | kNoField},
   };
 }

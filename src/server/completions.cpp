@@ -101,7 +101,8 @@ std::vector<Echo> read_echoes(const Call& call, const Body& body, const Generati
   if (!alternatives) return echoes;
   if (length * request.options.n * (*alternatives + 1) > kMaxEchoedScores)
     body["echo"].refuse(formatted("would give more than {} log-probabilities", kMaxEchoedScores));
-  auto scores = request.llm.score(tokens, {*alternatives, request.cache_salt, while_wanted(call.request)});
+  auto scores = request.llm.score(
+      tokens, {*alternatives, request.cache_salt, while_wanted(call.request), request.served->lora});
   for (size_t i = 0; i < echoes.size(); ++i) echoes[i].scores = std::move(scores[i]);
   return echoes;
 }

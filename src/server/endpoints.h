@@ -32,6 +32,7 @@ Endpoint anthropic_messages, anthropic_token_count;
 Endpoint ollama_chat, ollama_generate, ollama_embed, ollama_embeddings;
 Endpoint ollama_tags, ollama_ps, ollama_show, ollama_version;
 Endpoint tei_embed, tei_similarity, tei_rerank, tei_predict, tei_root, tei_info;
+Endpoint audio_transcriptions, audio_translations;
 Endpoint tokenize, detokenize, tokenizer_info;
 
 }  // namespace plancha::server

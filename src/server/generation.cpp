@@ -23,6 +23,7 @@ class Generation {
         writer_(std::move(writer)),
         usage_{.start = Clock::now()} {
     asked_.options.cache_salt = asked_.cache_salt;
+    asked_.options.lora = asked_.served->lora;
     if (asked_.options.max_new_tokens != 0) {
       stream_.emplace(std::visit([this](const auto& prompt) { return start(prompt); }, asked_.prompt));
     }

@@ -12,6 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMaxConnections = 900;  // cpp-httplib waits with select(), which takes 1,024 descriptors
+constexpr size_t kMaxFormParts = 64;
 constexpr int kLingerMilliseconds = 2000;
 
 thread_local Connection* connection = nullptr;
@@ -160,6 +161,7 @@ class HttpServer::Listener : public httplib::Server {
         .arrival = Clock::now(),
         .header = [&given](const char* name) { return given.get_header_value(name); },
         .read_body = [this, &given, reader] { return has_body(given) ? read_body(given, *reader) : ""; },
+        .read_form = [this, &given, reader] { return read_form(given, *reader); },
         .check_wanted =
             [this] {
               if (overdue_) throw shutting_down();
@@ -168,23 +170,49 @@ class HttpServer::Listener : public httplib::Server {
     copy_response(answer(request), response);
   }
 
-  std::string read_body(const httplib::Request& request, const httplib::ContentReader& reader) const {
+  /// `read` gets a function that adds bytes to a text, within the limit for all of them.
+  void receive(const httplib::Request& request, const auto& read) const {
     const auto limit = size_t(options_.max_body_bytes);
-    if (request.is_multipart_form_data())
-      throw ApiError{400, "invalid_json", "the body must be JSON, not a form"};
     const size_t announced = std::strtoull(request.get_header_value("Content-Length").c_str(), nullptr, 10);
     bool too_large = announced > limit;
     connection->allowance += 2 * options_.max_body_bytes;  // with room for the lengths of chunks
-    std::string body;
-    if (!too_large) body.reserve(announced);
-    connection->reusable = !too_large && reader([&](const char* data, size_t size) {
-      too_large = body.append(data, size).size() > limit;
-      return !too_large;
-    });
+    size_t total = 0;
+    connection->reusable =
+        !too_large && read(announced, [&](std::string& text, const char* data, size_t size) {
+          text.append(data, size);
+          return !(too_large = (total += size) > limit);
+        });
     if (too_large)
       throw ApiError{413, "request_too_large", formatted("the body is larger than {} bytes", limit)};
     if (!connection->reusable) throw ApiError{400, "bad_request", "the body is cut short or wrongly encoded"};
+  }
+
+  std::string read_body(const httplib::Request& request, const httplib::ContentReader& reader) const {
+    if (request.is_multipart_form_data())
+      throw ApiError{400, "invalid_json", "the body must be JSON, not a form"};
+    std::string body;
+    receive(request, [&](size_t announced, const auto& add) {
+      body.reserve(announced);
+      return reader([&](const char* data, size_t size) { return add(body, data, size); });
+    });
     return body;
+  }
+
+  std::vector<FormPart> read_form(const httplib::Request& request,
+                                  const httplib::ContentReader& reader) const {
+    if (!has_body(request) || !request.is_multipart_form_data())
+      throw ApiError{400, "bad_request", "the body must be a form, as multipart/form-data"};
+    std::vector<FormPart> parts;
+    const auto begin_part = [&](const auto& head) {
+      parts.push_back({head.name});
+      return parts.size() <= kMaxFormParts;
+    };
+    receive(request, [&](size_t, const auto& add) {
+      return reader(begin_part, [&](const char* data, size_t size) {
+        return !parts.empty() && add(parts.back().content, data, size);
+      });
+    });
+    return parts;
   }
 
   static ApiError shutting_down() { return {503, "shutting_down", "the server is shutting down"}; }

@@ -12,12 +12,18 @@ namespace plancha::server {
 
 using Clock = std::chrono::steady_clock;
 
+/// A field or a file of a multipart form.
+struct FormPart {
+  std::string name, content;
+};
+
 /// Its functions stay valid until the response has been sent.
 struct Request {
   std::string method, path;
   Clock::time_point arrival;
   std::function<std::string(const char* name)> header;  // empty if absent
   std::function<std::string()> read_body;               // once, of a POST; throws ApiError
+  std::function<std::vector<FormPart>()> read_form;     // instead
   /// Throws if the client has left, or the server's time to drain is up.
   std::function<void()> check_wanted;
 };

@@ -15,8 +15,8 @@
 namespace plancha::server {
 namespace {
 
-constexpr std::array<std::string_view, 4> kPurposes = {"generation", "embedding", "reranking",
-                                                       "classification"};
+constexpr std::array<std::string_view, 5> kPurposes = {"generation", "embedding", "reranking",
+                                                       "classification", "transcription"};
 
 class NamedSource : public Models::Source {
  public:
@@ -24,19 +24,22 @@ class NamedSource : public Models::Source {
     for (size_t i = 0; i < options.models.size(); ++i) {
       const std::string& model = options.models[i];
       const std::string& name = i < options.names.size() ? options.names[i] : model;
-      if (std::ranges::count(models_, name, &ListedModel::name) > 0)
-        fail(ErrorKind::kInvalidArgument, "two models are named {}", name);
-      const auto served = std::make_shared<const ServedModel>(
-          load_served(name, model, purpose_of(describe_model(model, options.load)), options.load));
-      const ModelInfo& info = served->model().info();
+      ServedModel served =
+          load_served(name, model, purpose_of(describe_model(model, options.load)), options.load);
       const bool gguf = !std::filesystem::is_directory(locate_model(model, {.offline = true}).path);
-      models_.push_back({{name, served->purpose(), info, gguf, info.weight_bytes, served->created}, served});
+      const std::vector<std::string>& adapters = served.model().info().adapters;
+      const auto added = std::span(adapters).last(options.load.lora.size());
+      if (!added.empty() && added.size() == adapters.size()) served.lora = "";
+      // Only a language model can do without its adapter.
+      if (added.empty() || served.purpose() == "generation") add(served, gguf);
+      for (const std::string& adapter : added) add({adapter, served.handle, served.created, adapter}, gguf);
     }
+    engines_ = options.models.size();
   }
 
   std::vector<ListedModel> available() override { return {models_.begin(), models_.end()}; }
 
-  std::vector<ResidentModel> loaded() override { return models_; }
+  std::vector<ResidentModel> loaded() override { return {models_.begin(), models_.begin() + engines_}; }
 
   std::optional<ListedModel> find(std::string_view name) override {
     const auto found = std::ranges::find(models_, name, &ListedModel::name);
@@ -50,7 +53,16 @@ class NamedSource : public Models::Source {
   }
 
  private:
+  void add(const ServedModel& served, bool gguf) {
+    if (std::ranges::contains(models_, served.name, &ListedModel::name))
+      fail(ErrorKind::kInvalidArgument, "two models are named {}", served.name);
+    const ModelInfo& info = served.model().info();
+    models_.push_back({{served.name, served.purpose(), info, gguf, info.weight_bytes, served.created},
+                       std::make_shared<const ServedModel>(served)});
+  }
+
   std::vector<ResidentModel> models_;
+  ptrdiff_t engines_ = 0;  // the models after so many are the first one's adapters
 };
 
 }  // namespace
@@ -65,9 +77,12 @@ std::string_view purpose_of(const ModelInfo& info) {
       return "embedding";
     case Task::kSequenceClassification:
       return info.labels.size() <= 1 ? "reranking" : "classification";
+    case Task::kSpeechRecognition:
+      return "transcription";
     default:
       fail(ErrorKind::kUnsupported,
-           "{} is a {} model; the server takes language models, embedders, rerankers and text classifiers",
+           "{} is a {} model; the server takes language models, embedders, rerankers, text classifiers and "
+           "Whisper",
            info.name, task_name(info.task));
   }
 }
@@ -79,6 +94,7 @@ ServedModel load_served(std::string name, const std::string& model, std::string_
     if (purpose == "generation") return LLM(model, options);
     if (purpose == "embedding") return Embedder(model, options);
     if (purpose == "reranking") return Reranker(model, options);
+    if (purpose == "transcription") return Transcriber(model, options);
     return Classifier(model, options);
   };
   ServedModel served{std::move(name), load(), std::time(nullptr)};
@@ -95,6 +111,8 @@ std::string_view ServedModel::purpose() const { return kPurposes[handle.index()]
 Models::Models(const ServerOptions& options) {
   if (options.names.size() > options.models.size())
     fail(ErrorKind::kInvalidArgument, "there are more names than models");
+  if (!options.load.lora.empty() && options.models.size() != 1)
+    fail(ErrorKind::kInvalidArgument, "--lora needs exactly one MODEL, which is its base");
   source_ = options.models.empty() ? cached_source(options) : std::make_unique<NamedSource>(options);
 }
 

@@ -7,17 +7,19 @@
 
 #include "plancha/encoders.h"
 #include "plancha/llm.h"
+#include "plancha/speech.h"
 #include "server/server.h"
 
 namespace plancha::server {
 
 struct ServedModel {
   std::string name;
-  std::variant<LLM, Embedder, Reranker, Classifier> handle;
-  int64_t created;  // when it was loaded. Like every time here, in seconds since 1970
+  std::variant<LLM, Embedder, Reranker, Classifier, Transcriber> handle;
+  int64_t created;                  // when it was loaded. Like every time here, in seconds since 1970
+  std::optional<std::string> lora;  // as in GenerateOptions
 
   const Model& model() const;
-  /// "generation", "embedding", "reranking" or "classification".
+  /// "generation", "embedding", "reranking", "classification" or "transcription".
   std::string_view purpose() const;
 };
 

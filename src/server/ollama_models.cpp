@@ -41,7 +41,7 @@ Json model_entry(const ListedModel& model) {
 
 Tokenizer listed_tokenizer(const Call& call, const ListedModel& model) {
   for (const ResidentModel& resident : call.models.loaded())
-    if (resident.name == model.name) return std::get<LLM>(resident.served->handle).tokenizer();
+    if (resident.info.name == model.info.name) return std::get<LLM>(resident.served->handle).tokenizer();
   return Tokenizer(std::make_shared<text::Tokenizer>(
       open_checkpoint(model.info.name, {.weights = false, .offline = true})));
 }

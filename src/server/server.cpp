@@ -72,6 +72,8 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/completions", completions},
     {"POST", "/v1/embeddings", embeddings},
     {"POST", "/v1/rerank", rerank},
+    {"POST", "/v1/audio/transcriptions", audio_transcriptions},
+    {"POST", "/v1/audio/translations", audio_translations},
     {"POST", "/v1/responses", create_response},
     {"POST", "/v1/responses/input_tokens", response_token_count},
     {"GET", kStoredResponseRoute, retrieve_response},

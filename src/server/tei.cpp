@@ -110,8 +110,9 @@ Response tei_root(const Call& call) {
 
 Response tei_info(const Call& call) {
   const auto listed = call.models.available();
-  const auto first =
-      std::ranges::find_if(listed, [](const ListedModel& it) { return it.purpose != "generation"; });
+  const auto first = std::ranges::find_if(listed, [](const ListedModel& it) {
+    return it.purpose != "generation" && it.purpose != "transcription";
+  });
   if (first == listed.end())
     throw ApiError{404, "model_not_found", "no embedder, reranker or classifier is served here"};
   const Lease served = call.models.named(first->name, call.request.check_wanted);

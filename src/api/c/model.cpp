@@ -56,6 +56,7 @@ plancha_status plancha_load(plancha_model_kind kind, const char* name, const cha
     if (kind == PLANCHA_EMBEDDER) return {Embedder(name, load)};
     if (kind == PLANCHA_RERANKER) return {Reranker(name, load)};
     if (kind == PLANCHA_CLASSIFIER) return {Classifier(name, load)};
+    if (kind == PLANCHA_TRANSCRIBER) return {Transcriber(name, load)};
     if (kind == PLANCHA_BARE) return {Model(name, task, load)};
     fail(ErrorKind::kInvalidArgument, "{} is no kind of model", int(kind));
   });

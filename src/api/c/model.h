@@ -5,9 +5,12 @@
 #include "api/c/boundary.h"
 #include "plancha/encoders.h"
 #include "plancha/llm.h"
+#include "plancha/speech.h"
 
 struct plancha_model {
-  std::variant<plancha::LLM, plancha::Embedder, plancha::Reranker, plancha::Classifier, plancha::Model> front;
+  std::variant<plancha::LLM, plancha::Embedder, plancha::Reranker, plancha::Classifier, plancha::Transcriber,
+               plancha::Model>
+      front;
 };
 
 namespace plancha::c {

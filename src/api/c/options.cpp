@@ -3,6 +3,7 @@
 #include "api/arrays.h"
 #include "api/c/boundary.h"
 #include "options/fields.h"
+#include "options/speech.h"
 
 namespace plancha::c {
 namespace {
@@ -95,6 +96,11 @@ RerankOptions read_rerank_options(const char* json) {
     from.take("truncate").read(options.truncate);
     from.take("cache_salt").read(options.cache_salt);
   });
+}
+
+TranscribeOptions read_transcribe_options(const char* json) {
+  return read<TranscribeOptions>(
+      json, [](Object& from, TranscribeOptions& options) { from.take(table_of(options)); });
 }
 
 ExportOptions read_export_options(const char* json) {

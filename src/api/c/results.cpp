@@ -12,7 +12,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Removal, folder, files, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelInfo, name, model_type, config, generation_config, labels, layers,
                                    hidden_size, heads, kv_heads, head_dim, vocab_size, context, parameters,
                                    weight_bytes, cache_bytes_per_token, state_bytes, formats, device, path,
-                                   images, fits, host_bytes, context_that_fits)
+                                   images, fits, host_bytes, context_that_fits, adapters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Metrics, healthy, failure, running, waiting, pages_in_use, pages_cached,
                                    pages_allocated, page_bytes, steps, prompt_tokens, cached_tokens,
                                    generated_tokens, drafted_tokens, accepted_tokens, preemptions, reloads,
@@ -26,6 +26,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Completion, content, reasoning, tool_calls, i
                                    prompt_tokens, cached_tokens, score)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entity, entity_group, score, word, start, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tagged, entities, tokens)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Word, word, start, end)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Segment, start, end, text, tokens, words, window_start, temperature,
+                                   avg_logprob, compression_ratio, no_speech_prob)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Transcript, text, language, duration, segments)
 
 namespace c {
 namespace {
@@ -121,6 +125,14 @@ plancha_result to_result(Generated generated) {
     }
   }
   result.json = dump(object);
+  return result;
+}
+
+plancha_result to_result(const std::vector<Transcript>& transcripts) {
+  plancha_result result{dump(transcripts)};
+  for (const Transcript& transcript : transcripts)
+    for (const char* format : {"txt", "srt", "vtt"})
+      result.texts.push_back(format_transcript(transcript, format));
   return result;
 }
 
