@@ -84,6 +84,19 @@ TEST_F(Runs, ATensorPastTheAllocationLimitIsSplitAndWorkgroupsAreFolded) {
   EXPECT_LE(record.most_workgroups, 20U);
 }
 
+TEST_F(Runs, AStackPastTheAllocationLimitIsRefused) {
+  set("allocation_bytes=1048576");
+  const Experts::Stack stack{sketch_.matrix(Format::kF32, 5 * 256, 256)};
+  sketch_.experts({.in = sketch_.input(256),
+                   .route = sketch_.input(4),
+                   .count = 5,
+                   .chosen = 1,
+                   .up = stack,
+                   .down = stack});
+  EXPECT_THAT([&] { open_device(id_).device->load(sketch_.program, Precision::kFloat32); },
+              fails_with(ErrorKind::kUnsupported, "in one piece"));
+}
+
 TEST_F(Runs, AnInputLargerThanSharedMemory) {
   set("threads=128,shared_bytes=16384");
   const Value out = sketch_.linear(sketch_.norm(sketch_.input(6144)), Format::kQ4_0, 40);

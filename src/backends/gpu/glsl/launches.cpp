@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <span>
 
 #include "base/arithmetic.h"
@@ -57,13 +56,10 @@ std::vector<Launch> matvec_candidates(const Limits& device, const Problem& probl
                                {512, 1, 4}, {256, 4, 4},  {128, 8, 2}};
   if (is_software(device)) shapes = {{128, 4, 1}, {256, 2, 2}};
   if (device.quirks.known_fragments) std::swap(shapes[0], shapes[1]);
-  if (problem.experts && knob(problem.slots > 1 ? "DTH" : "HTH", 0))
-    shapes[0] = problem.slots > 1 ? Shape{knob("DTH", 0), knob("DPC", 1), knob("DD", 2)}
-                                  : Shape{knob("HTH", 0), knob("HPC", 1), knob("HD", 2)};
   // These items are soon used, or small, so it takes more of them to keep memory busy.
   const int bits = info(layout.format).bits;
   const bool is_small = int(layout.format) >= kCommonFormatCount && (bits < 4 || grid_of(layout.format));
-  const int loads = bits == 16 || (is_small && !is_software(device) && !getenv("FX_SHALLOW")) ? 2 : 1;
+  const int loads = bits == 16 || is_small ? 2 : 1;
   std::vector<Launch> found;
   for (const auto& [wanted_threads, per_core, depth] : shapes) {
     int threads = std::min(wanted_threads, device.threads);  // for each slot
@@ -116,9 +112,8 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
       : problem.method == Method::kMatrix  ? std::span<const Tile>(kMatrixTiles)
                                            : std::span<const Tile>(kFloatTiles);
   // Experts get uneven numbers of rows, and one that needs a second tile is decoded twice.
-  const int tokens = problem.experts
-                         ? ceil_div(knob("WIDE", 2) * token_class(problem.tokens), problem.experts)
-                         : problem.tokens;
+  const int tokens =
+      problem.experts ? ceil_div(2 * token_class(problem.tokens), problem.experts) : problem.tokens;
   const int widest = std::max(token_class(tokens), tiles[0].tokens);
   const int chunks = ceil_div(problem.matrix.layout.width, 128);
   std::vector<std::pair<double, Launch>> ranked;
@@ -142,10 +137,6 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
   if (problem.experts && !ranked.empty()) {  // one size of tile, so that an op's products share their sort
     const int size = ranked.back().second.tokens;
     std::erase_if(ranked, [&](const auto& it) { return it.second.tokens != size; });
-    if (knob("GR", 0) && size <= 16)
-      ranked = {{0, {knob("GTH", 128), knob("GR", 0), size, knob("GTH", 128) / 32, 4, 1}}};
-    if (knob("PR", 0) && size > 16)
-      ranked = {{0, {knob("PTH", 128), knob("PR", 0), knob("PT", size), knob("PW", 4), knob("PD", 2), 1}}};
   }
   std::stable_sort(ranked.begin(), ranked.end(), [](auto& a, auto& b) { return a.first < b.first; });
   std::vector<Launch> found;
@@ -155,16 +146,6 @@ std::vector<Launch> matmul_candidates(const Limits& device, const Problem& probl
 }
 
 }  // namespace
-
-int knob_variant = 0;
-int knob(const char* name, int otherwise) {
-  const char* value = std::getenv("VX");
-  std::string text = value ? value : "";
-  for (int i = 0; i < knob_variant; ++i) text.erase(0, std::min(text.find(';'), text.size() - 1) + 1);
-  text = " " + text.substr(0, text.find(';'));
-  const std::string key = std::string(" ") + name + "=";
-  return text.contains(key) ? std::atoi(text.c_str() + text.find(key) + key.size()) : otherwise;
-}
 
 double experts_read(int experts, double choices) {
   return experts * (1 - std::pow(1 - 1.0 / experts, choices));

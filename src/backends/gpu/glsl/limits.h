@@ -37,11 +37,8 @@ struct Limits {
   std::array<int, 3> matrix_shape{};  // M, N, K
 };
 
-extern int knob_variant;                    // TEMPORARY
-int knob(const char* name, int otherwise);  // TEMPORARY
-
 inline int step_rows(const Limits& device, Tier tier) {
-  return device.cores >= 64 && tier >= Tier::kMatrix ? knob("STEP", 2048) : 512;
+  return device.cores >= 64 && tier >= Tier::kMatrix ? 2048 : 512;
 }
 
 }  // namespace plancha::glsl

@@ -197,9 +197,9 @@ Dispatch& Lowering::attend(const Attention& op, int order, int first_tile, int t
                     : !fragments && dim > 128 && device_.threads >= 256
                         ? std::min(most_lanes(device_, dim / slices), 8)
                         : 4;
-  // A thread then has all the registers that it may, which leaves a core room for 256.
-  const bool joint = fragments && slices > 1 && device_.threads >= 256 && knob("JOINT", 1);
-  const int tokens = !joint ? gpu::kWideTileTokens : slices == 2 ? knob("AT", 64) : knob("AT4", 32);
+  // With the registers that these threads take, a core holds 256 of them.
+  const bool joint = fragments && slices > 1 && device_.threads >= 256;
+  const int tokens = gpu::kWideTileTokens / (joint && slices > 2 ? 2 : 1);
   const int head_workgroups = joint ? gpu::kWideTileTokens / tokens : slices;
   it.constants({{"THREADS", tokens / held * lanes * (joint ? slices : 1)},
                 {"TILE_TOKENS", tokens},

@@ -3,7 +3,6 @@
 
 #include "backends/gpu/glsl/lowering.h"
 #include "base/arithmetic.h"
-#include "base/strings.h"
 
 // kernels/routes.glsl says what pairs and lists are.
 namespace plancha::glsl {
@@ -18,12 +17,8 @@ RouterLaunch router_launch(const Limits& device, int tokens) {
   const int lanes = std::min(device.subgroup, 32), threads = std::min(device.threads, 256);
   if (tokens <= 4) return {threads, lanes, 1, 1, 1, 4, 6};
   if (device.kind == DeviceKind::kSoftwareGpu) return {128, lanes, 2, 2, 2, 2, 1};
-  if (tokens <= 256)
-    return {threads, lanes, knob("RMT", 2), knob("RMR", 2), knob("RMTT", 2), 4, knob("RMF", 4)};
-  return {knob("RTH", 128), std::min(lanes, knob("RL", 8)),
-          knob("RT", 8),    knob("RR", 4),
-          knob("RTT", 2),   knob("RP", 1),
-          knob("RF", 1)};
+  if (tokens <= 256) return {threads, lanes, 4, 4, 2, 4, 2};
+  return {128, std::min(lanes, 8), 8, 4, 2, 1, 1};
 }
 
 }  // namespace
@@ -90,7 +85,7 @@ Method Lowering::method_for(const Experts& op) const {
   const double pairs = double(rows(op.in)) * op.chosen, read = experts_read(op.count, pairs);
   const double tile_cost = method == Method::kFragments ? 1 : method == Method::kMatrix ? 1.5 : 2.5;
   const double bytes = 3.0 * double(target_.weights.down_stack(op).stride);
-  const double allowance = rows(op.in) <= kFewRows ? knob("ALLOW", 1) * kBytesInTheTimeOfASort / bytes : 0;
+  const double allowance = rows(op.in) <= kFewRows ? kBytesInTheTimeOfASort / bytes : 0;
   return pairs <= tile_cost * read + allowance ? Method::kMatvec : method;
 }
 
@@ -155,7 +150,7 @@ void Lowering::lower(const Experts& op) {
         .constants({{"LIMIT", std::bit_cast<uint32_t>(op.limit)}});
     if (method != Method::kMatvec) cut_by_rows();
   }
-  if (knob("TOUCH", 1)) link_upcoming(down.matrix.address, down.stride);
+  link_upcoming(down.matrix.address, down.stride);
   last_matvecs_.clear();
 
   Problem problem = problem_of(op, down, rows(terms));

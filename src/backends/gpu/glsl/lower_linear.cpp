@@ -201,8 +201,7 @@ Dispatch& Lowering::matmul(const Linear& op, const Problem& problem) {
                 {"SPLIT", launch.splits > 1}});
   if (problem.method == Method::kMatrix)
     it.constants({{"M", m}, {"N", n}, {"K", k}, {"SIDES", launch.depth}});
-  if (problem.method == Method::kFragments)
-    it.constants({{"STAGE_SLABS", launch.depth}, {"SKIPS", problem.experts ? knob("SKIPS", 0) : 0}});
+  if (problem.method == Method::kFragments) it.constants({{"STAGE_SLABS", launch.depth}});
   it.reads("source", input.buffer);
   if (input.row_scales) it.reads("row_scales", *input.row_scales);
   it.set("groups", problem.matrix.groups);

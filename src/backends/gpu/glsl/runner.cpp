@@ -81,8 +81,6 @@ double GlslRunner::spin_seconds() const {
 }
 
 gpu::Schedule GlslRunner::schedule_for(const gpu::StepShape& shape, const gpu::StepLayout& layout) const {
-  static bool knob_profiled = false;  // TEMPORARY
-  if (knob_profiled != profiles() && std::exchange(knob_profiled, profiles())) ++knob_variant;
   gpu::Schedule schedule = Lowering(target_, shape, layout, most_work()).take();
   // Matrix products have many workgroups a core, whose fences cost more than a barrier does.
   if (context_->overlap && !profiles() && shape.tokens <= kMostOverlappedTokens) mark_overlap(schedule);

@@ -16,7 +16,7 @@ float activate(float x) {
   if (MULTIPLY && LIMIT != 0) return up_factor(x);
   if (LIMIT != 0) {
     if (x > uintBitsToFloat(LIMIT)) x = uintBitsToFloat(LIMIT);  // min() would drop a NaN
-    return x * sigmoid(1.702 * x);
+    return x * sigmoid(1.702 * x);  // kLimitedGateSlope
   }
   if (ACTIVATION == 1) return x * sigmoid(x);
   if (ACTIVATION == 2) {  // the logarithm of the normal tail as a polynomial; within 6e-7

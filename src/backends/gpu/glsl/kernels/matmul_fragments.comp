@@ -5,7 +5,6 @@
 #include "fragments.glsl"
 
 layout(constant_id = 40) const uint STAGE_SLABS = 4;  // between two barriers: 1, 2 or 4
-layout(constant_id = 41) const uint SKIPS = 0;
 
 const uint GROUPS = TILE_ROWS / 8 / ROW_WORKERS;                   // a subgroup's, of eight rows
 const uint EIGHTS = TILE_TOKENS / 8 / (THREADS / 32 / ROW_WORKERS);  // a subgroup's, of eight tokens
@@ -74,7 +73,6 @@ void main() {
       uvec4 w[GROUPS];
       UNROLLED(g, GROUPS) w[g] = item_halves(current[g], slab);
       UNROLLED(e, EIGHTS) {
-        if (SKIPS != 0 && e != 0 && e % SKIPS == 0 && e * 8 >= tile_tokens) break;
         const uvec4 x = staged[side][((first_eight() + e) * STAGE_SLABS + slab % STAGE_SLABS) * 32 + THREAD % 32];
         UNROLLED(r, GROUPS / 2) products[e][r] = multiply_add(uvec4(w[2 * r].xy, w[2 * r + 1].xy), x.xy, products[e][r]);
         UNROLLED(r, GROUPS / 2) products[e][r] = multiply_add(uvec4(w[2 * r].zw, w[2 * r + 1].zw), x.zw, products[e][r]);
