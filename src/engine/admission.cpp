@@ -139,10 +139,15 @@ bool Scheduler::reserve(Sequence& sequence, PageTable& table, int tokens) {
       preempt(victim);
       continue;
     }
-    if (running.size() == 1 && in_flight_.empty())
-      fail(sequence,
-           Error(ErrorKind::kOutOfMemory,
-                 formatted("the device has no memory left for the keys and values of {} tokens", tokens)));
+    if (running.size() > 1 || !in_flight_.empty()) return false;
+    // The context was promised before any tower was loaded, so that gives way.
+    if (vision_ && vision_->unload()) {
+      cache_.pool().lift_ceiling();
+      continue;
+    }
+    fail(sequence,
+         Error(ErrorKind::kOutOfMemory,
+               formatted("the device has no memory left for the keys and values of {} tokens", tokens)));
     return false;
   }
   sequence.turn = turn_;

@@ -7,7 +7,7 @@
 namespace plancha::engine {
 
 bool PagePool::provide(int count) {
-  if (in_use() == 0) ceiling_ = limits_.pages;
+  if (in_use() == 0) lift_ceiling();
   const int unwanted = std::max(idle() - limits_.idle, allocated() < limits_.small ? 0 : spare_.pages);
   if (const int missing = count - int(free_.size()) - unwanted; missing > 0) grow(missing);
   return count <= int(free_.size()) + idle();

@@ -36,6 +36,9 @@ class PagePool {
   /// Makes a page, if it is idle, one of those that go first.
   void make_spare(int page);
 
+  /// After the device has been given memory back.
+  void lift_ceiling() { ceiling_ = limits_.pages; }
+
   /// Rises with each page that is placed.
   int64_t mark() const { return placings_; }
   /// Evicts the idle pages that were placed after a mark.

@@ -19,8 +19,7 @@ constexpr int kSpareTokens = 4096;
 // Snapshots of a recurrent model's state that are added to each. A turn of a conversation leaves two.
 constexpr int kIdleStates = 16, kSpareStates = 4;
 
-PageCache make_cache(const Program& program, const Runner& runner, const Device& device, int64_t cache_bytes,
-                     std::function<void(int)> grow) {
+PageCache make_cache(const Program& program, Runner& runner, const Device& device, int64_t cache_bytes) {
   std::vector<CacheGroup> groups = cache_groups(program.cache_layers);
   const int64_t page = runner.page_bytes(), across = std::ssize(groups), state = runner.state_pages();
   // A tenth of the free memory is left for activations.
@@ -34,7 +33,7 @@ PageCache make_cache(const Program& program, const Runner& runner, const Device&
   const int64_t idle = cache_bytes > 0 ? limit : std::min(limit / 2, wanted);
   return {std::move(groups),
           {int(limit), int(idle), int(across * kSpareTokens / kPageTokens + kSpareStates * state)},
-          std::move(grow),
+          [&runner](int pages) { runner.grow_cache(pages); },
           int(state)};
 }
 
@@ -47,8 +46,7 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
       metrics_(metrics),
       draft_(std::move(draft)),
       runner_(device.load(network.program, options.precision)),
-      cache_(make_cache(network.program, *runner_, device, options.cache_bytes,
-                        [this](int pages) { grow_cache(pages); })),
+      cache_(make_cache(network.program, *runner_, device, options.cache_bytes)),
       pace_(network, device.description()) {
   // On the CPU the host has nothing to overlap with, and a step past the end token would be wasted.
   depth_ = device.description().kind == DeviceKind::kCpu ? 1 : Runner::kStepsInFlight;
@@ -67,16 +65,6 @@ Scheduler::Scheduler(models::Network& network, Device& device, const SchedulerOp
   if (network.prediction && !draft_) predictor_.emplace(network, *runner_, cache_.pool(), pace_);
   if (network.tower) vision_.emplace(*network.tower, device, options.precision, options.threads, metrics);
   metrics_.page_bytes = runner_->page_bytes();
-}
-
-// The context was promised before any tower was loaded, so that gives way.
-void Scheduler::grow_cache(int pages) {
-  try {
-    runner_->grow_cache(pages);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kOutOfMemory || !vision_ || !vision_->unload()) throw;
-    runner_->grow_cache(pages);
-  }
 }
 
 void Scheduler::add(const std::shared_ptr<Request>& request, std::vector<Job> jobs) {

@@ -48,7 +48,6 @@ class Scheduler {
   };
 
   // scheduler.cpp: the life of a step.
-  void grow_cache(int pages);
   bool may_run_ahead() const;
   void submit(Step step);
   void move_on(const Step& step);

@@ -1,7 +1,6 @@
 #include "engine/tower_pass.h"
 
 #include <algorithm>
-#include <chrono>  // TEMPORARY
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -81,11 +80,8 @@ Batch TowerPass::lay_out(const models::Tower::Stage& stage, int end, std::span<c
 void TowerPass::step(Runner& runner, std::span<const int> pages) {
   const models::Tower::Stage& stage = (*stages_)[stage_];
   const int rows = input_.view_ends.back(), end = std::min(row_ + step_rows_, rows);
-  const auto t0 = std::chrono::steady_clock::now();  // TEMPORARY
   runner.submit(lay_out(stage, end, pages));
-  const auto t1 = std::chrono::steady_clock::now();  // TEMPORARY
   StepResult result = runner.wait();
-  if (getenv("TOWER_KNOB")) fprintf(stderr, "submit %.2f wait %.2f ms\n", double((t1 - t0).count()) / 1e6, double((std::chrono::steady_clock::now() - t1).count()) / 1e6);  // TEMPORARY
   for (size_t i = 0; i < stage.outputs.size(); ++i) {
     std::vector<float>& all = input_.values[stage.outputs[i]];
     if (row_ == 0) {

@@ -81,11 +81,7 @@ void Vision::run(Work& work, bool shared) {
     work.pass.emplace(tower_, *work.image, budget(work, shared));
     give_pages(work);
   }
-  const char* knob = getenv("TOWER_KNOB");  // TEMPORARY
-  if (knob) log_info("input {} us", (Clock::now() - start) / std::chrono::microseconds(1));  // TEMPORARY
-  if (knob && *knob == 'p') runner_->profile(true);  // TEMPORARY
   work.pass->step(*runner_, work.pages);
-  if (knob && *knob == 'p') for (auto& it : runner_->profile(false)) log_info("{:.0f} us {} x {}", it.seconds * 1e6, it.calls, it.name);  // TEMPORARY
   metrics_.tower_microseconds += (Clock::now() - start) / std::chrono::microseconds(1);
 }
 

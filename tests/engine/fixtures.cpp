@@ -34,7 +34,8 @@ class PretendedRunner : public Runner {
   std::vector<OpTime> profile(bool enabled) override { return real_->profile(enabled); }
 
   void grow_cache(int pages) override {
-    if (pages > rig_.most_pages) fail(ErrorKind::kOutOfMemory, "no room for {} pages", pages);
+    if (pages + rig_.runners() * rig_.runner_pages > rig_.most_pages)
+      fail(ErrorKind::kOutOfMemory, "no room for {} pages", pages);
     real_->grow_cache(pages);
   }
 
@@ -63,6 +64,7 @@ class PretendedRunner : public Runner {
 
   std::unique_ptr<Runner> real_;
   Rig& rig_;
+  std::shared_ptr<int> presence_ = rig_.presence;
   int in_flight_ = 0;
   bool refused_ = false;
 };

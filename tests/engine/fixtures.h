@@ -25,11 +25,15 @@ struct Rig {
   DeviceKind kind = DeviceKind::kSoftwareGpu;
   int64_t free_memory = int64_t(1) << 30;
   int most_pages = 1 << 20;
+  int runner_pages = 0;                                     // of those, what each runner takes besides
+  std::shared_ptr<int> presence = std::make_shared<int>();  // each runner holds it
   std::atomic<int> submits_until_lost = -1;
   std::atomic<int> loads_to_fail = 0;
   std::atomic<int> unseen_tokens = 0;             // that went from one step to the next on the device
   std::function<void(const Batch&)> on_submit{};  // on the engine's thread
   std::function<bool(const Batch&)> refuses{};    // when it is queued, or when it runs if `kind` is the CPU
+
+  int runners() const { return int(presence.use_count()) - 1; }
 };
 
 /// The CPU back end, described as a GPU with steps of 24 rows, so that the engine runs ahead.

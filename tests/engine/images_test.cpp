@@ -5,6 +5,7 @@
 #include <random>
 
 #include "backends/cpu/cpu.h"
+#include "backends/devices.h"
 #include "engine/stepper.h"
 #include "models/tower.h"
 
@@ -185,9 +186,12 @@ TEST(Images, GuessesAndPreemptionChangeNoReply) {
 }
 
 TEST(Images, APassInPartsEqualsOneInOnePiece) {
+  const char* named = std::getenv("PLANCHA_TEST_DEVICE");
+  const std::string devices = named != nullptr ? named : "cpu";
+  const auto device = open_device(devices.substr(0, devices.find(','))).device;
   for (const auto& [network, image] : {std::pair(with_qwen_tower(), noise_image(7, 11, 1)),
                                        std::pair(with_gemma_tower(), noise_image(6, 6, 1, 3))}) {
-    const auto runner = cpu::open({.threads = 1})->load(network.tower->program, Precision::kFloat32);
+    const auto runner = device->load(network.tower->program, Precision::kAuto);
     std::vector<std::vector<float>> results;
     std::vector<size_t> steps;
     for (const int64_t budget : {int64_t(1) << 40, int64_t(1)}) {
@@ -200,7 +204,9 @@ TEST(Images, APassInPartsEqualsOneInOnePiece) {
     }
     EXPECT_EQ(steps[0], network.tower->whole.size());
     EXPECT_GT(steps[1], 2 * network.tower->parted.size());
-    EXPECT_THAT(results[1], testing::Pointwise(testing::FloatNear(1e-3F), results[0]));
+    // The two ways may round to 16 bits at different places.
+    EXPECT_THAT(results[1],
+                testing::Pointwise(testing::FloatNear(std::ranges::max(results[0]) / 200), results[0]));
   }
 }
 
@@ -232,13 +238,25 @@ TEST(Images, TheTowerIsLoadedForTheFirstImageAndOnTheCpuIfThereIsNoRoom) {
   for (const bool has_room : {true, false}) {
     Rig gpu;
     Stepper stepper(network, pretended_gpu(gpu));
-    const auto loads = [&] { return -gpu.loads_to_fail; };
     reply_to(stepper, jobs_with(stepper, {}));
-    EXPECT_EQ(loads(), 1);
+    EXPECT_EQ(gpu.runners(), 1);
     if (!has_room) gpu.free_memory = 1000;
     EXPECT_EQ(reply_to(stepper, jobs_with(stepper, images)).tokens, unshared_reply(network, images));
-    EXPECT_EQ(loads(), has_room ? 2 : 1);
+    EXPECT_EQ(gpu.runners(), has_room ? 2 : 1);
   }
+}
+
+TEST(Images, TheTowerGivesWayToASequenceThatNeedsItsMemory) {
+  Rig gpu;
+  Stepper stepper(with_qwen_tower(), pretended_gpu(gpu));
+  reply_to(stepper, jobs_with(stepper, {noise_image(3, 5, 1)}));
+  gpu.runner_pages = 100;
+  gpu.most_pages = 2 * gpu.runner_pages + int(stepper.metrics().pages_allocated);
+  for (const int seed : {7, 8, 9})
+    reply_to(stepper, stepper.jobs({random_tokens(100, seed)}, {.max_new_tokens = 3}));
+  EXPECT_EQ(gpu.runners(), 2);  // not for the sake of idle pages
+  reply_to(stepper, stepper.jobs({random_tokens(380, 10)}, {.max_new_tokens = 3}));
+  EXPECT_EQ(gpu.runners(), 1);
 }
 
 }  // namespace

@@ -152,6 +152,23 @@ def test_smolvlm_gives_transformers_tokens_for_pictures_of_several_shapes(device
         assert colour in reply.lower()
 
 
+def test_a_tower_is_split_between_devices_as_its_model_is(saved):
+    folder, model = saved("qwen3-vl")
+    with plancha.LLM(folder, device="cpu,cpu", dtype="float32") as llm:
+        assert_same_reply(llm, "qwen3-vl", model, conversation(CASES["qwen3-vl"].sizes))
+
+
+def test_qwen2_5_vl_as_it_was_published(saved, tmp_path):
+    """With no text_config, and transformers 4's keys for its positions."""
+    folder, model = saved("qwen2.5-vl")
+    text = json.loads((folder / "config.json").read_text())["text_config"]
+    rope = text.pop("rope_parameters")
+    text |= {"model_type": "qwen2_5_vl", "rope_theta": rope["rope_theta"]}
+    text["rope_scaling"] = {"type": "mrope", "mrope_section": rope["mrope_section"]}
+    with plancha.LLM(edited(folder, tmp_path, text, ["text_config"]), device="cpu", dtype="float32") as llm:
+        assert_same_reply(llm, "qwen2.5-vl", model, conversation(CASES["qwen2.5-vl"].sizes))
+
+
 def test_a_tower_that_cannot_be_read_leaves_the_text_model(saved, tmp_path):
     folder, _ = saved("smolvlm")
     missing = "model.vision_model.post_layernorm.bias"
