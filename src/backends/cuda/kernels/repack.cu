@@ -42,8 +42,8 @@ void launch(Stream& stream, const gpu::Repack& kernel) {
   const dim3 grid(ceil_div(int(kernel.words * kernel.strip_groups), kRepackThreads),
                   std::min(int(kernel.experts * kernel.strips), 8 * stream.card.cores));
   // Unlike the step's kernels it wants the core's memory as a cache, so it does not go through run().
-  repack<<<grid, kRepackThreads, 0, stream.handle>>>(kernel);
-  check(cudaGetLastError(), "launching a kernel");
+  const cudaLaunchConfig_t config{grid, kRepackThreads, 0, stream.handle};
+  check(cudaLaunchKernelEx(&config, repack, kernel), "launching a kernel");
 }
 
 }  // namespace plancha::cuda
