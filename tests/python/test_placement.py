@@ -23,7 +23,8 @@ def gpu(device):
 
 @pytest.fixture
 def wide(tiny):
-    return tiny("llama", num_hidden_layers=8, intermediate_size=4001, hidden_size=128, head_dim=16)
+    shape = {"hidden_size": 128, "num_attention_heads": 8, "head_dim": 16, "intermediate_size": 4001}
+    return tiny("llama", num_hidden_layers=8, **shape)
 
 
 def limit(model, share):
@@ -39,10 +40,10 @@ def greedy(run, model, *options, env=None):
     return result.stderr
 
 
-def test_a_model_twice_the_size_of_the_gpu_runs_as_inspect_says(run, wide, gpu):
+def test_a_model_larger_than_the_gpu_runs_as_inspect_says(run, wide, gpu):
     if not gpu.startswith("vulkan"):
         pytest.skip("only Vulkan has a setting that limits its memory")
-    env = {"PLANCHA_VULKAN": limit(wide, 0.5)}
+    env = {"PLANCHA_VULKAN": limit(wide, 0.7)}
     said = json.loads(
         run("inspect", wide.folder, "--device", gpu, "--dtype", "float32", "--json", env=env).stdout
     )

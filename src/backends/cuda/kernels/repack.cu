@@ -29,7 +29,7 @@ __global__ void repack(gpu::Repack in) {
       uint32_t result = constant, word = 0, loaded = ~0U;
       UNROLLED (term, gpu::kRepackTerms) {
         if (places[term] / 32 != loaded) word = __ldg(from + (loaded = places[term] / 32));
-        result ^= __funnelshift_l(word, word, places[term]) & masks[term];
+        result ^= (word << (places[term] & 31) | word >> (-places[term] & 31)) & masks[term];
       }
       *to = result;
     }
