@@ -47,7 +47,8 @@ def table(images: Iterable[Any]) -> tuple[Any, int]:
     described = (Image * len(arrays))()
     for entry, array in zip(described, arrays, strict=True):
         entry.bytes, entry.size = array.ctypes.data, array.size
-        entry.height, entry.width = array.shape[:2] if array.ndim == 3 else (0, 0)
+        if array.ndim == 3:
+            entry.height, entry.width = array.shape[0], array.shape[1]
     described.owners = arrays  # type: ignore[attr-defined]
     return described, len(arrays)
 

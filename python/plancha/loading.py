@@ -58,7 +58,7 @@ def inspect(model: _arguments.Name, **options: Unpack[LoadOptions]) -> dict[str,
     """What a loaded model's info() would say, with no weights downloaded or loaded: among the rest, whether
     it "fits" this machine, on what "device", and with what "context_that_fits"."""
     name = _arguments.path(model)
-    return dict(_native.Result("inspect", name, load_json(options), download_listener()).json())
+    return dict(_native.Result("inspect", name, load_json(dict(options)), download_listener()).json())
 
 
 class Loaded:

@@ -22,6 +22,7 @@ struct BackEnd {
   /// afresh.
   std::vector<CheckResult> (*check_tiers)(int index) = nullptr;
   const char* index_variable = nullptr;  // which names one of its devices, for "auto" too
+  std::string (*check_at_opening)(Device& device) = nullptr;
 };
 
 }  // namespace plancha

@@ -32,7 +32,8 @@ constexpr BackEnd kBackEnds[] = {
      .title = "CUDA",
      .survey = cuda::survey,
      .open = cuda::open,
-     .has_code = [](const CustomKernel& kernel) { return !kernel.cuda.empty(); }},
+     .has_code = [](const CustomKernel& kernel) { return !kernel.cuda.empty(); },
+     .check_at_opening = check_long_attention},
     {.name = "vulkan",
      .title = "Vulkan",
      .survey = vulkan::survey,
@@ -64,9 +65,10 @@ int index_in(const Survey& survey, std::string_view number, std::string_view ask
 std::unique_ptr<Device> open_index(const BackEnd& back_end, int index, const DeviceOptions& options) {
   std::unique_ptr<Device> device = back_end.open(index, options);
   const DeviceDescription& about = device->description();
-  if (about.kind != DeviceKind::kSoftwareGpu)
-    if (const std::string problem = check_rarer(*device, options.scans, options.experts); !problem.empty())
-      fail(ErrorKind::kDevice, "{} fails its self-check: {}", about.id, problem);
+  std::string problem = back_end.check_at_opening ? back_end.check_at_opening(*device) : "";
+  if (problem.empty() && about.kind != DeviceKind::kSoftwareGpu)
+    problem = check_rarer(*device, options.scans, options.experts);
+  if (!problem.empty()) fail(ErrorKind::kDevice, "{} fails its self-check: {}", about.id, problem);
   return device;
 }
 

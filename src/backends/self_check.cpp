@@ -192,6 +192,45 @@ std::string check_experts(Device& device) {
   return "";
 }
 
+std::string check_long_attention(Device& device) {
+  Program program{.plans = {{}}};
+  Plan& plan = program.plans[0];
+  Batch batch{.spans = {{0, kPrompt, {{0, 1}}}}, .tokens = std::vector<int32_t>(kPrompt)};
+  std::mt19937 random(1);
+  for (const int dim : {64, 80, 128, 256}) {
+    const auto in = Value(plan.values.size()), layer = int(program.cache_layers.size());
+    program.cache_layers.push_back({1, dim});
+    for (const int heads : {3, 1, 1}) plan.values.push_back({Rows::kTokens, heads * dim});
+    plan.inputs.push_back(in);
+    plan.ops.emplace_back(RopeStore{in, in + 1, 1, layer});
+    plan.ops.emplace_back(Attention{in + 1, in + 2, 1, layer, Mask::kCausal, 0.25F});
+    batch.wanted.push_back(in + 2);
+    for (float& x : batch.inputs.emplace_back(kPrompt * 3 * dim))
+      x = std::normal_distribution<float>()(random);
+  }
+  const std::array runners = {device.load(program, Precision::kAuto),
+                              cpu::open({.threads = 1})->load(program, Precision::kFloat32)};
+  // The second step finds the first one's pages many times over.
+  std::vector<int> repeated(18, 1);
+  std::fill_n(repeated.begin(), 7, 0);
+  repeated.insert(repeated.end(), {2, 3});
+  std::vector<StepResult> results;
+  for (const auto& runner : runners) {
+    runner->grow_cache(4);
+    runner->submit(batch);
+    Batch deep = batch;
+    deep.spans = {{18 * kPageTokens, kPrompt, {repeated}}};
+    runner->submit(std::move(deep));
+    runner->wait();
+    results.push_back(runner->wait());
+  }
+  for (size_t i = 0; i < batch.wanted.size(); ++i)
+    if (const double error = relative_error(results[0].values[i], results[1].values[i]);
+        !(error < kTolerance))
+      return formatted("its attention over many keys is off by {:.2g}", error);
+  return "";
+}
+
 std::string self_check(Device& device) {
   const Program program = layer();
   const std::unique_ptr<Device> cpu = cpu::open({.threads = 1});

@@ -14,4 +14,7 @@ std::string check_scans(Device& device);
 /// And for a router and its experts.
 std::string check_experts(Device& device);
 
+/// And for a prompt's attention over many keys, with heads of several widths.
+std::string check_long_attention(Device& device);
+
 }  // namespace plancha

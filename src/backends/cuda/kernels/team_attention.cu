@@ -283,13 +283,8 @@ INLINE void consume(const AttentionKernel& in, const Ring<kDim>& ring, int warp)
   const int team = warp / 4;
   char* staged = ring.slots + ring.kSlots * slot_bytes(kDim) + team * query_bytes(kDim);
   const uint32_t slots = shared_address(ring.slots), own = shared_address(staged);
-  const bool in_turns = in.stages != 0;
-  const auto take_turn = [&] {
-    if (in_turns) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
-  };
-  const auto pass_turn = [&] {
-    if (in_turns) asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
-  };
+  const auto take_turn = [&] { asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory"); };
+  const auto pass_turn = [&] { asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory"); };
   if (team == 1) pass_turn();
   unsigned turn = 0;
   for_pairs(in, team, [&](const Work& work, Keys keys, bool stores) {
@@ -361,8 +356,7 @@ __global__ void __launch_bounds__(3 * kTeamThreads, 1)
 }
 
 template <int kDim>
-void launch_for(Stream& stream, AttentionKernel kernel) {
-  kernel.stages = getenv("LEAD_FREE") ? 0 : 1;
+void launch_for(Stream& stream, const AttentionKernel& kernel) {
   run(stream, attend_in_teams<kDim>, std::min(pair_count(kernel), stream.card.cores), 3 * kTeamThreads,
       kOperandAlignment + slot_count(kDim) * slot_bytes(kDim) + 2 * query_bytes(kDim), kernel);
 }
@@ -373,7 +367,7 @@ bool suits_teams(const Card& card, const AttentionKernel& kernel) {
   const Cache& cache = kernel.heads.cache;
   return card.teams && kernel.wide && cache.number_bytes == 2 && cache.head_dim > 32 &&
          cache.head_dim <= 256 && !kernel.relative_bias && kernel.soft_cap == 0 &&
-         kernel.most_keys >= (getenv("LEAD_KEYS") ? atoi(getenv("LEAD_KEYS")) : kFewestTeamKeys);
+         kernel.most_keys >= kFewestTeamKeys;
 }
 
 void launch_teams(Stream& stream, const AttentionKernel& kernel) {
