@@ -13,6 +13,9 @@ constexpr int kHostBlock = 96;
 // Attention multiplies floats, which takes this many times as long as the matrices' integers do.
 constexpr int kFloatCost = 4;
 constexpr int kSharedDivisor = 4;
+// An encoder's inputs, such as patches, are allocated for each step. The allocator reuses memory of this
+// size, where more would come from the system and take a fault for each page.
+constexpr size_t kMostInputBytes = 24 << 20;
 
 }  // namespace
 
@@ -22,6 +25,9 @@ Pace::Pace(const models::Network& network, const DeviceDescription& device)
                  (on_host_ || network.decoder ? 1 : encoder_rows_factor(network.hidden_size))) {
   const Program& program = network.program;
   const Plan& plan = program.plans[network.last_stack().plan];
+  for (const Value input : plan.inputs)
+    most_rows_ =
+        std::min(most_rows_, std::max(int(kMostInputBytes / sizeof(float) / plan.values[input].width), 1));
   for (const Op& op : plan.ops) {
     if (const auto* linear = std::get_if<Linear>(&op);
         linear && plan.values[linear->out].rows == Rows::kTokens)

@@ -72,7 +72,7 @@ ImageSize with_shortest_side(ImageSize size, int length) {
   return each_side(size, [&](int64_t side) { return length * side / shortest; });
 }
 
-// A small file can decode to hundreds of megabytes, so few such are in memory at once. Photos never wait.
+// A small file can decode to hundreds of megabytes, so few such are in memory at once. Others never wait.
 class HugeImageTurn {
  public:
   explicit HugeImageTurn(ImageSize size) : held_(size.area() > kHugePixels) {

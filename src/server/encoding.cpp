@@ -38,9 +38,10 @@ Json ranked_results(const Ranking& ranking, const Body& body) {
 }  // namespace
 
 EmbeddingInputs::EmbeddingInputs(const Field& field, const Lease& served) {
-  const bool reads_images = served->model().info().images;
-  const bool are_ids = field.first().is_number() || field.first().is_list();
-  if (!reads_images || are_ids) {
+  const Field first = field.first();
+  // Objects go on to an embedder of texts too, which says that it takes no images.
+  if (first.is_number() || first.is_list() ||
+      (!served->model().info().images && (!first || first.is_text()))) {
     static_cast<Inputs&>(*this) = Inputs(field);
     return;
   }

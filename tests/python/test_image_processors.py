@@ -105,6 +105,16 @@ def test_damaged_and_oversized_files_are_refused_with_the_cause(tmp_path):
         assert cause in result.error
 
 
+def test_files_with_random_damage_are_read_or_refused(tmp_path):
+    exif, generator, files = Image.Exif(), np.random.default_rng(0), []
+    exif[0x112] = 6
+    for kind in ("JPEG", "PNG", "WEBP") * 100:
+        file = np.frombuffer(encoded(photo(9, 17), kind, exif=exif), np.uint8).copy()
+        file[generator.integers(len(file), size=2)] ^= np.uint8(1 << generator.integers(4))
+        files.append(file.tobytes())
+    assert {hasattr(result, "error") for result in process(tmp_path, *AS_IT_IS, files)} == {True, False}
+
+
 def whole_views(made, _):
     return made["pixel_values"].reshape(-1, *made["pixel_values"].shape[-3:])
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/parallel.h"
 
 namespace plancha::gpu {
 namespace {
@@ -222,10 +223,15 @@ void write_tables(const Plan& plan, const StepLayout& layout, const Batch& batch
                       int32_t(it.adjustments.size()), allowed, it.alternatives});
   }
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    constexpr int64_t kThreadFloats = 1 << 20;  // one core would take as long over patches as the GPU does
     const ValueShape& value = plan.values[plan.inputs[i]];
     auto* target = reinterpret_cast<float*>(tables + layout.inputs[i]);
-    for (size_t at = 0; at < batch.inputs[i].size(); at += value.width, target += stride_of(value))
-      std::copy_n(&batch.inputs[i][at], value.width, target);
+    const int64_t rows = std::ssize(batch.inputs[i]) / value.width,
+                  parts = ceil_div(std::ssize(batch.inputs[i]), kThreadFloats);
+    parallel_for(parts, [&](int64_t part) {
+      for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; ++row)
+        std::copy_n(&batch.inputs[i][row * value.width], value.width, target + row * stride_of(value));
+    });
   }
   put(tables, 0, 0, std::array{uint32_t(cursor.end / 16), serial});
 }
