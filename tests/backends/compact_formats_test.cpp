@@ -73,7 +73,7 @@ TEST_P(CompactFormats, MultiplyAsExperts) {
                                       .up = {matrix(format, 3 * 256, 256)},
                                       .down = {matrix(format, 3 * 32, 256)}});
     load();
-    for (const int rows : {1, 41}) {
+    for (const int rows : {1, int(format) % 2 == 0 ? 41 : 77}) {
       Batch batch = sketch.batch({{.length = rows}}, {out});
       for (int row = 0; row < rows; ++row)
         for (int slot = 0; slot < 2; ++slot)

@@ -66,7 +66,19 @@ struct Codes {
   }
 };
 
-/// The same for a grid, whose vectors must be read in order.
+/// The four digits in base 3 of numbers below 81, a byte each.
+HWY_INLINE Ints ternary_digits(Ints numbers) {
+  constexpr hn::ScalableTag<uint16_t> kPairs;
+  alignas(16) static constexpr uint8_t kDigits[2][16] = {{0, 1, 2, 0, 1, 2, 0, 1, 2},
+                                                         {0, 0, 0, 1, 1, 1, 2, 2, 2}};
+  const auto whole = hn::BitCast(kPairs, numbers), high = hn::MulHigh(whole, hn::Set(kPairs, 65536 / 9 + 1));
+  const Ints pairs =
+      hn::BitCast(kI, whole - high * hn::Set(kPairs, 9)) | hn::ShiftLeft<16>(hn::BitCast(kI, high));
+  return hn::TableLookupBytes(hn::LoadDup128(kB, kDigits[0]), pairs) |
+         hn::ShiftLeft<8>(hn::TableLookupBytes(hn::LoadDup128(kB, kDigits[1]), pairs));
+}
+
+/// As Codes, for a grid, whose vectors must be read in order.
 template <Format kStored>
 struct Points {
   static constexpr Grid kGrid = grid_of(kStored);
@@ -97,10 +109,9 @@ struct Points {
     if (kLooksUp && word == 0) signs[half] = signs_of(block, half);
     if (word % kWords == 0) {
       const Ints indexes = field(block, half, word / kWords * kGrid.index_bits, kGrid.index_bits);
-      points[half] = hn::GatherIndex(kI, table, indexes);
-      if constexpr (kLooksUp) points[half] |= top_bits(signs[half], word);
+      if constexpr (!kLooksUp) return ternary_digits(indexes);
+      points[half] = hn::GatherIndex(kI, table, indexes) | top_bits(signs[half], word);
     }
-    if constexpr (!kLooksUp) return points[half];
     if constexpr (kWords == 1) return hn::TableLookupBytes(levels, points[half]);
     return hn::TableLookupBytes(levels, moved(points[half], word % 2 * 4, 0) & hn::Set(kI, 0x0f0f0f0f));
   }

@@ -158,8 +158,7 @@ Dispatch& Lowering::matvec(const Linear& op, const Problem& problem) {
   while (launch.tokens > 1 && tiles_that_fit() < layout.tiles()) launch.tokens = ceil_div(launch.tokens, 2);
   int8 = int8 && tiles_that_fit() == layout.tiles();
   const int table_bytes = int(problem.matrix.table_bytes());
-  const bool stages_table =
-      table_bytes != 0 && !getenv("FX_GLOBAL") && tiles_that_fit(table_bytes) >= (int8 ? layout.tiles() : 1);
+  const bool stages_table = table_bytes != 0 && tiles_that_fit(table_bytes) >= (int8 ? layout.tiles() : 1);
 
   Dispatch& it = add("", int8 ? "matvec_int8" : "matvec", launch.threads);
   it.constants({{"TOKENS", launch.tokens},
