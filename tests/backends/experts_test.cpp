@@ -189,7 +189,7 @@ TEST_P(Mixtures, ChosenByTheirOwnRouter) {
                              .bias = sketch.vector(count),
                              .expert_scales = sketch.vector(count, 0.3F, 1),
                              .shared_gate = sketch.vector(64, 0.1F)});
-    op.shared = sketch.linear(op.in, Format::kQ8_0, 64);
+    op.shared = sketch.linear(sketch.linear(op.in, Format::kQ8_0, 32), Format::kQ8_0, 64);
     op.residual = sketch.input(64);
     const Value out = sketch.experts(op);
     load();

@@ -51,7 +51,6 @@ struct RoutedKernel {
   bool settled;  // its route and its input were whole before the kernel before it admitted it
   // Set by fit().
   int warps, blocks, ring_bytes, input_bytes, shared_bytes;
-  int knob;
 };
 /// False if the input does not fit in shared memory.
 bool fit(const Card& card, RoutedKernel& kernel);

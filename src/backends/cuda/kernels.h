@@ -199,7 +199,7 @@ struct MatmulKernel {
   bool gates;  // in one part, with rows of gate and up in turn: the result is silu(gate) * up, in f16
   Grouping grouping;
   // Set by fit().
-  int blocks, parts, ahead;
+  int blocks, parts;
   int64_t arranged_bytes;
 };
 void fit(const Card& card, MatmulKernel& kernel);

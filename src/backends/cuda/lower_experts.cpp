@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <utility>
 
 #include "backends/cuda/lowering.h"
@@ -9,8 +8,6 @@
 
 namespace plancha::cuda {
 namespace {
-
-int knob(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // KNOB
 
 constexpr int kMostScoredRows = 256;  // cuBLASLt takes more
 // Rows are multiplied one by one while the weights that they read twice cost less than sorting.
@@ -27,11 +24,8 @@ double experts_chosen(const Experts& op, int rows) {
 // Most experts should need one tile, unless that would be larger than any kernel's.
 int tile_pairs_for(double mean_pairs, bool teams, bool every_tile) {
   if (!every_tile && mean_pairs > 24) return teams && mean_pairs > 48 ? 128 : 32;
-  if (mean_pairs > 48) return teams ? knob("CX_TILE", 128) : 64;
-  return mean_pairs > 24                     ? 64
-         : mean_pairs > 10                   ? 32
-         : mean_pairs > knob("CX_NARROW", 5) ? 16
-                                             : kNarrowTilePairs;
+  if (mean_pairs > 48) return teams ? 128 : 64;
+  return mean_pairs > 24 ? 64 : mean_pairs > 10 ? 32 : mean_pairs > 5 ? 16 : kNarrowTilePairs;
 }
 
 // `stacks` are those of the hidden rows, then down.
@@ -50,7 +44,7 @@ std::string label_of(std::string_view kernel, const gpu::Stack& stack) {
 void Lowering::lower(const Route& op) {
   score_route();
   unscored_ = &op;
-  if (rows(op.in) > 1 || knob("CX_EAGER", 0)) score_route();
+  if (rows(op.in) > 1) score_route();
 }
 
 void Lowering::score_route() {
@@ -79,8 +73,7 @@ void Lowering::score_route() {
          ScoreKernel{reads(input.buffer), router, pointer<float>(target_.weights.vector(op.shared_gate)),
                      arguments_of(input.norm), writes(logits), tokens, width(op.in), count, first, end,
                      logit_stride(count)});
-  awaits_experts_ = !knob("CX_UNSETTLED", 0) &&
-                    std::ranges::any_of(values_[op.out].readers,
+  awaits_experts_ = std::ranges::any_of(values_[op.out].readers,
                                         [](const Op* it) { return std::holds_alternative<Experts>(*it); });
 }
 
@@ -125,13 +118,11 @@ bool Lowering::routed_matvec(const Experts& op, const std::vector<gpu::Stack>& s
                         .stride = mixes ? stride(op.out) : hidden_stride,
                         .bytes = target_.precision == Precision::kAuto,
                         .mixes = mixes};
-    if (tokens > knob("CX_ROUTED_ROWS", kMostRoutedRows) || !fit(target_.card, kernel)) return false;
+    if (tokens > kMostRoutedRows || !fit(target_.card, kernel)) return false;
     kernels.push_back(kernel);
     expert_bytes += double(stack.stride);
   }
-  if ((tokens * op.chosen - experts_chosen(op, tokens)) * expert_bytes >
-      knob("CX_REREAD", 24) / 24. * kMostRereadBytes)
-    return false;
+  if ((tokens * op.chosen - experts_chosen(op, tokens)) * expert_bytes > kMostRereadBytes) return false;
 
   // No launch may come between the kernels.
   const int shared = op.shared ? plain(*op.shared) : kAbsent,
@@ -165,9 +156,8 @@ void Lowering::grouped_matmul(const Experts& op, const std::vector<gpu::Stack>& 
   const auto matrices_of = [](const gpu::Stack& stack) {
     return Matrices{{matrix_of(stack)}, 1, stack.matrix.layout.width};
   };
-  const bool teams = !knob("CX_NO_TEAMS", 0) && std::ranges::all_of(stacks, [&](const gpu::Stack& stack) {
-    return runs_on_teams(target_.card, matrices_of(stack));
-  });
+  const bool teams = std::ranges::all_of(
+      stacks, [&](const gpu::Stack& stack) { return runs_on_teams(target_.card, matrices_of(stack)); });
   const bool every_tile =
       std::ranges::all_of(stacks, [](auto& it) { return has_every_tile(it.matrix.layout.format); });
   const int tile_pairs =

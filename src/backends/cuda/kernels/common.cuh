@@ -16,10 +16,6 @@ namespace plancha::cuda {
 constexpr unsigned kWarp = 0xffffffff;
 constexpr int kFreeSharedBytes = 8192;  // that any kernel may add to its own without asking
 
-inline int knob(const char* name, int otherwise) {
-  return getenv(name) ? atoi(getenv(name)) : otherwise;
-}  // KNOB
-
 template <class Arguments>
 void run(Stream& stream, void (*kernel)(Arguments), dim3 grid, dim3 block, int shared_bytes,
          const Arguments& arguments) {

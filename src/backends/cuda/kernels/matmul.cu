@@ -53,9 +53,6 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
         }
     };
     load_weights(begin);
-    const Lines lines(kCodec, matrix, first_group);
-#pragma unroll 1
-    for (int step = begin + 1; step < min(begin + in.ahead, end); ++step) lines.prefetch_step(step);
     __syncthreads();
     await_inputs();
     copy_input(begin);
@@ -67,7 +64,6 @@ __global__ void __launch_bounds__(kThreads, kTokens == 16 ? 4 : 3)
       await_copies(0);
       __syncthreads();
       if (step + 1 < end) copy_input(step + 1), load_weights(step + 1);
-      if (in.ahead != 0 && step + in.ahead < end) lines.prefetch_step(step + in.ahead);
       UNROLLED (slab, kSlabs) {
         uint4 w[kWarpGroups];
         UNROLLED (g, kWarpGroups) w[g] = item_halves(format, items[slab % kTiles][g], slab);
@@ -129,7 +125,6 @@ void fit(const Card& card, MatmulKernel& kernel) {
   if (fit_teams(card, kernel)) return;
   kernel.blocks = assign_blocks(kernel.matrices, kThreads);
   kernel.parts = 1;
-  kernel.ahead = knob("CX_AHEAD", is_grouped(kernel) ? 4 : 0);
   if (is_grouped(kernel)) return;
   const int tile = tile_tokens(kernel), blocks = kernel.blocks * ceil_div(kernel.tokens, tile);
   const int resident = card.cores * (tile == 16 ? 4 : 3);

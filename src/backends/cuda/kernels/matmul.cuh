@@ -23,28 +23,6 @@ inline int assign_blocks(Matrices& matrices, int threads) {
   return blocks;
 }
 
-/// The cache lines of a warp's weights. Eight lanes share those that a group has in a step.
-struct Lines {
-  INLINE Lines(Codec codec, const Matrix& matrix, int first_group) {
-    const uint32_t items = step_columns(codec) / codec.item_weights(), lane = threadIdx.x % 32;
-    const uint32_t group = min(first_group + int(lane / 8), matrix.groups - 1);
-    int line = lane % 8;
-    UNROLLED (plane, gpu::kPlanes) {
-      const int eighth_bytes = codec.eight_bytes[plane], bytes = items * eighth_bytes;
-      if (line >= 0 && bytes != 0) {
-        step_bytes = bytes;
-        own = matrix.planes[plane] + size_t(group * matrix.row_items) * eighth_bytes +
-              min(128 * line, bytes - 1);
-      }
-      line -= ceil_div(bytes, 128);
-    }
-  }
-  INLINE void prefetch_step(uint32_t step) const { prefetch(own + step * step_bytes); }
-
-  const char* own;
-  int step_bytes;
-};
-
 constexpr bool is_grouped(const MatmulKernel& in) { return in.grouping.tile_count != 0; }
 
 /// For each of a tile's tokens, its row of the input, and in a grouped product its row of the result.

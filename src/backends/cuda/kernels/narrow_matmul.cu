@@ -9,7 +9,7 @@
 namespace plancha::cuda {
 namespace {
 
-constexpr int kWarps = 4;
+constexpr int kWarps = 4, kWarpChunks = 8;
 
 __device__ const uint4 kZeros[4] = {};  // the input past the end of a row
 
@@ -140,8 +140,7 @@ __global__ void __launch_bounds__(32 * kWarps, 5)
 void launch(Stream& stream, NarrowMatmulKernel kernel) {
   const Matrix& matrix = kernel.matrices.each[0];
   // A warp with short rows takes several couples, so that its start counts for less.
-  kernel.warp_couples =
-      std::bit_floor(unsigned(std::max(knob("CX_COUPLES", 8) / ceil_div(matrix.row_items, 8), 1)));
+  kernel.warp_couples = std::bit_floor(unsigned(std::max(kWarpChunks / ceil_div(matrix.row_items, 8), 1)));
   kernel.ring_bytes = ring_bytes(matrix.codec);
   run(stream, narrow_matmul,
       dim3(ceil_div(matrix.groups / 2, kWarps * kernel.warp_couples), kernel.grouping.tile_count),

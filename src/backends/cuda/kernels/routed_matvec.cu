@@ -105,8 +105,8 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) routed_matvec(const __grid
       prefetch(in.norm.weight + i);
     if (routing.bias && threadIdx.x * 8 < routing.count) prefetch(routing.bias + threadIdx.x * 8);
     if (!in.settled) await_inputs();
+    admit_next();
   }
-  if (!(in.knob & 1)) admit_next();
   if (share.warp == 0) {
     const Slot own = slots[lane] = choose(routing, token, in.mixes);
     offsets[lane] = max(own.expert, 0) * in.expert_bytes;
@@ -153,9 +153,7 @@ __global__ void __launch_bounds__(32 * kMostWarps, 2) routed_matvec(const __grid
   if (lane == 0) squares[share.warp] = own_squares;
   float2 addends = load_addends(term_at(threadIdx.x));
   __syncthreads();
-  if (in.knob & 2) admit_next();
   share.multiply<kBytes>(feed, [&](int own) { return input + range.slot(own) * slot_bytes; });
-  admit_next();
   if (in.settled) await_inputs();  // the kernel before may be reading where the result goes
 
   float scale = 1;
@@ -193,7 +191,6 @@ bool fit(const Card& card, RoutedKernel& kernel) {
       (kernel.mixes ? chosen : 1) * round_up(matrix.row_items, 8) * input_bytes(matrix.codec, kernel.bytes);
   kernel.blocks = std::max(card.cores * (card.overlaps ? 1 : 2) / kernel.routing.tokens,
                            ceil_div(count, kMostBlockGroups / step));
-  kernel.knob = knob("CX_ADMIT", 0);
   return fit_rings(card, {&matrix, 1}, ceil_div(count, kernel.blocks) * step, kernel);
 }
 

@@ -83,6 +83,28 @@ INLINE void start_product(uint4 weights, uint64_t input, float4 (&sums)[kEights]
             SIXTEEN(0), SIXTEEN(4), SIXTEEN(8), SIXTEEN(12));
 }
 
+/// The cache lines of a warp's weights. Eight lanes share those that a group has in a step.
+struct Lines {
+  INLINE Lines(Codec codec, const Matrix& matrix, int first_group) {
+    const uint32_t items = step_columns(codec) / codec.item_weights(), lane = threadIdx.x % 32;
+    const uint32_t group = first_group + lane / 8;
+    int line = lane % 8;
+    UNROLLED (plane, gpu::kPlanes) {
+      const int eight_bytes = codec.eight_bytes[plane], bytes = items * eight_bytes;
+      if (line >= 0 && bytes != 0) {
+        step_bytes = bytes;
+        own = matrix.planes[plane] + size_t(group * matrix.row_items) * eight_bytes +
+              min(128 * line, bytes - 1);
+      }
+      line -= ceil_div(bytes, 128);
+    }
+  }
+  INLINE void prefetch_step(uint32_t step) const { prefetch(own + step * step_bytes); }
+
+  const char* own;
+  int step_bytes;
+};
+
 /// A warp's weights, a step at a time. Its groups all exist, and only quantised rows may end in a short step.
 template <Format kFormat>
 struct Feed {
@@ -235,7 +257,7 @@ bool suits_teams(const Card& card, const Matrices& matrices) {
 bool fit_teams(const Card& card, MatmulKernel& kernel) {
   const bool decodes = kernel.matrices.each[0].codec.quantised();
   const int tile = tile_tokens(kernel), tiles = ceil_div(kernel.tokens, tile);
-  if (is_grouped(kernel) ? tile < 32 || !runs_on_teams(card, kernel.matrices) || knob("CX_NO_TEAMS", 0)
+  if (is_grouped(kernel) ? tile < 32 || !runs_on_teams(card, kernel.matrices)
                          : kernel.tokens <= (decodes ? 16 : 64) || !suits_teams(card, kernel.matrices))
     return false;
   const int steps = steps_of(kernel), places = card.cores * blocks_in_core(tile);
