@@ -49,7 +49,7 @@ def time_siglip(devices: list[str], count: int) -> None:
     images = [*generator.integers(256, size=(256, 224, 224, 3), dtype=np.uint8)] * (count // 256)
     with tempfile.TemporaryDirectory() as name:
         write(Path(name), siglip())
-        Path(name, "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n")
+        Path(name, "tokenizer.json").write_text('{"model": {"type": "BPE", "vocab": {"?": 0}, "merges": []}}')
         Path(name, "preprocessor_config.json").write_text("{}")
         for device in devices:
             with plancha.Embedder(name, device=device) as embedder:
