@@ -24,7 +24,7 @@ SPECIAL = {"endoftext": END, "startoftranscript": 50258, "en": 50259, "translate
 SPECIAL |= {"transcribe": 50360, "startofprev": 50362, "notimestamps": FIRST_TIME - 1}
 # The tokens that are due at some places of the reply: a pair of timestamps every 6 s, and the end.
 DUE = {FIRST_TIME + 300 * part: (20 * part - 1, 20 * part) for part in range(1, 5)}
-DUE |= {FIRST_TIME + 1500: (98,), END: (99,)}
+DUE |= {FIRST_TIME + 1450: (98,), END: (99,)}
 
 
 def weights() -> dict[str, np.ndarray]:
