@@ -9,7 +9,10 @@ namespace {
 
 std::vector<Weight> large_weights(const Op& op) {
   if (const auto* embed = std::get_if<Embed>(&op)) return {embed->tokens};
-  return operands(op, std::holds_alternative<Experts>(op) ? Operand::kStack : Operand::kMatrix);
+  const auto* experts = std::get_if<Experts>(&op);
+  // A linear one is an adapter: too small to be worth the GPU's pause.
+  if (experts && !experts->gate && experts->activation == Activation::kNone) return {};
+  return operands(op, experts ? Operand::kStack : Operand::kMatrix);
 }
 
 // An MLP is a product with an activation, and the product that reads it.

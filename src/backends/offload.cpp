@@ -17,6 +17,7 @@ using Kind = Movable::Kind;
 // second.
 constexpr int kLeastContext = 4096, kRoomyContext = 32768;
 constexpr int kLongestStep = 4096, kShortestStreamedStep = 512, kUnstreamedStep = 128;
+constexpr int64_t kRunnerBytes = 4 << 20;  // its counters, and the tables that repack weights
 
 int64_t cache_room(const Program& program, const Demand& demand, const Room& room, int tokens) {
   constexpr int kStates = 4;
@@ -39,7 +40,7 @@ class Fitting {
                  .step_rows = step_rows,
                  .step_bytes = step_bytes(program, step_rows)},
         staying_(weight_bytes(program, precision_, room.layers)),
-        free_(room.free - offload_.step_bytes - cache_room(program, demand, room, context)) {}
+        free_(room.free - kRunnerBytes - offload_.step_bytes - cache_room(program, demand, room, context)) {}
 
   void move(const Movable& it) {
     int64_t bytes = 0;
