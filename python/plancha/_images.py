@@ -48,7 +48,7 @@ def table(images: Iterable[Any]) -> tuple[Any, int]:
     for entry, array in zip(described, arrays, strict=True):
         entry.bytes, entry.size = array.ctypes.data, array.size
         if array.ndim == 3:
-            entry.height, entry.width = array.shape[0], array.shape[1]
+            entry.height, entry.width = np.size(array, 0), np.size(array, 1)
     described.owners = arrays  # type: ignore[attr-defined]
     return described, len(arrays)
 

@@ -15,7 +15,7 @@ set(fragments_tests Linears.EveryRowCount/vulkan_*_fragments_auto Attentions.Sta
                     Mixtures.Limits*/vulkan_*_fragments_auto)
 # These compile the most kernels.
 set(heavy_tests CompactFormats.* Attentions.HeadShapes* Attentions.Caps* Attentions.RowsOfABlock* Attentions.ALayerReads*
-                Attentions.BetweenProducts* Attentions.Bidirectional* Decoders.* Hosted.ADecoder* Hosted.Experts*
+                Attentions.BetweenProducts* Attentions.Bidirectional* Decoders.* Hosted.Every* Hosted.ADecoder* Hosted.Experts*
                 Routes.Softmax* Mixtures.Every* Mixtures.Awkward* Mixtures.Gate* Mixtures.LowRank* Mixtures.TheMost*
                 Mixtures.Hidden* Mixtures.Chosen* Mixtures.Many*)
 list(TRANSFORM heavy_tests APPEND /vulkan_*_portable_float32)
